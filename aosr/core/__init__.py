@@ -1,0 +1,1 @@
+"""Pure, jitted functions: kernels, KuLSIF, weights, risks, samplers, calibration."""

@@ -1,0 +1,98 @@
+"""The unknown score: the head's opinion, fused with distances to reference rows."""
+
+import dataclasses
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from aosr.core import kernels, reductions
+
+_BLOCK_ENTRIES = 2**22
+# The head's term is never more than this many deviations below the distance term.
+_TRUST = 4.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class References:
+  """Training rows kept for distances. Call it on `[k, d]` rows to get `[k, groups]`.
+
+  The result is the log distance to each group's nearest row.
+
+  Attributes:
+    rows: `[groups, r, d]`, lying about the origin. A group is a class, and repeats its
+      rows if it has fewer than r.
+    floor: Added to squared distances, so that duplicates have a finite logarithm.
+  """
+
+  rows: jax.Array
+  floor: jax.Array
+
+  @jax.jit
+  def __call__(self, x: ArrayLike) -> jax.Array:
+    groups, each, width = self.rows.shape
+    x = reductions.as_float(x)
+    chex.assert_shape(x, (None, width))
+    flat = self.rows.reshape(-1, width)
+    # With the norms as one more column, a single product feeds the minimum.
+    extended = jnp.concatenate([-2 * flat, jnp.sum(flat**2, 1, keepdims=True)], axis=1)
+
+    def block(rows: jax.Array) -> jax.Array:
+      ones = jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
+      least = kernels.matmul(ones, extended.T).reshape(-1, groups, each).min(axis=2)
+      squared = least + jnp.sum(rows**2, axis=1, keepdims=True)
+      return jnp.log(jnp.maximum(squared, 0) + self.floor) / 2
+
+    return reductions.map_blocks(block, x, max(256, _BLOCK_ENTRIES // len(flat)))
+
+
+def head_scores(logits: jax.Array) -> jax.Array:
+  """Returns the log odds of unknown against each known class, `[n, C]`."""
+  return logits[:, -1:] - logits[:, :-1]
+
+
+def _terms(logits: jax.Array, distances: jax.Array) -> jax.Array:
+  """Returns the head, distance and margin terms of each class, `[3, n, C]`."""
+  groups = distances.shape[1]
+  is_nearest = distances.argmin(axis=1)[:, None] == jnp.arange(groups)[None]
+  first = distances.min(axis=1, keepdims=True)
+  second = jnp.where(is_nearest, jnp.inf, distances).min(axis=1, keepdims=True)
+  rival = jnp.where(is_nearest, second, first) if groups > 1 else distances
+  classes = logits.shape[1] - 1
+  margin = distances - rival
+  return jnp.stack([head_scores(logits), distances[:, :classes], margin[:, :classes]])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fusion:
+  """Maps logits `[n, C+1]` and log distances to each class's unknown score, `[n, C]`.
+
+  The score of class c adds three standardised terms: the log odds of unknown against
+  c, the log distance to c, and that minus the log distance to the nearest other group.
+  A row's unknown score is its least over the classes. The first term may not fall far
+  below the second, so a distant row scores high whatever the network says of it.
+
+  Attributes:
+    center: Each term's mean on known rows, `[3]`.
+    scale: Each term's standard deviation, `[3]`.
+  """
+
+  center: jax.Array
+  scale: jax.Array
+
+  @jax.jit
+  def __call__(self, logits: jax.Array, distances: jax.Array) -> jax.Array:
+    terms = _terms(logits, distances) - self.center[:, None, None]
+    head, distance, margin = terms / self.scale[:, None, None]
+    return jnp.maximum(head, distance - _TRUST) + distance + margin
+
+
+@jax.jit
+def fit_fusion(logits: jax.Array, distances: jax.Array) -> Fusion:
+  """Standardises the score's terms on known rows that are not among the references."""
+  least = _terms(logits, distances).min(axis=2)
+  floor = jnp.array([0.5, 0.02, 0.02])  # Few or identical rows have no spread.
+  return Fusion(least.mean(axis=1), jnp.maximum(least.std(axis=1), floor))

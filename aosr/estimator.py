@@ -1,0 +1,313 @@
+"""`OpenSetClassifier`, the scikit-learn face of the library."""
+
+import numbers
+import os
+import pathlib
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn import base, utils
+from sklearn.utils import validation
+
+from aosr import columns, fitting, holdout, image_fitting, inputs, labels, planning, recipes, saving
+from aosr.learning import devices, progress
+from aosr.model import Outputs
+from aosr.storage import archive, atomic
+
+_REPORTS = ("settings_", "metadata_", "class_counts_", "pool_weights_", "pool_unknown_share_")
+
+
+class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
+  """A classifier that trains on known classes only, and can answer "unknown".
+
+  A known-class input drawn like the training rows is rejected with probability at most
+  `known_rejection`. Each part from `sampler` to `mirror` defaults to None, the recipe's
+  value; `docs/api.md` lists those. A part that would be ignored is an error.
+
+  Args:
+    known_rejection: The share of known-class inputs that may be called unknown. It can
+      be changed after `fit`. None is the paper's argmax rule, with no promise.
+    calibration: "overall", or "per_class" to keep the promise within every class.
+    calibration_fraction: The share of rows held out to calibrate. By default a tenth,
+      up to 2,500 rows; a fifth of small data; more, up to half, if the rate needs it.
+    unknown_label: By default -1 for numeric labels and "unknown" for text.
+    recipe: "default", "theory" (the appendix) or "published" (the authors' code).
+    sampler: U: a name, or `(key, known, count) -> rows`.
+    weighting: A name, or `(key, known, auxiliary) -> weights`.
+    risk: "proxy", "auxiliary", or a function called like `proxy_risk`.
+    encoder: For images: a name, a Flax module to train, or a frozen function.
+    scaling: "robust" or "standard".
+    scoring: "fused" adds distances to the head's opinion; "head" does not.
+    num_auxiliary: m, the size of T.
+    tau: The threshold in L and `L^-`.
+    beta: The offset in L and `L^-`.
+    mu: A factor on the proxy risk's unknown term.
+    feedback_gain: The authors' beta: it steers mu by the share of rows rejected.
+    drop_fraction: The authors' t: the share of isolation-forest weights set to 0.
+    head_widths: The head's hidden layers.
+    epochs: Passes over the known rows in the open-set stage.
+    encoder_epochs: Passes in the closed-set training of an image encoder.
+    learning_rate: The open-set stage's peak rate.
+    batch_size: Known rows in each of its steps.
+    max_references: The cap on training rows kept for distances.
+    mirror: Whether an image's mirror image is of the same class.
+    encoder_weights: A local folder with the pretrained encoder's files.
+    work_dir: A folder for checkpoints, from which image training resumes.
+    verbose: Whether to show progress bars.
+    random_state: The source of all randomness.
+
+  Attributes:
+    classes_: The known labels, sorted.
+    class_counts_: The number of rows of each that `fit` was given.
+    unknown_label_: The label that `predict` gives unknowns.
+    settings_: Every part's value, with those that the data chose.
+    pool_weights_: Each unlabelled row's weight as an unknown, 0 to 1; None without any.
+    pool_unknown_share_: The estimated share of unknowns among them.
+    metadata_: A dict of JSON values that is saved with the model, for your own notes.
+  """
+
+  def __init__(
+    self,
+    *,
+    known_rejection: float | None = 0.05,
+    calibration: str = "overall",
+    calibration_fraction: float | None = None,
+    unknown_label: Any = None,
+    recipe: str = "default",
+    sampler: recipes.Part | None = None,
+    weighting: recipes.Part | None = None,
+    risk: recipes.Part | None = None,
+    encoder: recipes.Part | None = None,
+    scaling: str | None = None,
+    scoring: str | None = None,
+    num_auxiliary: int | None = None,
+    tau: float | None = None,
+    beta: float | None = None,
+    mu: float | None = None,
+    feedback_gain: float | None = None,
+    drop_fraction: float | None = None,
+    head_widths: Sequence[int] | None = None,
+    epochs: float | None = None,
+    encoder_epochs: float | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    max_references: int | None = None,
+    mirror: bool | None = None,
+    encoder_weights: atomic.Path | None = None,
+    work_dir: atomic.Path | None = None,
+    verbose: bool = False,
+    random_state: int | np.random.RandomState | None = 0,
+  ) -> None:
+    self.known_rejection = known_rejection
+    self.calibration = calibration
+    self.calibration_fraction = calibration_fraction
+    self.unknown_label = unknown_label
+    self.recipe = recipe
+    self.sampler = sampler
+    self.weighting = weighting
+    self.risk = risk
+    self.encoder = encoder
+    self.scaling = scaling
+    self.scoring = scoring
+    self.num_auxiliary = num_auxiliary
+    self.tau = tau
+    self.beta = beta
+    self.mu = mu
+    self.feedback_gain = feedback_gain
+    self.drop_fraction = drop_fraction
+    self.head_widths = head_widths
+    self.epochs = epochs
+    self.encoder_epochs = encoder_epochs
+    self.learning_rate = learning_rate
+    self.batch_size = batch_size
+    self.max_references = max_references
+    self.mirror = mirror
+    self.encoder_weights = encoder_weights
+    self.work_dir = work_dir
+    self.verbose = verbose
+    self.random_state = random_state
+
+  def fit(self, x: Any, y: Any, *, unlabeled: Any = None, groups: Any = None) -> Self:
+    """Trains on most rows, and calibrates on the rest.
+
+    Args:
+      x: Features `[n, d]`, a DataFrame, or images `[n, h, w, c]` (uint8, or floats).
+      y: Labels: numbers or text.
+      unlabeled: Rows like `x` that mix known and unknown classes.
+      groups: An id for each row. A group stays on one side of the calibration split.
+    """
+    plan = planning.plan(self.get_params(deep=False), x, y, unlabeled, groups)
+    self._check_calibration(plan.classes, plan.calibration_labels)
+    with progress.shown(self.verbose):
+      if plan.job.x.ndim == 2:
+        result = fitting.fit_features(plan.job)
+      else:
+        result = image_fitting.fit_images(plan.job, self.encoder_weights)
+      calibration = holdout.measure(result.model, plan.calibration_x, plan.calibration_labels)
+    self._schema, self._model, self._calibration = plan.schema, result.model, calibration
+    self.classes_, self.class_counts_ = plan.classes, plan.class_counts
+    self.unknown_label_ = plan.unknown_label
+    self.settings_ = {"recipe": self.recipe, "seed": plan.job.seed} | result.settings.describe()
+    self.pool_weights_ = result.pool and result.pool.weights
+    self.pool_unknown_share_ = result.pool and result.pool.unknown_share
+    self.metadata_: dict[str, Any] = {}
+    return self
+
+  def calibrate(self, x: Any, y: Any) -> Self:
+    """Replaces the calibration rows with known-class rows that did not train the model."""
+    validation.check_is_fitted(self)
+    x = self._schema.conform(inputs.check(x))
+    y = labels.check(y, len(x))
+    index = labels.indices(self.classes_, y)
+    if (index < 0).any():
+      unseen = columns.listed(np.unique(y[index < 0]))
+      raise ValueError(f"Calibration rows must be of known classes, and {unseen} are not.")
+    self._check_calibration(self.classes_, index)
+    with progress.shown(self.verbose):
+      self._calibration = holdout.measure(self._model, x, index)
+    return self
+
+  def _check_calibration(self, classes: np.ndarray, index: np.ndarray) -> None:
+    counts = np.bincount(devices.gather(index), minlength=len(classes))
+    self._rule().check(classes, counts)
+
+  def _rule(self) -> holdout.Rule:
+    return holdout.Rule.of(self.known_rejection, self.calibration)
+
+  def _map(self, x: Any, reduce: Callable[[Outputs], Any]) -> Any:
+    validation.check_is_fitted(self)
+    with progress.shown(self.verbose):
+      return self._model.map(self._schema.conform(x), reduce, "Scoring")
+
+  def _p_values(self, outputs: Outputs) -> np.ndarray:
+    return self._calibration.p_values(outputs.class_scores, self._rule().per_class)
+
+  def _decide(self, x: Any) -> dict[str, np.ndarray]:
+    validation.check_is_fitted(self)
+    rule = self._rule()
+    rule.check(self.classes_, self.calibration_counts_)
+
+    def decide(outputs: Outputs) -> dict[str, np.ndarray]:
+      p_value, best = self._p_values(outputs), outputs.logits[:, :-1].argmax(axis=1)
+      by_argmax = outputs.logits.argmax(axis=1) != best
+      return {
+        "best_known": best,
+        "unknown_score": outputs.class_scores.min(axis=1),
+        "p_value": p_value,
+        "is_unknown": by_argmax if rule.rate is None else p_value <= rule.rate,
+      }
+
+    found = self._map(x, decide)
+    choices = labels.with_unknown(self.classes_, self.unknown_label_)
+    prediction = choices[np.where(found["is_unknown"], -1, found["best_known"])]
+    return {"prediction": prediction, **found, "best_known": self.classes_[found["best_known"]]}
+
+  def predict(self, x: Any) -> np.ndarray:
+    """Returns a label of `classes_`, or `unknown_label_` where `is_unknown`."""
+    return self._decide(x)["prediction"]
+
+  def is_unknown(self, x: Any) -> np.ndarray:
+    """Returns `p_value <= known_rejection`. It can gate a classifier of your own."""
+    return self._decide(x)["is_unknown"]
+
+  def predict_frame(self, x: Any) -> pd.DataFrame:
+    """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
+    return pd.DataFrame(self._decide(x), index=x.index if isinstance(x, pd.DataFrame) else None)
+
+  def p_value(self, x: Any) -> np.ndarray:
+    """Returns conformal p-values: small for inputs unlike the calibration rows."""
+    return self._map(x, self._p_values)
+
+  def unknown_score(self, x: Any) -> np.ndarray:
+    """Returns one score for each input; higher is more unknown."""
+    return self._map(x, lambda outputs: outputs.class_scores.min(axis=1))
+
+  def predict_proba(self, x: Any) -> np.ndarray:
+    """Returns `[n, C]` probabilities of `classes_`, given that the input is known."""
+    return self._map(x, lambda out: special.softmax(out.logits[:, :-1].astype(float), 1))
+
+  def logits(self, x: Any) -> np.ndarray:
+    """Returns `[n, C+1]` logits. The last column is unknown."""
+    return self._map(x, lambda outputs: outputs.logits)
+
+  def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+    """Returns the accuracy. For a label outside `classes_`, unknown is the right answer."""
+    found = self._decide(x)
+    truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
+    said = np.where(found["is_unknown"], -1, labels.indices(self.classes_, found["best_known"]))
+    return float(np.average(truth == said, weights=sample_weight))
+
+  def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
+    """Returns the interval in which this model's own rejection rate lies.
+
+    The promise holds on average over calibration sets; one model's rate scatters
+    around it. The interval takes calibration rows to be independent, with no ties. Per
+    class, it is the widest of the classes' intervals, and starts at 0.
+    """
+    validation.check_is_fitted(self)
+    return self._rule().interval(self.calibration_counts_, confidence)
+
+  @property
+  def calibration_counts_(self) -> np.ndarray:
+    """The number of calibration rows of each class."""
+    return np.array([len(scores) for scores in self._calibration.by_class])
+
+  @property
+  def held_out_accuracy_(self) -> float | None:
+    """Closed-set accuracy on the calibration rows; None if there are none."""
+    return self._calibration.accuracy
+
+  @property
+  def input_shape_(self) -> tuple[int, ...]:
+    """The shape of one training input: `(d,)` or `(h, w, c)`."""
+    return self._schema.shape
+
+  @property
+  def n_features_in_(self) -> int:
+    """The number of columns, or of values in an image."""
+    return int(np.prod(self.input_shape_))
+
+  @property
+  def feature_names_in_(self) -> np.ndarray:
+    """The column names, if it was fitted on a DataFrame."""
+    if self._schema.names is None:
+      raise AttributeError("feature_names_in_: the model was not fitted on a DataFrame.")
+    return np.array(self._schema.names, object)
+
+  def save(self, path: atomic.Path) -> None:
+    """Writes the model to one file, atomically. It holds some scaled training rows."""
+    validation.check_is_fitted(self)
+    params = {k: recipes.describe(v) for k, v in self.get_params(deep=False).items()}
+    for name in ("work_dir", "encoder_weights"):
+      params[name] = params[name] and os.fspath(params[name])
+    if not isinstance(self.random_state, numbers.Integral):
+      params["random_state"] = self.settings_["seed"]
+    state = saving.state_of(self._schema, self._model, self._calibration)
+    state |= {name.rstrip("_"): getattr(self, name) for name in _REPORTS}
+    classes = {"values": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
+    state |= {"params": params, "classes": classes, "unknown_label": self.unknown_label_}
+    archive.write(path, "model", state)
+
+
+def load(path: atomic.Path, *, encoder: Any = None) -> OpenSetClassifier:
+  """Opens a saved model. No code in the file is run.
+
+  Args:
+    path: A file written by `OpenSetClassifier.save`.
+    encoder: Your own Flax module or function, if the model was fitted with one.
+  """
+  state = archive.read(path, "model")
+  params = state["params"]
+  if params["head_widths"] is not None:
+    params["head_widths"] = tuple(params["head_widths"])
+  model = OpenSetClassifier(**params | ({} if encoder is None else {"encoder": encoder}))
+  model._schema, model._model, model._calibration = saving.parts_of(state, encoder)
+  model.classes_ = np.array(state["classes"]["values"], state["classes"]["dtype"])
+  model.unknown_label_ = state["unknown_label"]
+  for name in _REPORTS:
+    setattr(model, name, state[name.rstrip("_")])
+  return model

@@ -1,0 +1,94 @@
+"""Class labels of any type, and the label that means "unknown"."""
+
+import collections
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import validation
+
+from aosr import columns
+from aosr.learning import devices
+
+MAX_CLASSES = 10_000
+
+
+def check(y: Any, rows: int) -> np.ndarray:
+  """Returns `y` as one label a row: all numbers, or all text."""
+  if y is None:
+    raise ValueError("This estimator requires y to be passed, but the target y is None.")
+  y = np.asarray(y)
+  y = y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
+  if len(y) != rows:
+    raise ValueError(f"x has {rows} rows but y has {len(y)} labels.")
+  missing = ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
+  if missing.any():
+    raise ValueError(
+      f"y is missing (NaN, infinity or None) in {missing.sum()} rows, first at position "
+      f"{missing.argmax()}. Drop them, or pass them to fit as unlabeled."
+    )
+  if y.dtype == object and pd.api.types.infer_dtype(y) not in ("string", "empty"):
+    if any(isinstance(label, str) for label in y):
+      raise ValueError("Labels must be all numbers or all text, but y mixes them.")
+    y = np.array(y.tolist())
+  if y.dtype.kind == "S":
+    return y.astype(str)
+  if y.dtype.kind not in "biufUO":
+    raise ValueError(f"Unknown label type: {y.dtype}. Use numbers or text.")
+  return y
+
+
+def classes_of(y: np.ndarray) -> np.ndarray:
+  """Returns the sorted classes of all processes."""
+  classes = np.unique(devices.gather(np.sort(pd.unique(y)).astype(y.dtype)))
+  if y.dtype.kind == "f" and len(classes) > len(y) / 2 and np.any(classes % 1):
+    raise ValueError("Unknown label type: continuous. y must hold classes.")
+  if len(classes) > MAX_CLASSES:
+    raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+  if classes.dtype.kind in "UO":
+    spellings = collections.defaultdict(list)
+    for label in classes.tolist():
+      spellings["".join(label.split()).casefold()].append(label)
+    for alike in spellings.values():
+      if len(alike) > 1:
+        warnings.warn(
+          f"The labels {columns.listed(alike)} differ only in case or spacing, but count "
+          "as different classes.",
+          stacklevel=3,
+        )
+  return classes
+
+
+def indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+  """Returns each label's index in `classes`, or -1 if it is not there."""
+  y = np.asarray(y)
+  if classes.dtype.kind in "biuf" and y.dtype.kind in "biuf":
+    classes, y = (a.astype(np.result_type(classes, y, np.int32)) for a in (classes, y))
+  return pd.Index(classes).get_indexer(y).astype(np.int32)
+
+
+def unknown_label(classes: np.ndarray, requested: Any) -> Any:
+  """Returns the label for unknowns, and refuses one that is also a class."""
+  known = classes.tolist()
+  label = requested.item() if isinstance(requested, np.generic) else requested
+  if label is None:
+    label = "unknown" if isinstance(known[0], str) else -1
+    if label == -1 and -1 in known:
+      label = known[0] - 1
+  if not isinstance(label, str | int | float):
+    raise ValueError(f"unknown_label must be a number or text, not {requested!r}.")
+  if label in known:
+    raise ValueError(f"{label!r} is one of the classes. Choose another unknown_label.")
+  return label
+
+
+def with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
+  """Returns the classes and then `label`, in a dtype that changes none of them."""
+  values = [*classes.tolist(), label]
+  if classes.dtype != object and isinstance(label, str) == isinstance(values[0], str):
+    needs = np.min_scalar_type(label) if isinstance(label, int) else np.array(label).dtype
+    widened = np.array(values, np.promote_types(classes.dtype, needs))
+    if widened.tolist()[:-1] == values[:-1]:
+      return widened
+  return np.array(values, object)

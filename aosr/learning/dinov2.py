@@ -1,0 +1,189 @@
+"""DINOv2 (Oquab et al., 2023) in Flax, with its published preprocessing and weights."""
+
+import dataclasses
+import functools
+import json
+import pathlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import traverse_util
+from PIL import Image
+
+REPOSITORY = "facebook/dinov2-small"
+DOWNLOAD_MEGABYTES = 88
+_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+  """The architecture and the preprocessing. The defaults are DINOv2-small's."""
+
+  width: int = 384
+  layers: int = 12
+  heads: int = 6
+  mlp_ratio: int = 4
+  patch: int = 14
+  grid: int = 37
+  epsilon: float = 1e-6
+  shortest_edge: int = 256
+  crop: tuple[int, ...] = (224, 224)
+  resample: int = 3
+  mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+  deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+def _cubic_resampler(source: int, target: int) -> np.ndarray:
+  """Returns the `[target, source]` matrix of PyTorch's bicubic interpolation.
+
+  `jax.image.resize` uses another cubic (a = -0.5, not -0.75) and another edge rule.
+  """
+  position = (np.arange(target) + 0.5) * source / target - 0.5
+  taps = np.floor(position)[:, None] + np.arange(-1, 3)
+  t = np.abs(taps - position[:, None])
+  weights = np.where(t <= 1, (1.25 * t - 2.25) * t * t + 1, -0.75 * (t - 1) * (t - 2) ** 2)
+  matrix = np.zeros((target, source), np.float32)
+  columns = np.clip(taps, 0, source - 1).astype(int)
+  np.add.at(matrix, (np.arange(target)[:, None], columns), weights)
+  return matrix
+
+
+class _Block(nn.Module):
+  config: Config
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> jax.Array:
+    c = self.config
+
+    def scaled(y: jax.Array, name: str) -> jax.Array:
+      return y * self.param(name, nn.initializers.ones, (c.width,))[None, None]
+
+    y = nn.LayerNorm(c.epsilon, name="norm1")(x)
+    query, key, value = (
+      nn.Dense(c.width, name=name)(y).reshape(*y.shape[:2], c.heads, -1).swapaxes(1, 2)
+      for name in ("query", "key", "value")
+    )
+    attention = nn.softmax(query @ key.mT / query.shape[-1] ** 0.5)
+    y = (attention @ value).swapaxes(1, 2).reshape(x.shape)
+    x += scaled(nn.Dense(c.width, name="dense")(y), "layer_scale1")
+    y = nn.LayerNorm(c.epsilon, name="norm2")(x)
+    y = nn.Dense(c.mlp_ratio * c.width, name="fc1")(y)
+    y = y * (1 + jax.lax.erf(y * 0.5**0.5)) / 2
+    return x + scaled(nn.Dense(c.width, name="fc2")(y), "layer_scale2")
+
+
+class Dinov2(nn.Module):
+  """Maps preprocessed images `[n, h, w, 3]` to their class token, `[n, width]`."""
+
+  config: Config
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> jax.Array:
+    c, normal = self.config, nn.initializers.normal(0.02)
+    x = nn.Conv(c.width, (c.patch, c.patch), c.patch, "VALID", name="projection")(x)
+    token = self.param("cls_token", normal, (1, 1, c.width))
+    positions = self.param("position_embeddings", normal, (1, c.grid**2 + 1, c.width))
+    rows, columns = (_cubic_resampler(c.grid, size) for size in x.shape[1:3])
+    grid = positions[0, 1:].reshape(c.grid, c.grid, c.width)
+    x += jnp.einsum("ai,bj,ijw->abw", rows, columns, grid)[None]
+    token = jnp.repeat(token + positions[:, :1], len(x), axis=0)
+    x = jnp.concatenate([token, x.reshape(len(x), -1, c.width)], axis=1)
+    for layer in range(c.layers):
+      x = _Block(c, name=f"layer{layer}")(x)
+    return nn.LayerNorm(c.epsilon, name="layernorm")(x[:, 0])
+
+
+@functools.cache
+def embedder(config: Config) -> Callable[[Any, jax.Array], Any]:
+  """Returns the function from parameters and preprocessed images to embeddings."""
+
+  def embed(params: Any, x: jax.Array) -> Any:
+    with jax.default_matmul_precision("highest"):
+      return Dinov2(config).apply({"params": params}, x)
+
+  return embed
+
+
+def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
+  """Resizes, crops and normalises images whose pixels lie in [0, 1]."""
+  count, height, width, channels = images.shape
+  if channels not in (1, 3):
+    raise ValueError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
+  if count and not -0.5 <= images.min() <= images.max() <= 1.5:
+    raise ValueError("DINOv2 takes uint8 pixels, or floats from 0 to 1.")
+  size = [int(side * config.shortest_edge / min(height, width)) for side in (width, height)]
+  rows, columns = config.crop
+  top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
+  out = np.empty((count, rows, columns, 3), np.float32)
+  for i, pixels in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
+    image = Image.fromarray(np.repeat(pixels, 3 // channels, axis=2))
+    image = image.resize((size[0], size[1]), config.resample)
+    out[i] = image.crop((left, top, left + columns, top + rows))
+  mean, deviation = np.array([config.mean, config.deviation], np.float32)
+  return (out / 255 - mean) / deviation
+
+
+def _flax_params(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+  """Renames and transposes the tensors of the published checkpoint."""
+  params = {}
+  for name, value in tensors.items():
+    *scopes, leaf = name.removesuffix(".lambda1").split(".")
+    layer = re.search(r"layer\.(\d+)", name)
+    prefix = (f"layer{layer[1]}",) if layer else ()
+    if leaf == "weight" and value.ndim > 1:
+      kernel = value.transpose(*range(2, value.ndim), 1, 0)
+      params[*prefix, scopes[-1], "kernel"] = np.ascontiguousarray(kernel)
+    elif leaf in ("weight", "bias"):
+      params[*prefix, scopes[-1], leaf.replace("weight", "scale")] = value
+    elif leaf != "mask_token":
+      params[*prefix, leaf] = value
+  return traverse_util.unflatten_dict(params)
+
+
+def _download(name: str) -> pathlib.Path:
+  import huggingface_hub  # Slow to import, and seldom needed.
+
+  cached = huggingface_hub.try_to_load_from_cache(REPOSITORY, name)
+  if isinstance(cached, str):
+    return pathlib.Path(cached)
+  try:
+    return pathlib.Path(huggingface_hub.hf_hub_download(REPOSITORY, name))
+  except Exception as error:  # Its HTTP client raises its own types.
+    raise ValueError(
+      f"Could not download {REPOSITORY}, and it is not cached. Copy its "
+      f"{', '.join(_FILES)} into a folder and pass that as encoder_weights "
+      "(--encoder_weights), or train from scratch with encoder='small' (--encoder=small)."
+    ) from error
+
+
+def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, Any]]:
+  """Reads the configuration and the weights from `folder`, or from the model hub."""
+  import safetensors.numpy
+
+  paths = [pathlib.Path(folder, name) if folder else _download(name) for name in _FILES]
+  try:
+    model, images = (json.loads(path.read_bytes()) for path in paths[:2])
+    config = Config(
+      width=model["hidden_size"],
+      layers=model["num_hidden_layers"],
+      heads=model["num_attention_heads"],
+      mlp_ratio=model["mlp_ratio"],
+      patch=model["patch_size"],
+      grid=model["image_size"] // model["patch_size"],
+      epsilon=model["layer_norm_eps"],
+      shortest_edge=images["size"]["shortest_edge"],
+      crop=(images["crop_size"]["height"], images["crop_size"]["width"]),
+      resample=images["resample"],
+      mean=tuple(images["image_mean"]),
+      deviation=tuple(images["image_std"]),
+    )
+    return config, _flax_params(safetensors.numpy.load_file(paths[2]))
+  except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+    raise ValueError(
+      f"{paths[0].parent} does not hold DINOv2's {', '.join(_FILES)} ({error})."
+    ) from error

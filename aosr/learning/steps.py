@@ -1,0 +1,219 @@
+"""One optimisation step on an AOSR risk, for heads and whole networks alike."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax.typing import ArrayLike
+
+from aosr.core import reductions, risks
+
+Variables = dict[str, Any]
+
+
+def adam() -> optax.GradientTransformation:
+  """AdamW at unit rate: the optimiser of dense heads."""
+  return optax.adamw(1.0, weight_decay=0.05)
+
+
+def _matrices(params: Any) -> Any:
+  def axes(path: Any, leaf: jax.Array) -> Any:
+    if leaf.ndim < 2 or path[0].key == "logits":
+      return None
+    last = leaf.ndim - 1
+    return optax.contrib.MuonDimensionNumbers(tuple(range(last)), last)
+
+  return jax.tree.map_with_path(axes, params)
+
+
+def muon() -> optax.GradientTransformation:
+  """Muon at unit rate: the optimiser of encoders, which get only a few epochs."""
+  return optax.contrib.muon(
+    1.0,
+    ns_steps=3,
+    beta=0.85,
+    weight_decay=0.1,
+    muon_weight_dimension_numbers=_matrices,
+  )
+
+
+def smoothed_cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+  """Cross-entropy with a tenth of each known label spread over the known classes."""
+  plain = risks.cross_entropy(logits, labels)
+  uniform = -jax.nn.log_softmax(logits)[:, :-1].mean(axis=1)
+  return jnp.where(labels < logits.shape[1] - 1, 0.9 * plain + 0.1 * uniform, plain)
+
+
+@struct.dataclass
+class Objective:
+  """What to train, on which risk, and for how long.
+
+  Attributes:
+    network: Called as `network(x, train=True)`; returns C+1 logits.
+    steps: The length of the schedule: a short rise, then a linear fall.
+    learning_rate: The schedule's peak.
+    gamma: The auxiliary domain's normaliser.
+    mu: A factor on the auxiliary weights.
+    feedback_gain: If given, mu is also multiplied by this over the share of training
+      rows now predicted unknown, as in the authors' code.
+    plain_steps: First steps that ignore the auxiliary rows.
+    risk: `proxy_risk`, `auxiliary_risk`, or a function like them.
+    loss: The risk's loss; cross-entropy by default.
+    optimizer: Returns an Optax optimiser of unit rate.
+  """
+
+  network: nn.Module = struct.field(pytree_node=False)
+  steps: ArrayLike
+  learning_rate: ArrayLike
+  gamma: ArrayLike = 1.0
+  mu: ArrayLike = 1.0
+  feedback_gain: ArrayLike | None = None
+  plain_steps: ArrayLike = 0
+  risk: Callable[..., jax.Array] = struct.field(False, default=risks.proxy_risk)
+  loss: risks.Loss | None = struct.field(False, default=None)
+  optimizer: Callable[[], Any] = struct.field(False, default=adam)
+
+
+@struct.dataclass
+class Batch:
+  """Rows of S and of T. Without auxiliary rows, training is closed-set."""
+
+  known: Any
+  labels: Any
+  auxiliary: Any = None
+  weights: Any = None
+  known_mask: Any = None
+
+
+@struct.dataclass
+class TrainState:
+  """Everything that a step changes, and so all that a checkpoint holds."""
+
+  variables: Variables
+  optimizer: Any
+  key: jax.Array
+  step: jax.Array
+  rejected: jax.Array
+
+
+@jax.jit
+def initial_state(key: jax.Array, objective: Objective, known: jax.Array) -> TrainState:
+  """Initialises the network for inputs shaped like `known`."""
+  init_key, step_key = jax.random.split(key)
+  variables = dict(objective.network.init(init_key, known, train=False))
+  optimizer = objective.optimizer().init(variables["params"])
+  step_key = jax.random.key_data(step_key)
+  return TrainState(variables, optimizer, step_key, jnp.int32(0), jnp.float32(0))
+
+
+def gradients(
+  objective: Objective, state: TrainState, batch: Batch, axis_name: str | None = None
+) -> tuple[Any, tuple[Variables, jax.Array]]:
+  """Returns the risk's gradients, the new batch statistics and the rejected share."""
+  key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
+  if axis_name is not None:
+    key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
+  mean = functools.partial(
+    reductions.global_mean, mask=batch.known_mask, axis_name=axis_name
+  )
+  mu = objective.mu * (state.step >= objective.plain_steps)
+  if objective.feedback_gain is not None:
+    # The floor keeps one step from swamping Adam's second moments.
+    mu *= objective.feedback_gain / jnp.maximum(state.rejected, 1e-3)
+  rows = [x for x in (batch.known, batch.auxiliary) if x is not None]
+
+  def risk(params: Any) -> tuple[jax.Array, tuple[Variables, jax.Array]]:
+    logits, statistics = objective.network.apply(
+      {**state.variables, "params": params},
+      jnp.concatenate(rows),
+      train=True,
+      rngs={"dropout": key},
+      mutable=[name for name in state.variables if name != "params"],
+    )
+    known, auxiliary = jnp.split(logits, [len(batch.known)])
+    if batch.auxiliary is None:
+      value = mean((objective.loss or risks.cross_entropy)(known, batch.labels))
+    else:
+      value = objective.risk(
+        known,
+        batch.labels,
+        auxiliary,
+        mu * batch.weights,
+        gamma=objective.gamma,
+        loss=objective.loss,
+        axis_name=axis_name,
+        known_mask=batch.known_mask,
+      )
+    rejected = state.rejected
+    if objective.feedback_gain is not None:
+      rejected = mean(known[:, -1] > known[:, :-1].max(axis=1)).astype(rejected.dtype)
+    return value, (statistics, rejected)
+
+  result = jax.grad(risk, has_aux=True)(state.variables["params"])
+  return result if axis_name is None else jax.lax.pmean(result, axis_name)
+
+
+def train_step(
+  objective: Objective, state: TrainState, batch: Batch, axis_name: str | None = None
+) -> TrainState:
+  """Takes one step. With `axis_name`, under `pmap`, the batch spans the devices."""
+  grads, (statistics, rejected) = gradients(objective, state, batch, axis_name)
+  params = state.variables["params"]
+  updates, optimizer = objective.optimizer().update(grads, state.optimizer, params)
+  done = (state.step + 0.5) / objective.steps
+  rate = objective.learning_rate * jnp.minimum(done / 0.07, (1 - done) / 0.93)
+  params = optax.apply_updates(params, jax.tree.map(lambda u: rate * u, updates))
+  return state.replace(
+    variables={**state.variables, **statistics, "params": params},
+    optimizer=optimizer,
+    step=state.step + 1,
+    rejected=0.95 * state.rejected + 0.05 * rejected,
+  )
+
+
+@functools.partial(jax.jit, static_argnames=("batch_size",))
+def train_head(
+  key: jax.Array,
+  objective: Objective,
+  known: jax.Array,
+  labels: jax.Array,
+  auxiliary: jax.Array | None = None,
+  weights: jax.Array | None = None,
+  *,
+  batch_size: int = 128,
+) -> Variables:
+  """Trains a dense network from scratch, as one pure function for `vmap` or `sweep`.
+
+  Args:
+    key: Seeds the initial values and the minibatches.
+    objective: The network, the risk and the schedule.
+    known: Shape `[n, d]`.
+    labels: Class indices, `[n]`.
+    auxiliary: Shape `[m, d]`, or None for closed-set training.
+    weights: Shape `[m]`. Rows are drawn in proportion to them and then all carry the
+      mean weight: the same risk, with no step spent on rows of weight 0.
+    batch_size: Rows of S, and of T, in each step.
+
+  Returns:
+    The network's variables.
+  """
+  init_key, batch_key = jax.random.split(key)
+  cumulative = None if weights is None else jnp.cumsum(weights)
+
+  def step(number: jax.Array, state: TrainState) -> TrainState:
+    draws = jax.random.uniform(jax.random.fold_in(batch_key, number), (2, batch_size))
+    i = (draws[0] * len(known)).astype(jnp.int32)
+    batch = Batch(known[i], labels[i])
+    if auxiliary is not None and cumulative is not None:
+      j = jnp.searchsorted(cumulative, draws[1] * cumulative[-1], side="right")
+      mean_weight = jnp.full(batch_size, cumulative[-1] / len(cumulative))
+      batch = batch.replace(auxiliary=auxiliary[j], weights=mean_weight)
+    return train_step(objective, state, batch)
+
+  start = initial_state(init_key, objective, known[:1])
+  return jax.lax.fori_loop(0, objective.steps, step, start).variables

@@ -1,0 +1,86 @@
+"""The data-parallel training loop."""
+
+import concurrent.futures
+import time
+
+import jax
+import numpy as np
+
+from aosr.learning import batches, checkpoints, devices, progress, steps
+
+_DENSE_STEPS_PER_CALL = 100
+
+
+def _one_step(
+  objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch
+) -> steps.TrainState:
+  batch = jax.tree.map(lambda x: x[0], chunk)
+  return steps.train_step(objective, state, batch, devices.AXIS)
+
+
+def _many_steps(
+  objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch
+) -> steps.TrainState:
+  def step(i: jax.Array, state: steps.TrainState) -> steps.TrainState:
+    batch = jax.tree.map(lambda x: x[i], chunk)
+    return steps.train_step(objective, state, batch, devices.AXIS)
+
+  count = jax.numpy.minimum(len(chunk.known), objective.steps - state.step)
+  return jax.lax.fori_loop(0, count, step, state)
+
+
+def train(
+  objective: steps.Objective,
+  data: batches.Batches,
+  *,
+  variables: steps.Variables | None = None,
+  checkpoint: checkpoints.Checkpoint | None = None,
+  description: str = "Training",
+) -> steps.Variables:
+  """Trains a network on all devices, and returns its variables.
+
+  Args:
+    objective: The network, the risk and the schedule.
+    data: This process's rows. The next batch is prepared while a step runs.
+    variables: Where to start; by default from fresh values seeded by `data.seed`.
+    checkpoint: Saves the run as it goes, and resumes it to the same result.
+    description: Labels the progress bar.
+
+  Raises:
+    ValueError: If training diverges, or the checkpoint belongs to another run.
+  """
+  # Convolutions inside a compiled loop are many times slower on a CPU.
+  dense = data.known.ndim == 2
+  stride, advance = (_DENSE_STEPS_PER_CALL, _many_steps) if dense else (1, _one_step)
+  example = data.transform(data.known[:1], np.random.default_rng(0))
+  state = steps.initial_state(jax.random.key(data.seed), objective, example)
+  if variables is not None:
+    state = state.replace(variables=variables)
+  if checkpoint is not None:
+    state = checkpoint.restore(state)
+  start, total, saved_at = int(state.step), int(np.asarray(objective.steps)), time.time()
+
+  def prepare(first: int) -> steps.Batch:
+    return jax.tree.map(lambda x: devices.split(x, 1), data.take(first, stride))
+
+  if start < total:
+    objective, state = devices.place((objective, state))
+    with (
+      concurrent.futures.ThreadPoolExecutor(1) as worker,
+      progress.bar(description, total) as bar,
+    ):
+      bar.update(start)
+      upcoming = worker.submit(prepare, start)
+      for first in range(start, total, stride):
+        chunk, upcoming = upcoming.result(), worker.submit(prepare, first + stride)
+        state = devices.collective(advance)(objective, state, chunk)
+        jax.block_until_ready(state.step)
+        bar.update(min(stride, total - first))
+        last = first + stride >= total
+        if checkpoint and (last or time.time() - saved_at >= checkpoint.interval):
+          checkpoint.save(devices.unreplicate(state))
+          saved_at = time.time()
+    state = devices.unreplicate(state)
+  if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.variables)):
+    raise ValueError("Training diverged to NaN or infinity. Lower learning_rate or mu.")
+  return state.variables

@@ -1,0 +1,104 @@
+"""Telling the unknown rows of an unlabelled pool from its known ones."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from scipy import stats
+from sklearn import neighbors
+
+from aosr import references, selection, weighting
+from aosr.core import weights as core_weights
+from aosr.learning import devices
+
+ROUNDS = 2
+_NEIGHBORS = 10
+_MAX_CROWD = 8192
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+  """Each row's weight as an unknown, from 0 to 1, and the estimated unknown share."""
+
+  weights: np.ndarray
+  unknown_share: float
+
+
+def _crowding(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.ndarray:
+  """Returns, for the probes and then the pool, the pool's share of their neighbours.
+
+  A new class shows as a cluster of pool rows with no known row among them.
+  """
+  pick = np.random.default_rng(0).permutation(len(rows))[:_MAX_CROWD]
+  known = neighborhood.known[~neighborhood.probes][:_MAX_CROWD]
+  crowd = np.concatenate([rows[pick], known])
+  count = min(_NEIGHBORS + 1, len(crowd))
+  search = neighbors.NearestNeighbors(n_neighbors=count, algorithm="brute").fit(crowd)
+  probes = neighborhood.known[neighborhood.probes]
+  found = search.kneighbors(np.concatenate([probes, rows]), return_distance=False)
+  own = np.full(len(found), -1)
+  own[len(probes) + pick] = np.arange(len(pick))
+  other = found != own[:, None]
+  other[other.all(axis=1), -1] = False
+  return ((found < len(pick)) & other).sum(axis=1) / max(count - 1, 1)
+
+
+def weigh(
+  key: jax.Array,
+  neighborhood: references.Neighborhood,
+  rows: np.ndarray,
+  scores: np.ndarray,
+) -> Pool:
+  """Weights the pool by the KuLSIF ratio of known rows to pool rows.
+
+  Args:
+    key: For the solver.
+    neighborhood: The scaled training rows.
+    rows: The scaled pool.
+    scores: Unknown scores of the probes and then the pool, from a model that trained
+      on no probe. With crowding, they give the one coordinate that the ratio is fit on.
+  """
+  count = len(scores) - len(rows)
+  evidence = sum(
+    (values - values[:count].mean()) / max(values[:count].std(), 0.02)
+    for values in (scores, _crowding(neighborhood, rows))
+  )
+  known, pooled = (devices.gather(part) for part in np.split(evidence, [count]))
+  # Few unknowns score below the known rows' median, so that half counts the known.
+  share = max(0.0, 1 - np.mean(pooled <= np.median(known)) / np.mean(known <= np.median(known)))
+  # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
+  order = np.sort(np.concatenate([known, pooled]))
+  place = (np.searchsorted(order, evidence) + 0.5) / len(order)
+  coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)[:, None].astype(np.float32)
+  ratio = selection.select_kulsif(
+    key,
+    *np.split(coordinate, [count]),
+    bandwidth=0.5,
+    regularization=1e-3,
+    solver="nystrom",
+    rank=64,
+  )
+  # Where the ratio is r, a pool row is known with probability r (1 - share).
+  chance_known = selection.ratio_values(ratio, coordinate[count:]) * (1 - share)
+  values = core_weights.unknown_weight(chance_known, tau=0.25, beta=100.0)
+  return Pool(np.minimum(np.asarray(values) / 100, 1), float(share))
+
+
+def join(
+  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool | None
+) -> tuple[np.ndarray, weighting.Weights]:
+  """Adds the pool to T. If a twentieth of it or more is unknown, it gets half the mass."""
+  if pool is None:
+    return auxiliary, weights
+  mass = max(weights.values.sum(), 1) / max(pool.weights.sum(), len(rows) / 20, 20)
+  values = np.concatenate([weights.values, mass * pool.weights])
+  values *= len(values) / len(auxiliary)
+  return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
+
+
+def sure_unknowns(rows: np.ndarray, pool: Pool | None) -> np.ndarray | None:
+  """Returns the pool rows of full weight, shuffled, if there are enough for a group."""
+  if pool is None:
+    return None
+  sure = devices.gather(np.random.default_rng(0).permutation(rows[pool.weights >= 1]))
+  return sure if len(sure) >= 20 else None

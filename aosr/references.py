@@ -1,0 +1,103 @@
+"""Choosing the training rows that distances are measured to."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aosr.core import scores
+from aosr.learning import devices
+
+MAX_REFERENCES = 8192
+_MAX_PROBES = 1000
+
+
+def choose_references(
+  x: ArrayLike, labels: ArrayLike, num_classes: int, *, limit: int = MAX_REFERENCES
+) -> scores.References:
+  """Keeps the first rows of each class, an equal share of `limit` each.
+
+  Args:
+    x: Scaled training rows in random order, `[n, d]`.
+    labels: Their class indices, `[n]`. Each class needs a row.
+    num_classes: C.
+    limit: The cap on rows, which bounds the cost of a prediction. A class may always
+      keep 8.
+  """
+  x, labels = np.asarray(x, np.float32), np.asarray(labels)
+  share = max(8, limit // num_classes)
+  order = np.argsort(labels, kind="stable")
+  starts = np.searchsorted(labels[order], np.arange(1, num_classes))
+  kept = np.concatenate([group[:share] for group in np.split(order, starts)])
+  x, labels = devices.gather(x[kept]), devices.gather(labels[kept])
+  counts = np.bincount(labels, minlength=num_classes)
+  if counts.min() == 0:
+    raise ValueError(f"Class {counts.argmin()} has no row to keep as a reference.")
+  # A power of two lets similar data sets share one compilation.
+  each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
+  rows = np.stack([x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))])
+  floor = 1e-4 * np.mean(np.sum(x.astype(float) ** 2, axis=1)) + 1e-12
+  return scores.References(rows, np.float32(floor))  # type: ignore[arg-type]
+
+
+def probe_mask(labels: np.ndarray) -> np.ndarray:
+  """Marks a fifth of shuffled rows, at most 1,000, and never a class's first.
+
+  Probes stand in for new known rows, so they are measured against the other rows only.
+  """
+  eligible = np.ones(len(labels), bool)
+  eligible[np.unique(labels, return_index=True)[1]] = False
+  count = min(_MAX_PROBES // devices.processes(), -(-len(labels) // 5))
+  return eligible & (np.cumsum(eligible) <= count)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Neighborhood:
+  """Scaled training rows, and what distances to them look like for new known rows.
+
+  Attributes:
+    known: The rows, `[n, d]`, in random order.
+    labels: Their class indices.
+    probes: Marks the rows that stand in for new ones.
+    references: Chosen from the other rows, unless there are none.
+  """
+
+  known: np.ndarray
+  labels: np.ndarray
+  probes: np.ndarray
+  references: scores.References
+
+  @classmethod
+  def of(
+    cls, known: np.ndarray, labels: np.ndarray, num_classes: int, limit: int
+  ) -> "Neighborhood":
+    """Splits the rows into probes and references."""
+    probes = probe_mask(labels)
+    references = choose_references(
+      known[~probes], labels[~probes], num_classes, limit=limit
+    )
+    return cls(known, labels, probes if probes.any() else ~probes, references)
+
+
+def nearest(references: scores.References, x: np.ndarray) -> np.ndarray:
+  """Returns each row's log distance to the nearest reference."""
+  return distances(references, x, least=True)
+
+
+def distances(
+  references: scores.References, x: np.ndarray, least: bool = False
+) -> np.ndarray:
+  """Returns the log distances to each group, or only the `least` of them."""
+  measure = devices.RowMap(references, 256)
+  chunks = np.array_split(x, len(x) // 16384 + 1)
+  return np.concatenate([measure(c).min(axis=1) if least else measure(c) for c in chunks])
+
+
+def with_group(references: scores.References, rows: np.ndarray | None) -> scores.References:
+  """Adds `rows`, if any, as further groups after the classes: at most as many again."""
+  if rows is None:
+    return references
+  classes, each, width = references.rows.shape
+  groups = min(classes, -(-len(rows) // each))
+  extra = np.resize(rows, (groups, each, width))
+  return dataclasses.replace(references, rows=np.concatenate([references.rows, extra]))

@@ -1,0 +1,167 @@
+"""KuLSIF on the host: choosing its settings and solver, and refusing a bad solve."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import spatial
+
+from aosr.core import cross_validation, exact, nystrom, ratio
+from aosr.learning import devices
+
+MAX_RESIDUAL = 0.01
+_MAX_EXACT_ROWS = 1500
+_MAX_SEARCH_ROWS = 4096
+_BANDWIDTH_FACTORS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, 0, 1])
+_REGULARIZATIONS = 10.0 ** np.arange(-4, 0.1, 0.5)
+
+
+def lemma2_regularization(n: int, m: int, *, delta: float = 0.1) -> float:
+  """Returns `min(n, m) ** (delta - 1)`, the least lambda that Lemma 2 allows."""
+  if not 0 < delta < 1:
+    raise ValueError(f"delta must lie strictly between 0 and 1, not {delta!r}.")
+  return float(min(n, m) ** (delta - 1))
+
+
+@functools.cache
+def _sharded_solver(rank: int) -> Callable[..., ratio.DensityRatio]:
+  def solve(key, known, auxiliary, bandwidth, regularization):  # type: ignore[no-untyped-def]
+    return nystrom.nystrom_kulsif(
+      jax.random.wrap_key_data(key),
+      known[0],
+      auxiliary[0],
+      bandwidth=bandwidth,
+      regularization=regularization,
+      rank=rank,
+      axis_name=devices.AXIS,
+      known_mask=known[1],
+      auxiliary_mask=auxiliary[1],
+    )
+
+  return devices.collective(solve)
+
+
+def _rows(name: str, x: ArrayLike) -> np.ndarray:
+  x = np.asarray(x)
+  if x.ndim != 2 or 0 in x.shape:
+    raise ValueError(f"{name} must be a non-empty [rows, d] array, not {x.shape}.")
+  if not np.isfinite(x).all():
+    raise ValueError(f"{name} holds NaN or infinity.")
+  return x
+
+
+def _grid(name: str, values: ArrayLike) -> np.ndarray:
+  grid = np.atleast_1d(values)
+  if grid.dtype.kind not in "iuf" or not grid.size or not np.all((0 < grid) & (grid < np.inf)):
+    raise ValueError(f"{name} must be one or more positive numbers, not {values!r}.")
+  return grid.astype(float)
+
+
+def _search_sample(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+  """Returns shuffled rows of all processes that fill the folds evenly."""
+  x = devices.gather(x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)])
+  order = np.random.default_rng(0).permutation(len(x))[:_MAX_SEARCH_ROWS]
+  return x[np.resize(order, max(len(order) // cross_validation.FOLDS, 1) * cross_validation.FOLDS)]
+
+
+def select_kulsif(
+  key: jax.Array,
+  known: ArrayLike,
+  auxiliary: ArrayLike,
+  *,
+  bandwidth: float | Sequence[float] | None = None,
+  regularization: float | Sequence[float] | str | None = None,
+  solver: str = "auto",
+  rank: int = 512,
+) -> ratio.DensityRatio:
+  """Estimates known density over auxiliary density, with settings from the data.
+
+  It runs on the host, and sums over all devices and processes.
+
+  Args:
+    key: Chooses the folds and the centres. The same in all processes.
+    known: The sample S, `[n, d]`.
+    auxiliary: The sample T, `[m, d]`.
+    bandwidth: One value, or several to cross-validate. By default nine, from 1/32 to
+      twice the median distance between known rows.
+    regularization: Likewise; by default nine, from 1e-4 to 1. "lemma2" takes
+      `lemma2_regularization(n, m)`.
+    solver: "exact", "nystrom", or "auto" for exact up to 1,500 rows in all.
+    rank: The number of Nystrom centres.
+
+  Returns:
+    The ratio with the least held-out objective among those that solve accurately.
+
+  Raises:
+    ValueError: On bad input, on an exact solve too large for memory, and if no solve
+      has a residual within 0.01.
+  """
+  known, auxiliary = _rows("known", known), _rows("auxiliary", auxiliary)
+  if known.shape[1] != auxiliary.shape[1]:
+    raise ValueError(
+      f"known has {known.shape[1]} columns but auxiliary has {auxiliary.shape[1]}."
+    )
+  if solver not in ("auto", "exact", "nystrom"):
+    raise ValueError(f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}.")
+  dtype = jax.dtypes.canonicalize_dtype(np.result_type(known, auxiliary, np.float32))
+  known, auxiliary = known.astype(dtype, copy=False), auxiliary.astype(dtype, copy=False)
+  n, m = int(devices.total(len(known))), int(devices.total(len(auxiliary)))
+  use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
+  if use_exact:
+    exact.check_size(m, dtype.itemsize)
+  if isinstance(regularization, str) and regularization == "lemma2":
+    regularization = lemma2_regularization(n, m)
+
+  def solve(bandwidth: float, regularization: float) -> ratio.DensityRatio:
+    if use_exact:
+      s, t = devices.gather(known), devices.gather(auxiliary)
+      return exact.kulsif(s, t, bandwidth=bandwidth, regularization=regularization)
+    key_data, *settings = devices.replicate(
+      (jax.random.key_data(key), dtype.type(bandwidth), dtype.type(regularization))
+    )
+    shards = devices.shard(known), devices.shard(auxiliary)
+    solved = _sharded_solver(min(rank, n + m))(key_data, *shards, *settings)
+    return devices.unreplicate(solved)
+
+  for setting in _ranked_settings(key, known, auxiliary, bandwidth, regularization):
+    fitted = solve(*setting)
+    if fitted.residual <= MAX_RESIDUAL:
+      return fitted
+  raise ValueError(
+    f"The KuLSIF solve failed: its residual is {float(fitted.residual):.2g} in {dtype} "
+    f"at bandwidth {setting[0]:.3g} and regularization {setting[1]:.3g}. Raise the "
+    "regularization, or pass float64 rows with JAX's float64 turned on."
+  )
+
+
+def _ranked_settings(
+  key: jax.Array,
+  known: np.ndarray,
+  auxiliary: np.ndarray,
+  bandwidth: ArrayLike | None,
+  regularization: ArrayLike | None,
+) -> list[tuple[float, float]]:
+  """Returns the best bandwidth with its best regularization, then each larger one."""
+  rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+  known, auxiliary = _search_sample(known, rng), _search_sample(auxiliary, rng)
+  if bandwidth is None:
+    gaps = spatial.distance.pdist(known[:256])
+    bandwidth = _BANDWIDTH_FACTORS * (np.median(gaps[gaps > 0]) if gaps.any() else 1)
+  widths = _grid("bandwidth", bandwidth)
+  lambdas = _REGULARIZATIONS if regularization is None else regularization
+  lambdas = np.sort(_grid("regularization", lambdas))
+  row = column = 0
+  if len(widths) * len(lambdas) > 1:
+    grids = (grid.astype(known.dtype) for grid in (widths, lambdas))
+    folds = np.asarray(cross_validation.held_out_objective(key, known, auxiliary, *grids))
+    # Adding the standard error passes over settings that won on one lucky fold.
+    loss = folds.mean(axis=1) + folds.std(axis=1, ddof=1) / np.sqrt(folds.shape[1])
+    row, column = divmod(int(np.nan_to_num(loss, nan=np.inf).argmin()), len(lambdas))
+  return [(float(widths[row]), float(value)) for value in lambdas[column:]]
+
+
+def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:
+  """Evaluates a ratio on any number of rows, over the local devices."""
+  return devices.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))

@@ -1,0 +1,1 @@
+"""Writing files safely, and the archive that models and checkpoints share."""

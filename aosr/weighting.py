@@ -1,0 +1,98 @@
+"""How much each auxiliary row counts as unknown."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from sklearn import ensemble
+
+from aosr import recipes, references, scaling, selection
+from aosr.core import weights as core_weights
+from aosr.learning import devices
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Weights:
+  """The weights of T, and the constants of the KuLSIF weighting that made them."""
+
+  values: np.ndarray
+  gamma: float = 1.0
+  tau: float | None = None
+  beta: float | None = None
+
+
+def distance_coordinate(probes: np.ndarray, distances: np.ndarray) -> np.ndarray:
+  """Standardises log distances by those of new known rows; returns `[k, 1]`.
+
+  The Gaussian kernel cannot see the gaps between classes in many dimensions, but it
+  resolves this one coordinate finely. A row nearer than is typical counts as typical.
+
+  Args:
+    probes: Log distances from held-out known rows to their nearest reference, `[n]`.
+    distances: The same for any rows, `[k]`.
+  """
+  standard = (distances - np.mean(probes)) / max(np.std(probes), 0.02)
+  return np.clip(standard, 0, 6)[:, None]
+
+
+def _forest(
+  key: jax.Array, known: np.ndarray, auxiliary: np.ndarray, drop_fraction: float
+) -> np.ndarray:
+  """The authors' weights."""
+  seed = int(jax.random.randint(key, (), 0, 2**31 - 1))
+  sample = max(1, int(0.9 * len(known)))
+  forest = ensemble.IsolationForest(max_samples=sample, random_state=seed).fit(known)
+  scores = forest.score_samples(auxiliary)
+  values = scores.max() - scores  # The authors' min-max scale cancels below.
+  values[np.argsort(values)[: int(drop_fraction * len(values))]] = 0
+  return values / values.mean() if values.any() else values
+
+
+def weigh(
+  key: jax.Array,
+  settings: recipes.Settings,
+  neighborhood: references.Neighborhood,
+  auxiliary: np.ndarray,
+) -> Weights:
+  """Returns the weights that `settings.weighting` gives the scaled rows of T."""
+  known = neighborhood.known
+  if callable(settings.weighting):
+    values = np.asarray(settings.weighting(key, known, auxiliary), np.float32)
+    if values.shape != (len(auxiliary),) or not np.all((values >= 0) & (values < np.inf)):
+      raise ValueError(
+        f"weighting must return {len(auxiliary)} finite weights of at least 0; got shape "
+        f"{values.shape}."
+      )
+    return Weights(values)
+  if settings.weighting == "none":
+    return Weights(np.ones(len(auxiliary)))
+  if settings.weighting == "isolation_forest":
+    return Weights(_forest(key, known, auxiliary, settings.drop_fraction or 0))
+
+  if settings.weighting == "distance_kulsif":
+    rows = np.concatenate([known[neighborhood.probes], auxiliary])
+    distances = references.nearest(neighborhood.references, rows)
+    count = len(rows) - len(auxiliary)
+    coordinates = distance_coordinate(devices.gather(distances[:count]), distances)
+    known, auxiliary = np.split(coordinates, [count])
+    ratio = selection.select_kulsif(
+      key, known, auxiliary, bandwidth=0.5, regularization=1e-3, solver="nystrom", rank=64
+    )
+  else:
+    ratio = selection.select_kulsif(key, known, auxiliary)
+  known = scaling.spread_sample(known, scaling.MAX_SAMPLE)
+  on_known, on_auxiliary = np.split(
+    selection.ratio_values(ratio, np.concatenate([known, auxiliary])), [len(known)]
+  )
+  chosen = core_weights.weight_parameters(
+    devices.gather(on_known),
+    devices.gather(on_auxiliary),
+    tau=settings.tau,
+    beta=settings.beta,
+  )
+  transform = core_weights.unknown_weight
+  if settings.risk == "auxiliary":
+    transform = core_weights.auxiliary_weight
+  chosen = jax.device_get(chosen)
+  values = np.asarray(transform(on_auxiliary, tau=chosen.tau, beta=chosen.beta))
+  return Weights(values, float(chosen.gamma), float(chosen.tau), float(chosen.beta))
