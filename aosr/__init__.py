@@ -1,11 +1,9 @@
 """Open-set learning in JAX: train on known classes, and also answer "unknown"."""
 
-import importlib
-from typing import Any
+from aosr import lazy
 
 __version__ = "1.0.0"
 
-# Names load on first use, so that `aosr --help` need not import JAX.
 _EXPORTS = {
   "core.calibration": ("conformal_p_values",),
   "core.exact": ("kulsif",),
@@ -35,18 +33,4 @@ _EXPORTS = {
   "selection": ("select_kulsif",),
   "weighting": ("distance_coordinate",),
 }
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-_PACKAGES = ("data", "evaluation", "theory")
-__all__ = sorted([*_MODULES, *_PACKAGES])
-
-
-def __getattr__(name: str) -> Any:
-  if name in _PACKAGES:
-    return importlib.import_module(f"aosr.{name}")
-  if name not in _MODULES:
-    raise AttributeError(f"module 'aosr' has no attribute {name!r}")
-  return getattr(importlib.import_module(f"aosr.{_MODULES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-  return __all__
+__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS, ("data", "evaluation", "theory"))

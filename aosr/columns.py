@@ -28,7 +28,7 @@ def locate(name: str, names: list[str]) -> int | None:
   return similar[0] if len(similar) == 1 else None
 
 
-def _text(cells: pd.Series) -> pd.Series:
+def as_text(cells: pd.Series) -> pd.Series:
   """Returns the cells as trimmed text, with "" where they are empty."""
   if isinstance(cells.dtype, pd.CategoricalDtype):
     cells = pd.Series(np.asarray(cells), cells.index)
@@ -41,7 +41,7 @@ def parse_numbers(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
   """Returns the values, NaN where there is none, and which cells hold other text."""
   if cells.dtype.kind in "biuf":
     return cells.to_numpy(float, na_value=np.nan), np.zeros(len(cells), bool)
-  text = _text(cells)
+  text = as_text(cells)
   try:  # Twenty times faster than the general path.
     values = text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
     return values, np.zeros(len(cells), bool)
@@ -68,7 +68,7 @@ class Column:
   def encode(self, cells: pd.Series) -> tuple[np.ndarray, int]:
     """Returns the features `[n, k]`, and how many cells were empty."""
     if self.categories is not None:
-      text = _text(cells).str.casefold()
+      text = as_text(cells).str.casefold()
       empty = (text == "").to_numpy(bool)
       codes = pd.Index(self.categories).get_indexer(text.mask(empty, str(self.fill)))
       return codes[:, None] == np.arange(len(self.categories)), int(empty.sum())
@@ -98,7 +98,7 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
     if not stray.any():
       warnings.warn(f"Column {name!r} is empty, so it is left out.", stacklevel=2)
       return None
-  text = _text(cells).str.casefold()
+  text = as_text(cells).str.casefold()
   counts = text[text != ""].value_counts().sort_index()
   if len(counts) >= 20 and len(counts) > 0.9 * counts.sum() or counts.empty:
     warnings.warn(

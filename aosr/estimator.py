@@ -2,18 +2,26 @@
 
 import numbers
 import os
-import pathlib
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
-from sklearn import base, utils
+from sklearn import base
 from sklearn.utils import validation
 
-from aosr import columns, fitting, holdout, image_fitting, inputs, labels, planning, recipes, saving
+from aosr import (
+  columns,
+  fitting,
+  holdout,
+  image_fitting,
+  inputs,
+  labels,
+  planning,
+  recipes,
+  saving,
+)
 from aosr.learning import devices, progress
 from aosr.model import Outputs
 from aosr.storage import archive, atomic
@@ -277,6 +285,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     if self._schema.names is None:
       raise AttributeError("feature_names_in_: the model was not fitted on a DataFrame.")
     return np.array(self._schema.names, object)
+
+  @property
+  def categories_(self) -> dict[str, list[str]]:
+    """The values, in lower case, of each DataFrame column that was read as categories."""
+    return {c.name: c.categories for c in self._schema.columns or () if c.categories}
 
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. It holds some scaled training rows."""

@@ -113,7 +113,7 @@ def with_distances(
   return dataclasses.replace(scorer, references=final)
 
 
-def _with_defaults(job: Job) -> Job:
+def with_defaults(job: Job) -> Job:
   """Fills in m and the epochs, which grow with n."""
   settings, n = job.settings, job.rows()
   usual_steps = 1200 + n / 50
@@ -151,7 +151,7 @@ def _train_head(
 
 def fit_features(job: Job) -> Result:
   """Runs every step of the recipe on `[n, d]` features."""
-  job = _with_defaults(job)
+  job = with_defaults(job)
   settings = job.settings
   scale = scaling.fit_scaling(sample_of(job.x), sample_of(job.labels), kind=settings.scaling)
   known = scale(job.x)

@@ -10,7 +10,16 @@ import jax
 import numpy as np
 from sklearn import metrics
 
-from aosr import encoding, fitting, model, pools, recipes, references, scaling, weighting
+from aosr import (
+  encoding,
+  fitting,
+  model,
+  pools,
+  recipes,
+  references,
+  scaling,
+  weighting,
+)
 from aosr.learning import batches, checkpoints, devices, networks, steps, training
 
 _ENCODER_RATE = 0.03

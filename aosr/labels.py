@@ -39,6 +39,11 @@ def check(y: Any, rows: int) -> np.ndarray:
   return y
 
 
+def spelling(label: str) -> str:
+  """Returns a label without its case and spacing."""
+  return "".join(label.split()).casefold()
+
+
 def classes_of(y: np.ndarray) -> np.ndarray:
   """Returns the sorted classes of all processes."""
   classes = np.unique(devices.gather(np.sort(pd.unique(y)).astype(y.dtype)))
@@ -49,7 +54,7 @@ def classes_of(y: np.ndarray) -> np.ndarray:
   if classes.dtype.kind in "UO":
     spellings = collections.defaultdict(list)
     for label in classes.tolist():
-      spellings["".join(label.split()).casefold()].append(label)
+      spellings[spelling(label)].append(label)
     for alike in spellings.values():
       if len(alike) > 1:
         warnings.warn(

@@ -18,12 +18,16 @@ class Head(nn.Module):
   widths: tuple[int, ...] = (192, 192)
 
   @nn.compact
-  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+  def describe(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, jax.Array]:
+    """Returns the logits, and the last hidden layer."""
     # Full precision at test time keeps scores, and so the threshold, portable.
     precision = None if train else jax.lax.Precision.HIGHEST
     for width in self.widths:
       x = nn.relu(nn.Dense(width, precision=precision)(x))
-    return nn.Dense(self.outputs, precision=precision)(x)
+    return nn.Dense(self.outputs, precision=precision)(x), x
+
+  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    return self.describe(x, train)[0]
 
 
 def _pool(x: jax.Array) -> jax.Array:

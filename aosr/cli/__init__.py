@@ -1,0 +1,1 @@
+"""The `aosr` command: one module for each subcommand."""

@@ -1,0 +1,45 @@
+"""`aosr evaluate`."""
+
+import json
+import math
+import pathlib
+
+import numpy as np
+from absl import flags
+
+from aosr import labels
+from aosr.cli import labelled, outputs, sources
+from aosr.evaluation import metrics, report
+from aosr.storage import atomic
+
+
+def run(values: flags.FlagValues) -> None:
+  """Prints the metrics, and writes the report if it is asked for."""
+  if values.report:
+    outputs.check_writable(values.report, values.data, values.model)
+  model = labelled.open_model(values)
+  rows = labelled.read(values, sources.Layout.of(model), "test")
+  y = labelled.matched(np.asarray(rows.labels), model.classes_)
+  found = model.predict_frame(rows.x)
+  answers = (found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score"))
+  measured = metrics.open_set_metrics(y, *answers, model.classes_)  # type: ignore[call-arg]
+  unknown_rows = int((labels.indices(model.classes_, y) < 0).sum())
+  if values.report:
+    page = report.render(
+      model,
+      found,
+      y,
+      names=rows.names(),
+      images=rows.x if rows.x.ndim == 4 else None,
+      title=f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}",
+    )
+    atomic.write_text(values.report, page)
+    outputs.note(f"Wrote {values.report}.")
+  defined = {name: None if math.isnan(value) else value for name, value in measured.items()}
+  if values.json:
+    counts = {"rows": len(y), "unknown_rows": unknown_rows}
+    print(json.dumps(defined | {"known_rejection": model.known_rejection} | counts))
+    return
+  facts = {report.MEANINGS[k][0]: "n/a" if v is None else f"{v:.3f}" for k, v in defined.items()}
+  counted = f"{len(y):,}, of which {unknown_rows:,} unknown"
+  outputs.show({"Rows": counted, **facts, "Promise": outputs.promise(model)})

@@ -1,0 +1,40 @@
+"""`aosr inspect`."""
+
+import json
+
+from absl import flags
+
+from aosr import columns, estimator
+from aosr.cli import outputs, sources
+
+
+def run(values: flags.FlagValues) -> None:
+  """Prints what a model expects, knows and promises."""
+  model = estimator.load(values.model)
+  layout = sources.Layout.of(model)
+  if values.json:
+    described = {
+      "classes": model.classes_.tolist(),
+      "unknown_label": model.unknown_label_,
+      "known_rejection": model.known_rejection,
+      "calibration": model.calibration,
+      "calibration_rows": int(model.calibration_counts_.sum()),
+      "held_out_accuracy": model.held_out_accuracy_,
+      "input_shape": model.input_shape_,
+      "columns": layout.features,
+      "settings": model.settings_,
+    }
+    print(json.dumps(described))
+    return
+  facts = outputs.summary(model) | {
+    "Unknown label": repr(model.unknown_label_),
+    "Input shape": " x ".join(map(str, model.input_shape_)),
+    "Columns": columns.listed(layout.features, 40),
+    "Label column": layout.label or "",
+    "Settings": ", ".join(
+      f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+      for name, value in model.settings_.items()
+      if value is not None
+    ),
+  }
+  outputs.show({name: value for name, value in facts.items() if value})

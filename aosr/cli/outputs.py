@@ -1,0 +1,67 @@
+"""Checking where results will go, and telling the user what happened."""
+
+import pathlib
+import sys
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+from aosr import columns, estimator
+
+
+def check_writable(output: str, *inputs: str | None) -> None:
+  """Refuses, before any work, an output that cannot be written or is also an input."""
+  path = pathlib.Path(output)
+  if path.is_dir():
+    raise ValueError(f"Cannot write {output}: it is a folder.")
+  for source in filter(None, inputs):
+    if path.exists() and pathlib.Path(source).exists() and path.samefile(source):
+      raise ValueError(f"Writing {output} would overwrite an input. Choose another name.")
+  if path.is_file() or not path.exists():
+    try:
+      tempfile.TemporaryFile(dir=path.resolve().parent).close()
+      if path.exists():
+        path.open("ab").close()
+    except OSError as error:
+      raise ValueError(f"Cannot write {output}: {error.strerror}.") from error
+
+
+def note(message: str) -> None:
+  """Prints to standard error."""
+  print(message, file=sys.stderr)
+
+
+def show(facts: Mapping[str, Any]) -> None:
+  """Prints names and values in two columns."""
+  width = max(map(len, facts)) + 2
+  for name, value in facts.items():
+    print(f"{name:<{width}}{value}")
+
+
+def promise(model: estimator.OpenSetClassifier) -> str:
+  """Describes the requested rate, and the interval for this model's own."""
+  if model.known_rejection is None:
+    return "no promise (the argmax rule)"
+  low, high = model.rejection_interval()
+  scope = " in each class" * (model.calibration == "per_class")
+  return (
+    f"{100 * model.known_rejection:g}% requested{scope}; this model's is {low:.1%} to "
+    f"{high:.1%} (95% interval)"
+  )
+
+
+def summary(model: estimator.OpenSetClassifier) -> dict[str, str]:
+  """Returns what `fit`, `calibrate` and `inspect` say of a model."""
+  accuracy = model.held_out_accuracy_
+  facts = {
+    "Classes": f"{len(model.classes_):,}: {columns.listed(model.classes_, 12)}",
+    "Rows": f"{model.class_counts_.sum():,}",
+    "Calibration rows": f"{model.calibration_counts_.sum():,}",
+    "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
+    "Known rejection": promise(model),
+  }
+  if model.categories_:
+    facts["Read as categories"] = columns.listed(list(model.categories_))
+  if model.pool_unknown_share_ is not None:
+    facts["Unlabelled pool"] = f"about {model.pool_unknown_share_:.0%} unknown"
+  return facts

@@ -1,0 +1,63 @@
+"""The paper's unknown sets and class splits. Every draw is seeded."""
+
+import numpy as np
+from PIL import Image
+
+SIZE = 10_000
+KNOWN_CLASSES = {
+  "mnist": ("245983", "326940", "583246", "378405", "634982"),
+  "svhn": ("537286", "387625", "894721", "382506", "492710"),
+  "cifar10": ("064917", "764901", "157394", "861907", "241796"),
+}
+CIFAR10_VEHICLES = (0, 1, 8, 9)
+# fmt: off
+CIFAR100_ANIMALS = (
+  1, 2, 3, 4, 6, 7, 11, 14, 15, 18, 19, 21, 24, 26, 27, 29, 30, 31, 32, 34, 35, 36, 38,
+  42, 43, 44, 45, 46, 50, 55, 63, 64, 65, 66, 67, 72, 73, 74, 75, 77, 78, 79, 80, 88, 91,
+  93, 95, 97, 98, 99,
+)
+# fmt: on
+
+
+def known_classes(name: str, split: int) -> list[int]:
+  """Returns the six known classes of one of the five usual splits."""
+  return [int(digit) for digit in KNOWN_CLASSES[name][split % 5]]
+
+
+def animal_classes(count: int, seed: int) -> np.ndarray:
+  """Returns `count` of CIFAR-100's 50 animal classes: the unknowns of CIFAR+N."""
+  return np.random.default_rng(seed).choice(CIFAR100_ANIMALS, count, replace=False)
+
+
+def subset(images: np.ndarray, seed: int, size: int = SIZE) -> np.ndarray:
+  """Returns at most `size` of the images."""
+  return images[np.random.default_rng(seed).permutation(len(images))[:size]]
+
+
+def noise(shape: tuple[int, ...], seed: int) -> np.ndarray:
+  """Returns images of independent, uniform pixels."""
+  return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def noisy_background(digits: np.ndarray, seed: int) -> np.ndarray:
+  """Returns MNIST-Noise: digits whose zero pixels are uniform."""
+  return np.where(digits == 0, noise(digits.shape, seed), digits)
+
+
+def omniglot(characters: np.ndarray, seed: int) -> np.ndarray:
+  """Returns 10,000 characters as 28x28, white on black."""
+  return 255 - resized(subset(characters, seed)[..., :1], 28)
+
+
+def resized(images: np.ndarray, side: int) -> np.ndarray:
+  """Scales images to a square, with antialiasing."""
+  planes = images[..., 0] if images.shape[-1] == 1 else images
+  scaled = [Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in planes]
+  return np.stack(scaled).reshape(len(images), side, side, -1)
+
+
+def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:
+  """Cuts a square from a random place in each image."""
+  room = np.array(images.shape[1:3]) - side + 1
+  corners = np.random.default_rng(seed).integers(0, room, (len(images), 2))
+  return np.stack([x[i : i + side, j : j + side] for x, (i, j) in zip(images, corners, strict=True)])

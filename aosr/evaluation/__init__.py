@@ -1,0 +1,28 @@
+"""Metrics, baselines, the comparison of methods, plots and the HTML report."""
+
+from aosr import lazy
+
+_EXPORTS = {
+  "baselines": ("BASELINES",),
+  "comparison": ("Prediction", "Protocol", "Trial", "compare", "recipe", "scorer", "table"),
+  "metrics": (
+    "auroc",
+    "closed_set_accuracy",
+    "fpr_at_95_tpr",
+    "known_rejection",
+    "macro_f1",
+    "open_set_metrics",
+    "oscr",
+    "unknown_recall",
+  ),
+  "plots": (
+    "plot_class_rejection",
+    "plot_confusion",
+    "plot_images",
+    "plot_regions",
+    "plot_scores",
+    "plot_tradeoff",
+  ),
+  "report": ("write_report",),
+}
+__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS)

@@ -1,0 +1,107 @@
+"""Open-set metrics. Unknown is the positive class, and higher scores are more unknown.
+
+A label outside `classes` counts as unknown, whether it is true or predicted. A metric
+that the data leave undefined is NaN.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import metrics
+
+from aosr import labels
+
+
+def _indices(classes: ArrayLike, *arrays: ArrayLike) -> list[np.ndarray]:
+  found = [labels.indices(np.asarray(classes), np.asarray(a)) for a in arrays]
+  if len({len(a) for a in found}) > 1:
+    raise ValueError(f"The label arrays differ in length: {[len(a) for a in found]}.")
+  return found
+
+
+def _mean(flags: np.ndarray) -> float:
+  return float(flags.mean()) if flags.size else np.nan
+
+
+def _one_sided(unknown: np.ndarray) -> bool:
+  return bool(unknown.all() or not unknown.any())
+
+
+def macro_f1(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
+  """Returns the mean F1 over all C+1 labels. One that never occurs scores 0."""
+  every = np.arange(-1, np.size(classes))
+  truth, said = _indices(classes, y_true, y_pred)
+  return float(metrics.f1_score(truth, said, labels=every, average="macro", zero_division=0))
+
+
+def known_rejection(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
+  """Returns the share of known-class rows that were called unknown."""
+  truth, said = _indices(classes, y_true, y_pred)
+  return _mean(said[truth >= 0] < 0)
+
+
+def unknown_recall(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
+  """Returns the share of unknown rows that were called unknown."""
+  truth, said = _indices(classes, y_true, y_pred)
+  return _mean(said[truth < 0] < 0)
+
+
+def closed_set_accuracy(y_true: ArrayLike, best_known: ArrayLike, classes: ArrayLike) -> float:
+  """Returns the accuracy on known-class rows when nothing is rejected."""
+  truth, best = _indices(classes, y_true, best_known)
+  return _mean((truth == best)[truth >= 0])
+
+
+def auroc(is_unknown: ArrayLike, scores: ArrayLike) -> float:
+  """Returns the chance that an unknown row outscores a known one; ties count half."""
+  unknown = np.asarray(is_unknown, bool)
+  return np.nan if _one_sided(unknown) else float(metrics.roc_auc_score(unknown, scores))
+
+
+def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
+  """Returns the least share of known rows rejected while catching 95% of unknowns.
+
+  Papers that take known as the positive class report another number under this name.
+  """
+  unknown = np.asarray(is_unknown, bool)
+  if _one_sided(unknown):
+    return np.nan
+  fpr, tpr, _ = metrics.roc_curve(unknown, scores, drop_intermediate=False)
+  return float(fpr[np.argmax(tpr >= 0.95)])
+
+
+def oscr(
+  y_true: ArrayLike, best_known: ArrayLike, scores: ArrayLike, classes: ArrayLike
+) -> float:
+  """Returns the area under the open-set classification rate curve.
+
+  The curve plots the share of known rows accepted and right against the share of
+  unknowns accepted. It ends at the closed-set accuracy, and is straight across ties.
+  """
+  truth, best = _indices(classes, y_true, best_known)
+  unknown, right = truth < 0, (truth == best) & (truth >= 0)
+  if _one_sided(unknown):
+    return np.nan
+  if not right.any():
+    return 0.0
+  kept = unknown | right
+  return _mean(right[~unknown]) * auroc(unknown[kept], np.asarray(scores)[kept])
+
+
+def open_set_metrics(
+  y_true: ArrayLike,
+  y_pred: ArrayLike,
+  best_known: ArrayLike,
+  scores: ArrayLike,
+  classes: ArrayLike,
+) -> dict[str, float]:
+  """Returns every metric of this module, by name."""
+  unknown = _indices(classes, y_true)[0] < 0
+  return {
+    "macro_f1": macro_f1(y_true, y_pred, classes),
+    "auroc": auroc(unknown, scores),
+    "fpr_at_95_tpr": fpr_at_95_tpr(unknown, scores),
+    "oscr": oscr(y_true, best_known, scores, classes),
+    "closed_set_accuracy": closed_set_accuracy(y_true, best_known, classes),
+    "measured_known_rejection": known_rejection(y_true, y_pred, classes),
+    "unknown_recall": unknown_recall(y_true, y_pred, classes),
+  }

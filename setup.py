@@ -1,0 +1,28 @@
+"""Builds the aosr package. Its dependencies are listed in requirements.txt alone."""
+
+import pathlib
+import re
+
+import setuptools
+
+HERE = pathlib.Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_text())[0]
+
+setuptools.setup(
+  name="aosr",
+  version=VERSION,
+  description="Open-set learning in JAX: classifiers that can also answer unknown.",
+  long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+  long_description_content_type="text/markdown",
+  python_requires=">=3.11",
+  packages=setuptools.find_packages(include=["aosr", "aosr.*"]),
+  install_requires=(HERE / "requirements.txt").read_text().splitlines(),
+  extras_require={
+    "tensorflow": [
+      'tensorflow-cpu; platform_machine in "x86_64 AMD64"',
+      'tensorflow; platform_machine not in "x86_64 AMD64"',
+    ],
+    "dev": ["densratio", "ipykernel", "mypy", "nbclient", "pytest", "pytest-xdist", "ruff"],
+  },
+  entry_points={"console_scripts": ["aosr = aosr.cli.main:main"]},
+)
