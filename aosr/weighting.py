@@ -35,7 +35,7 @@ def distance_coordinate(probes: np.ndarray, distances: np.ndarray) -> np.ndarray
   return np.clip(standard, 0, 6)[:, None]
 
 
-def _forest(
+def forest_weights(
   key: jax.Array, known: np.ndarray, auxiliary: np.ndarray, drop_fraction: float
 ) -> np.ndarray:
   """The authors' weights."""
@@ -67,7 +67,7 @@ def weigh(
   if settings.weighting == "none":
     return Weights(np.ones(len(auxiliary)))
   if settings.weighting == "isolation_forest":
-    return Weights(_forest(key, known, auxiliary, settings.drop_fraction or 0))
+    return Weights(forest_weights(key, known, auxiliary, settings.drop_fraction or 0))
 
   if settings.weighting == "distance_kulsif":
     rows = np.concatenate([known[neighborhood.probes], auxiliary])

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from aosr.core import kernels, reductions
 
+TERMS = ("head", "distance", "margin")
 _BLOCK_ENTRIES = 2**22
 # The head's term is never more than this many deviations below the distance term.
 _TRUST = 4.0

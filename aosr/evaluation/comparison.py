@@ -65,16 +65,25 @@ class Trial:
     seed: The run's seed.
   """
 
-  def __init__(self, x: np.ndarray, y: np.ndarray, params: dict[str, Any]) -> None:
+  def __init__(
+    self, x: np.ndarray, y: np.ndarray, seed: int, work_dir: Any = None, **params: Any
+  ) -> None:
+    params["random_state"] = seed
+    if x.ndim == 4 and work_dir is not None:
+      params["work_dir"] = pathlib.Path(work_dir, f"seed{seed}")
     self._data, self._params = (x, y), params
-    self._plan = planning.plan(estimator.OpenSetClassifier(**params).get_params(False), x, y)
-    job = self._plan.job
+    self.plan = planning.plan(estimator.OpenSetClassifier(**params).get_params(False), x, y)
+    job = self.plan.job
     self.x, self.labels, self.seed = job.x, job.labels, job.seed
+    self._fitted: dict[str, estimator.OpenSetClassifier] = {}
     self._seen: dict[int, tuple[np.ndarray, baselines.Activations]] = {}
 
   def fit(self, **parts: Any) -> estimator.OpenSetClassifier:
     """Fits an estimator on the run's split. It reuses the run's closed-set encoder."""
-    return estimator.OpenSetClassifier(**self._params | parts).fit(*self._data)
+    key = repr(parts)
+    if key not in self._fitted:
+      self._fitted[key] = estimator.OpenSetClassifier(**self._params | parts).fit(*self._data)
+    return self._fitted[key]
 
   def activations(self, x: np.ndarray) -> baselines.Activations:
     """Returns what the run's closed-set network makes of `x`, computed once."""
@@ -85,8 +94,8 @@ class Trial:
   @functools.cached_property
   def _network(self) -> Callable[[np.ndarray], baselines.Activations]:
     if self.x.ndim == 2:
-      return _closed_set_mlp(self._plan.job)
-    _, encoder = image_fitting.train_encoder(self._plan.job)
+      return _closed_set_mlp(self.plan.job)
+    _, encoder = image_fitting.train_encoder(self.plan.job)
 
     def activations(x: np.ndarray) -> baselines.Activations:
       logits, features, _ = encoder.describe(x, "Encoding")
@@ -159,7 +168,7 @@ def standard_methods(images: bool) -> dict[str, Method]:
 def _measure(
   trial: Trial, data: Protocol, predict: Predictor, rates: Iterable[float]
 ) -> Iterable[dict[str, Any]]:
-  plan = trial._plan
+  plan = trial.plan
   calibration = np.sort(predict(plan.calibration_x)[1])
   known, truth = predict(data.x_test), labels.indices(plan.classes, data.y_test)
   for name, rows in data.unknowns.items():
@@ -205,10 +214,8 @@ def compare(
     for seed in seeds:
       data = protocol(seed)
       images = data.x_train.ndim == 4
-      params = shared | {"random_state": seed, "known_rejection": min(rates)}
-      if images:
-        params["work_dir"] = pathlib.Path(work_dir or scratch, f"seed{seed}")
-      trial = Trial(data.x_train, data.y_train, params)
+      params = shared | {"known_rejection": min(rates)}
+      trial = Trial(data.x_train, data.y_train, seed, work_dir or scratch, **params)
       chosen = {**(standard_methods(images) if methods is None else methods), **(extra or {})}
       for name, method in chosen.items():
         for record in _measure(trial, data, method(trial), rates):

@@ -1,0 +1,29 @@
+"""The paper's risks, complexities and bounds, as pure functions. See `docs/theory.md`."""
+
+from aosr import lazy
+
+_EXPORTS = {
+  "bounds": (
+    "auxiliary_bias",
+    "auxiliary_deviation_bound",
+    "auxiliary_excess_bias",
+    "natarajan_bound",
+    "proxy_deviation_bound",
+    "proxy_excess_bias",
+    "rademacher_bound",
+    "transfer_bound",
+    "transition_mass",
+    "unknown_risk_bias",
+  ),
+  "complexity": ("natarajan_dimension", "rademacher_complexity"),
+  "domains": (
+    "alpha_risk",
+    "combined_risk",
+    "disparity_discrepancy",
+    "ideal_auxiliary_weights",
+    "known_risk",
+    "unknown_risk",
+    "zero_one_loss",
+  ),
+}
+__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS)

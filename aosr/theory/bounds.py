@@ -1,0 +1,136 @@
+"""The appendix's explicit bounds and bias terms. Every argument may be traced.
+
+`loss_bound` is the appendix's c, `norm_bound` its B, and `dimension` the Natarajan
+dimension. Two-sided bounds hold with probability at least `1 - 2 delta`.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+def _confidence(n: ArrayLike, delta: ArrayLike) -> jax.Array:
+  return jnp.sqrt(2 * jnp.log(4 / delta) / n)
+
+
+def _growth(n: ArrayLike, dimension: ArrayLike, num_classes: ArrayLike) -> jax.Array:
+  return jnp.sqrt(dimension * (4 * jnp.log(n) + 8 * jnp.log(num_classes + 1)) / n)
+
+
+@jax.jit
+def rademacher_bound(
+  complexity: ArrayLike, n: ArrayLike, *, bound: ArrayLike, delta: ArrayLike
+) -> jax.Array:
+  """Returns `2 complexity + 4 bound sqrt(2 log(4 / delta) / n)`.
+
+  This is Lemma 3 for functions of at most `bound`. With `(B + beta) c` it is equation
+  10, and with `(tau + beta) c` equation 18.
+  """
+  return 2 * complexity + 4 * bound * _confidence(n, delta)
+
+
+@jax.jit
+def natarajan_bound(
+  n: ArrayLike,
+  *,
+  dimension: ArrayLike,
+  num_classes: ArrayLike,
+  delta: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
+) -> jax.Array:
+  """Returns Lemma 4's bound on the largest gap between true and empirical known risk."""
+  complexity = _growth(n, dimension, num_classes)
+  return loss_bound * rademacher_bound(complexity, n, bound=1.0, delta=delta)
+
+
+@jax.jit
+def auxiliary_deviation_bound(
+  m: ArrayLike,
+  *,
+  tau: ArrayLike,
+  beta: ArrayLike,
+  norm_bound: ArrayLike,
+  dimension: ArrayLike,
+  num_classes: ArrayLike,
+  delta: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
+) -> jax.Array:
+  """Returns equation 11: how far `R_T` may lie from its mean, for any `|w| <= B`."""
+  complexity = norm_bound * jnp.maximum(1, beta / tau) / jnp.sqrt(m)
+  complexity += (norm_bound + beta) * _growth(m, dimension, num_classes)
+  return loss_bound * rademacher_bound(complexity, m, bound=norm_bound + beta, delta=delta)
+
+
+@jax.jit
+def proxy_deviation_bound(
+  m: ArrayLike,
+  *,
+  tau: ArrayLike,
+  beta: ArrayLike,
+  norm_bound: ArrayLike,
+  dimension: ArrayLike,
+  num_classes: ArrayLike,
+  delta: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
+) -> jax.Array:
+  """Returns equation 19: the same for `R_u`, which uses `L^-`."""
+  complexity = norm_bound * (1 + beta / tau) / jnp.sqrt(m)
+  complexity += (norm_bound + beta) * _growth(m, dimension, num_classes)
+  return loss_bound * rademacher_bound(complexity, m, bound=tau + beta, delta=delta)
+
+
+@jax.jit
+def transfer_bound(discrepancy: ArrayLike, combined: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
+  """Returns `alpha (d + Lambda)`: Theorem 1's bound, and Theorem 4's added term."""
+  return alpha * jnp.add(discrepancy, combined)
+
+
+@jax.jit
+def transition_mass(ratio: jax.Array, auxiliary_mass: jax.Array, *, tau: ArrayLike) -> jax.Array:
+  """Returns `b = U(0 < r <= 2 tau)`: known ground that the weights treat as unknown."""
+  return jnp.sum(auxiliary_mass, where=(ratio > 0) & (ratio <= 2 * tau))
+
+
+@jax.jit
+def auxiliary_bias(
+  transition: ArrayLike, *, beta: ArrayLike, gamma: ArrayLike, loss_bound: ArrayLike = 1.0
+) -> jax.Array:
+  """Returns `gamma c beta b`, the bias of Lemma 5 and of Theorems 3 and 4."""
+  return jnp.multiply(gamma * loss_bound * beta, transition)
+
+
+@jax.jit
+def auxiliary_excess_bias(
+  transition: ArrayLike, *, beta: ArrayLike, gamma: ArrayLike, loss_bound: ArrayLike = 1.0
+) -> jax.Array:
+  """Returns `4 gamma c beta b`, the bias of Theorem 5."""
+  return 4 * auxiliary_bias(transition, beta=beta, gamma=gamma, loss_bound=loss_bound)
+
+
+@jax.jit
+def unknown_risk_bias(
+  transition: ArrayLike,
+  *,
+  tau: ArrayLike,
+  beta: ArrayLike,
+  gamma_prime: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
+) -> jax.Array:
+  """Returns `gamma' c (tau + beta) b`, the bias of Lemma 6.
+
+  The lemma prints beta for `tau + beta`; equation 17, which it rests on, does not.
+  """
+  return jnp.multiply(gamma_prime * loss_bound * (tau + beta), transition)
+
+
+@jax.jit
+def proxy_excess_bias(
+  transition: ArrayLike,
+  *,
+  tau: ArrayLike,
+  beta: ArrayLike,
+  gamma: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
+) -> jax.Array:
+  """Returns `4 gamma c (tau + beta) b`, the bias of Theorem 6, corrected likewise."""
+  return jnp.multiply(4 * gamma * loss_bound * (tau + beta), transition)

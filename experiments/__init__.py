@@ -1,0 +1,1 @@
+"""The experiments: run each from a checkout as `python -m experiments.NAME`."""

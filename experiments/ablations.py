@@ -1,0 +1,102 @@
+"""The paper's settings on MNIST, one at a time: m (Figure 10(a)), beta, t, weights, risk.
+
+Each row is scored twice: by the paper's argmax rule, and at a calibrated rate.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import figure
+
+import aosr
+from aosr.evaluation import comparison, metrics
+from experiments import harness, image_sets
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(image_sets.Config):
+  """`rows` caps n for the heads; the encoder always trains on all of MNIST."""
+
+  rows: int = 10_000
+  multiples: tuple[int, ...] = (3, 5, 10, 15)
+  gains: tuple[float, ...] = (0.01, 0.1, 0.64)
+  drop_fractions: tuple[float, ...] = (0.001, 0.3)
+
+
+PRESETS = {
+  "cpu": Config(),
+  "paper": Config(seeds=5, encoder="paper_mnist", encoder_epochs=5.0, rows=60_000),
+}
+
+
+def variants(config: Config, n: int) -> dict[str, dict[str, Any]]:
+  """Returns each variant's parts."""
+  published = {"recipe": "published", "head_widths": ()}
+  theory = {"recipe": "theory"}
+  return {
+    **{f"published, m = {k}n": published | {"num_auxiliary": k * n} for k in config.multiples},
+    **{f"published, beta = {g}": published | {"feedback_gain": g} for g in config.gains},
+    **{f"published, t = {t}": published | {"drop_fraction": t} for t in config.drop_fractions},
+    "published, KuLSIF weights": published | {"weighting": "kulsif"},
+    "published, no weights": published | {"weighting": "none"},
+    "theory, proxy risk": theory,
+    "theory, auxiliary risk": theory | {"risk": "auxiliary"},
+  }
+
+
+def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
+  data = image_sets.mnist(config, seed)
+  trial = comparison.Trial(data.x_train, data.y_train, seed, **config.shared("mnist"))
+  # The recipes' features are the encoder's logits, so every variant can share them.
+  x, y = trial.activations(trial.x[: config.rows]).logits, trial.labels[: config.rows]
+  fresh = trial.activations(trial.plan.calibration_x).logits, trial.plan.calibration_labels
+  known = trial.activations(data.x_test).logits
+  records = []
+  for name, parts in variants(config, len(x)).items():
+    model = aosr.OpenSetClassifier(
+      known_rejection=None,
+      calibration_fraction=0,
+      epochs=config.epochs or None,
+      random_state=seed,
+      **parts,
+    ).fit(x, y)
+    model.calibrate(*fresh)
+    for unknowns, images in data.unknowns.items():
+      rows = np.concatenate([known, trial.activations(images).logits])
+      truth = np.concatenate([data.y_test, np.full(len(images), -1)])
+      for rate in (None, config.known_rejection[0]):
+        said = model.set_params(known_rejection=rate).predict(rows)
+        scores = {
+          metric.__name__: metric(truth, said, model.classes_)
+          for metric in (metrics.macro_f1, metrics.known_rejection)
+        }
+        run = {"seed": seed, "method": name, "unknowns": unknowns}
+        records.append(run | {"rule": "argmax" if rate is None else "calibrated"} | scores)
+  return records
+
+
+def run(config: Config) -> None:
+  """Runs every variant, and draws Figure 10(a)."""
+  results = pd.DataFrame([r for seed in config.seed_range() for r in _one_seed(config, seed)])
+  argmax, calibrated = (results[results["rule"] == rule] for rule in ("argmax", "calibrated"))
+  tables = {
+    "Macro-F1 by the argmax rule": comparison.table(argmax, "macro_f1"),
+    "Known rejection by the argmax rule": comparison.table(argmax, "known_rejection", columns="rule"),
+    f"Macro-F1 at {config.known_rejection[0]:.0%}": comparison.table(calibrated, "macro_f1"),
+  }
+  harness.save_results(config, results, tables)
+  fig = figure.Figure((5, 3.3), layout="constrained")
+  axes = fig.subplots()
+  sizes = argmax[argmax["method"].str.contains("m = ")]
+  for name, rows in sizes.groupby("unknowns", sort=False):
+    f1 = rows.groupby("method", sort=False)["macro_f1"]
+    axes.errorbar(config.multiples, f1.mean(), f1.sem(), marker="o", capsize=3, label=name)
+  axes.set(xlabel="m / n", ylabel="macro-F1", xticks=config.multiples)
+  axes.legend()
+  harness.save_figure(config, "figure_10a", fig)
+
+
+if __name__ == "__main__":
+  harness.main("ablations", PRESETS, run)

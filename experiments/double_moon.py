@@ -1,0 +1,113 @@
+"""The double moon: decision regions, and Figure 10(b), accuracy against head width.
+
+The appendix does not say what its test unknowns are. Here they are uniform on
+[-2, 3] x [-1.5, 2], farther than four noise deviations from both arcs, and as many as
+the known test points. Predictions follow the paper's argmax rule.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from matplotlib import figure
+from scipy import spatial
+from sklearn import datasets
+
+import aosr
+from aosr.evaluation import comparison, plots
+from aosr.learning import progress
+from experiments import harness
+
+_NOISE = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(harness.Config):
+  """The head is `hidden`, then a layer of each of `widths` in turn, then 3 logits."""
+
+  seeds: int = 100
+  rows: int = 2000
+  widths: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
+  hidden: tuple[int, ...] = (16,)
+  steps: int = 600
+
+
+PRESETS = {"cpu": Config(), "paper": Config(hidden=(64, 64, 32, 32, 16, 16, 8), steps=3000)}
+
+
+def moons(key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+  """Draws scikit-learn's two moons."""
+  angle_key, noise_key = jax.random.split(key)
+  angle, labels = jnp.pi * jax.random.uniform(angle_key, (count,)), jnp.arange(count) % 2
+  arc = jnp.stack([jnp.cos(angle), jnp.sin(angle)], axis=1)
+  points = jnp.where(labels[:, None] == 0, arc, jnp.array([[1, 0.5]]) - arc)
+  return points + _NOISE * jax.random.normal(noise_key, (count, 2)), labels
+
+
+def _test_set(count: int) -> tuple[np.ndarray, np.ndarray]:
+  known, labels = datasets.make_moons(count, noise=_NOISE, random_state=12345)
+  box = np.random.default_rng(0).uniform([-2, -1.5], [3, 2], (4 * count, 2))
+  gaps, _ = spatial.KDTree(datasets.make_moons(2000)[0]).query(box)
+  unknown = box[gaps > 4 * _NOISE][:count]
+  return np.concatenate([known, unknown]), np.concatenate([labels, np.full(len(unknown), 2)])
+
+
+def _problem(config: Config, seed: jax.Array) -> dict[str, jax.Array]:
+  """Draws one run's data and weights, which every width then shares."""
+  keys = jax.random.split(jax.random.key(seed), 3)
+  known, labels = moons(keys[0], config.rows)
+  auxiliary = aosr.box_sampler(keys[1], known, 3 * config.rows)
+  ratio = aosr.nystrom_kulsif(keys[2], known, auxiliary, bandwidth=0.15, regularization=1e-3, rank=128)
+  values = ratio(auxiliary)
+  rule = aosr.weight_parameters(ratio(known), values)
+  weights = aosr.unknown_weight(values, tau=rule.tau, beta=rule.beta)
+  return {"seed": seed, "known": known, "labels": labels, "auxiliary": auxiliary, "weights": weights}
+
+
+def _accuracy(config: Config, width: int, seed: jax.Array, **rows: jax.Array) -> jax.Array:
+  head = aosr.Head(3, (*config.hidden, width))
+  objective = aosr.Objective(head, config.steps, 0.02)
+  variables = aosr.train_head(jax.random.key(seed), objective, **rows, batch_size=64)
+  x, y = _test_set(1000)
+  return jnp.mean(jnp.argmax(head.apply(variables, x), axis=1) == y)  # type: ignore[arg-type]
+
+
+def _regions(config: Config) -> figure.Figure:
+  x, y = datasets.make_moons(config.rows, noise=_NOISE, random_state=config.first_seed)
+  fit = functools.partial(aosr.OpenSetClassifier, random_state=config.first_seed)
+  models = {
+    "Closed-set training": fit(recipe="theory", weighting="none", mu=0, known_rejection=None),
+    "Published recipe, argmax": fit(recipe="published", feedback_gain=0.15, known_rejection=None),
+    "Default recipe, 1% rejection": fit(known_rejection=0.01),
+  }
+  return plots.plot_regions({k: model.fit(x, y).predict for k, model in models.items()}, x, y)
+
+
+def run(config: Config) -> None:
+  """Draws the regions, and sweeps the seeds at each width."""
+  harness.save_figure(config, "regions", _regions(config))
+  seeds = np.array(config.seed_range())
+  problems, frames = aosr.sweep(functools.partial(_problem, config), seed=seeds), []
+  with progress.bar("Widths", len(config.widths)) as bar:
+    for width in config.widths:
+      accuracy = aosr.sweep(functools.partial(_accuracy, config, width), **problems)
+      frames.append(pd.DataFrame({"seed": seeds, "width": width, "accuracy": accuracy}))
+      bar.update()
+  results = pd.concat(frames)
+  table = comparison.table(results.assign(head="accuracy"), "accuracy", "head", "width")
+  harness.save_results(config, results, {"Accuracy over three labels, by width": table})
+  by_width = results.groupby("width")["accuracy"]
+  fig = figure.Figure((5, 3.3), layout="constrained")
+  axes = fig.subplots()
+  axes.errorbar(by_width.mean().index, by_width.mean(), by_width.sem(), marker="o", capsize=3)
+  axes.set_xscale("log", base=2)
+  axes.set_xticks(config.widths, map(str, config.widths))
+  axes.set(xlabel="width of the second-to-last layer", ylabel="accuracy")
+  harness.save_figure(config, "figure_10b", fig)
+
+
+if __name__ == "__main__":
+  harness.main("double_moon", PRESETS, run)

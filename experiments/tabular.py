@@ -1,0 +1,83 @@
+"""The default recipe on tables and embeddings: against the baselines, or part by part."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pandas as pd
+
+from aosr.core import scores
+from aosr.evaluation import baselines, comparison
+from experiments import harness, table_sets
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(harness.Config):
+  """`study` is baselines or parts. `epochs` 0 leaves the recipe's own."""
+
+  seeds: int = 5
+  sets: tuple[str, ...] = table_sets.MAIN
+  study: str = "baselines"
+  epochs: float = 0.0
+
+
+PRESETS = {"cpu": Config(), "paper": Config(seeds=10, sets=table_sets.MAIN + table_sets.FURTHER)}
+_WITHOUT = {
+  "no weights": {"weighting": "none"},
+  "KuLSIF on the features": {"weighting": "kulsif"},
+  "U: the box": {"sampler": "box"},
+  "U: the mixture": {"sampler": "mixture"},
+  "standard scaling": {"scaling": "standard"},
+}
+
+
+def _terms(*kept: str, epochs: float | None) -> comparison.Method:
+  """Returns the default with only some of its score's terms."""
+
+  def method(trial: comparison.Trial) -> comparison.Predictor:
+    fitted = trial.fit(recipe="default", epochs=epochs)._model
+    fusion = fitted.scorer.fusion
+    assert fusion is not None
+    scale = np.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
+    scorer = dataclasses.replace(fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale))
+    fitted = dataclasses.replace(fitted, scorer=scorer)
+    return lambda x: comparison.Prediction(
+      *fitted.map(x, lambda out: (out.logits[:, :-1].argmax(1), out.class_scores.min(1)))
+    )
+
+  return method
+
+
+def methods(config: Config) -> dict[str, comparison.Method]:
+  """Returns the study's methods."""
+  epochs = config.epochs or None
+  default = {"default": comparison.recipe(epochs=epochs)}
+  if config.study == "baselines":
+    return default | {k: comparison.scorer(v) for k, v in baselines.BASELINES.items()}
+  if config.study != "parts":
+    raise ValueError(f"--study must be baselines or parts, not {config.study!r}.")
+  terms = scores.TERMS
+  return {
+    **default,
+    **{name: comparison.recipe(epochs=epochs, **parts) for name, parts in _WITHOUT.items()},
+    **{f"no {t} term": _terms(*(set(terms) - {t}), epochs=epochs) for t in terms},
+  }
+
+
+def run(config: Config) -> None:
+  """Runs the study on each set, and adds the mean over sets."""
+  results = pd.concat(
+    comparison.compare(
+      functools.partial(table_sets.protocol, config, name),
+      methods(config),
+      seeds=config.seed_range(),
+    )
+    for name in config.sets
+  )
+  keys = ["method", "seed", "known_rejection"]
+  mean = results.groupby(keys, sort=False, as_index=False).mean(numeric_only=True)
+  harness.save_comparison(config, pd.concat([results, mean.assign(unknowns="mean")]))
+
+
+if __name__ == "__main__":
+  harness.main("tabular", PRESETS, run)
