@@ -101,16 +101,32 @@ def with_distances(
     scorer: A scorer with logits only.
     neighborhood: The scaled training rows.
     probes: The scorer's inputs for the neighborhood's probes.
-    unknowns: Scaled pool rows that are surely unknown. They become one more group.
+    unknowns: Scaled pool rows that are surely unknown.
   """
   final = references.choose_references(
     neighborhood.known, job.labels, job.num_classes, limit=job.settings.max_references
   )
-  held_out, final = (
-    references.with_group(r, unknowns) for r in (neighborhood.references, final)
-  )
-  scorer = dataclasses.replace(scorer, references=held_out).calibrated_on(probes)
-  return dataclasses.replace(scorer, references=final)
+  scorer = dataclasses.replace(scorer, references=neighborhood.references)
+  if unknowns is not None:
+    rows = unknowns[None, : job.settings.max_references // 4 + 1]
+    pooled = dataclasses.replace(final, rows=rows, pull=0 * final.pull)
+    scorer = dataclasses.replace(scorer, unknowns=pooled)
+  return dataclasses.replace(scorer.calibrated_on(probes), references=final)
+
+
+def weigh_pool(
+  job: Job,
+  judge: model.Scorer,
+  neighborhood: references.Neighborhood,
+  probes: np.ndarray,
+  rows: np.ndarray,
+) -> pools.Pool:
+  """Weights a pool, given the inputs of a scorer that trained on no probe."""
+  judge = dataclasses.replace(judge, references=neighborhood.references)
+  score = devices.RowMap(judge.calibrated_on(probes), 192)
+  scores = score(np.concatenate([probes, rows]))[1].min(axis=1)
+  features = rows[:, -neighborhood.known.shape[1] :]
+  return pools.weigh(job.key(2), neighborhood, features, scores)
 
 
 def with_defaults(job: Job) -> Job:
@@ -166,17 +182,8 @@ def fit_features(job: Job) -> Result:
   if job.pool is not None:
     rows = scale(job.pool)
     others = ~neighborhood.probes | neighborhood.probes.all()
-
-    def judge(pool: pools.Pool | None) -> np.ndarray:
-      """Scores the probes and the pool with a model that has not seen the probes."""
-      joined = pools.join(auxiliary, weights, rows, pool)
-      scorer = _train_head(job, known[others], job.labels[others], *joined)
-      scorer = dataclasses.replace(scorer, references=neighborhood.references)
-      score = devices.RowMap(scorer.calibrated_on(probes), 192)
-      return score(np.concatenate([probes, rows]))[1].min(axis=1)
-
-    for _ in range(pools.ROUNDS):
-      pool = pools.weigh(job.key(2), neighborhood, rows, judge(pool))
+    judge = _train_head(job, known[others], job.labels[others], auxiliary, weights)
+    pool = weigh_pool(job, judge, neighborhood, probes, rows)
     auxiliary, weights = pools.join(auxiliary, weights, rows, pool)
     unknowns = pools.sure_unknowns(rows, pool)
 

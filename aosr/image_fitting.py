@@ -176,14 +176,6 @@ class _View:
     return self.inputs(images)[:, self.model.scorer.outputs :]
 
 
-def _weigh_pool(job: fitting.Job, view: _View, images: np.ndarray) -> pools.Pool:
-  rows = view.inputs(images)
-  scorer = dataclasses.replace(view.model.scorer, references=view.neighborhood.references)
-  score = devices.RowMap(scorer.calibrated_on(view.probes), 192)
-  scores = score(np.concatenate([view.probes, rows]))[1].min(axis=1)
-  return pools.weigh(job.key(2), view.neighborhood, rows[:, scorer.outputs :], scores)
-
-
 def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Result:
   """Draws T in image space, weights it in feature space, and trains the whole network."""
   settings, n = job.settings, job.rows()
@@ -199,7 +191,9 @@ def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Res
   weights = weighting.weigh(job.key(1), settings, view.neighborhood, view.features(auxiliary))
   pool = None
   if job.pool is not None:
-    pool = _weigh_pool(job, view, job.pool)
+    pool = fitting.weigh_pool(
+      job, view.model.scorer, view.neighborhood, view.probes, view.inputs(job.pool)
+    )
     rows = _as_type(encoding.unit_range(job.pool), job.x)
     auxiliary, weights = pools.join(auxiliary, weights, rows, pool)
 

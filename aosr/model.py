@@ -33,6 +33,7 @@ class Scorer:
     variables: The head's.
     references: For the fused score; without them the score is the head's alone.
     fusion: Likewise.
+    unknowns: A pool's unknown rows, as one more class to measure distances to.
   """
 
   outputs: int = struct.field(pytree_node=False)
@@ -40,6 +41,7 @@ class Scorer:
   variables: steps.Variables | None = None
   references: scores.References | None = None
   fusion: scores.Fusion | None = None
+  unknowns: scores.References | None = None
 
   def parts(self, z: jax.Array) -> tuple[Any, Any]:
     """Returns the logits, and the log distances if there are references."""
@@ -48,7 +50,8 @@ class Scorer:
       logits, z = z[:, : self.outputs], z[:, self.outputs :]
     else:
       logits = networks.Head(self.outputs, self.widths).apply(self.variables, z)
-    return logits, None if self.references is None else self.references(z)
+    distances = [r(z) for r in (self.references, self.unknowns) if r is not None]
+    return logits, jax.numpy.concatenate(distances, axis=1) if distances else None
 
   def __call__(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     logits, distances = self.parts(z)

@@ -44,7 +44,8 @@ def _group_indices(groups: Any, rows: int) -> np.ndarray | None:
   return pd.factorize(groups)[0]
 
 
-def _settings(params: dict[str, Any], shape: tuple[int, ...]) -> recipes.Settings:
+def settings(params: dict[str, Any], shape: tuple[int, ...]) -> recipes.Settings:
+  """Resolves the estimator's `params` for inputs of `shape`."""
   settings = recipes.resolve(params["recipe"], {k: params[k] for k in recipes.PARTS}, shape)
   if params["encoder_weights"] is not None and settings.encoder != recipes.PRETRAINED:
     raise ValueError(f"encoder_weights would be ignored: encoder is not {recipes.PRETRAINED}.")
@@ -65,20 +66,20 @@ def plan(
   if isinstance(x, pd.DataFrame) and devices.processes() > 1:
     raise ValueError("Across processes, pass arrays: each would type its columns apart.")
   y = labels.check(y, len(x))
-  settings, seed = _settings(params, x.shape[1:]), _seed(params["random_state"])
+  parts, seed = settings(params, x.shape[1:]), _seed(params["random_state"])
   classes = labels.classes_of(y)
   unknown_label = labels.unknown_label(classes, params["unknown_label"])
   index = labels.indices(classes, y)
   train, held = holdout.split(
     np.random.default_rng(seed), index, _group_indices(groups, len(x)), fraction, rule
   )
-  schema = inputs.Schema.of(x, train, any_size=settings.encoder == recipes.PRETRAINED)
+  schema = inputs.Schema.of(x, train, any_size=parts.encoder == recipes.PRETRAINED)
   x = schema.conform(x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
     unlabeled = schema.conform(inputs.check(unlabeled, "unlabeled"), "unlabeled")
   work_dir = params["work_dir"] and pathlib.Path(params["work_dir"])
   if work_dir:
     work_dir.mkdir(parents=True, exist_ok=True)
-  job = fitting.Job(settings, x[train], index[train], len(classes), seed, unlabeled, work_dir)
+  job = fitting.Job(parts, x[train], index[train], len(classes), seed, unlabeled, work_dir)
   counts = np.bincount(devices.gather(index), minlength=len(classes))
   return Plan(job, x[held], index[held], schema, classes, counts, unknown_label)

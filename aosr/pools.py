@@ -4,14 +4,13 @@ import dataclasses
 
 import jax
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from sklearn import neighbors
 
 from aosr import references, selection, weighting
 from aosr.core import weights as core_weights
 from aosr.learning import devices
 
-ROUNDS = 2
 _NEIGHBORS = 10
 _MAX_CROWD = 8192
 
@@ -24,23 +23,34 @@ class Pool:
   unknown_share: float
 
 
-def _crowding(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.ndarray:
-  """Returns, for the probes and then the pool, the pool's share of their neighbours.
+def _neighbors(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.ndarray:
+  """Returns the nearest other rows of each probe, and then of each pool row.
 
-  A new class shows as a cluster of pool rows with no known row among them.
+  A pool row is given by its index, and a known row by -1.
   """
   pick = np.random.default_rng(0).permutation(len(rows))[:_MAX_CROWD]
   known = neighborhood.known[~neighborhood.probes][:_MAX_CROWD]
   crowd = np.concatenate([rows[pick], known])
-  count = min(_NEIGHBORS + 1, len(crowd))
-  search = neighbors.NearestNeighbors(n_neighbors=count, algorithm="brute").fit(crowd)
-  probes = neighborhood.known[neighborhood.probes]
-  found = search.kneighbors(np.concatenate([probes, rows]), return_distance=False)
-  own = np.full(len(found), -1)
-  own[len(probes) + pick] = np.arange(len(pick))
-  other = found != own[:, None]
+  queries = np.concatenate([neighborhood.known[neighborhood.probes], rows])
+  search = neighbors.NearestNeighbors(algorithm="brute").fit(crowd)
+  found = search.kneighbors(queries, min(_NEIGHBORS + 1, len(crowd)), False)
+  found = np.concatenate([pick, np.full(len(known), -1)])[found]
+  other = (found < 0) | (found != np.arange(len(rows) - len(queries), len(rows))[:, None])
   other[other.all(axis=1), -1] = False
-  return ((found < len(pick)) & other).sum(axis=1) / max(count - 1, 1)
+  return found[other].reshape(len(queries), -1)
+
+
+def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray:
+  """Lets suspicion spread between neighbours: a new class is a cluster in the pool."""
+  evidence = own = (scores - scores[:probes].mean()) / max(scores[:probes].std(), 0.02)
+  closeness = np.arange(1, nearby.shape[1] + 1) ** -0.5
+  closeness /= closeness.sum()
+  for _ in range(10):
+    known = evidence[:probes]
+    excess = (evidence[probes:] - np.quantile(known, 0.95)) / max(known.std(), 0.02)
+    suspicion = np.append(special.expit(2 * excess), 0)
+    evidence = own + 4 * suspicion[nearby] @ closeness
+  return evidence
 
 
 def weigh(
@@ -56,13 +66,11 @@ def weigh(
     neighborhood: The scaled training rows.
     rows: The scaled pool.
     scores: Unknown scores of the probes and then the pool, from a model that trained
-      on no probe. With crowding, they give the one coordinate that the ratio is fit on.
+      on no probe.
+      Spread among neighbours, they give the one coordinate that the ratio is fit on.
   """
   count = len(scores) - len(rows)
-  evidence = sum(
-    (values - values[:count].mean()) / max(values[:count].std(), 0.02)
-    for values in (scores, _crowding(neighborhood, rows))
-  )
+  evidence = _evidence(scores, _neighbors(neighborhood, rows), count)
   known, pooled = (devices.gather(part) for part in np.split(evidence, [count]))
   # Few unknowns score below the known rows' median, so that half counts the known.
   share = max(0.0, 1 - np.mean(pooled <= np.median(known)) / np.mean(known <= np.median(known)))
@@ -80,16 +88,14 @@ def weigh(
   )
   # Where the ratio is r, a pool row is known with probability r (1 - share).
   chance_known = selection.ratio_values(ratio, coordinate[count:]) * (1 - share)
-  values = core_weights.unknown_weight(chance_known, tau=0.25, beta=100.0)
+  values = core_weights.unknown_weight(chance_known, tau=0.35, beta=100.0)
   return Pool(np.minimum(np.asarray(values) / 100, 1), float(share))
 
 
 def join(
-  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool | None
+  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool
 ) -> tuple[np.ndarray, weighting.Weights]:
   """Adds the pool to T. If a twentieth of it or more is unknown, it gets half the mass."""
-  if pool is None:
-    return auxiliary, weights
   mass = max(weights.values.sum(), 1) / max(pool.weights.sum(), len(rows) / 20, 20)
   values = np.concatenate([weights.values, mass * pool.weights])
   values *= len(values) / len(auxiliary)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -10,6 +11,7 @@ from aosr.learning import devices
 
 MAX_REFERENCES = 8192
 _MAX_PROBES = 1000
+_PULL = 1 / 3
 
 
 def choose_references(
@@ -37,7 +39,7 @@ def choose_references(
   each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
   rows = np.stack([x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))])
   floor = 1e-4 * np.mean(np.sum(x.astype(float) ** 2, axis=1)) + 1e-12
-  return scores.References(rows, np.float32(floor))  # type: ignore[arg-type]
+  return scores.References(rows, np.float32(floor), np.float32(_PULL))  # type: ignore[arg-type]
 
 
 def probe_mask(labels: np.ndarray) -> np.ndarray:
@@ -80,24 +82,10 @@ class Neighborhood:
 
 
 def nearest(references: scores.References, x: np.ndarray) -> np.ndarray:
-  """Returns each row's log distance to the nearest reference."""
-  return distances(references, x, least=True)
+  """Returns each row's log distance to the nearest reference row."""
+  references = dataclasses.replace(references, pull=0 * references.pull)
+  return devices.RowMap(jax.tree_util.Partial(_least, references), 256)(x)
 
 
-def distances(
-  references: scores.References, x: np.ndarray, least: bool = False
-) -> np.ndarray:
-  """Returns the log distances to each group, or only the `least` of them."""
-  measure = devices.RowMap(references, 256)
-  chunks = np.array_split(x, len(x) // 16384 + 1)
-  return np.concatenate([measure(c).min(axis=1) if least else measure(c) for c in chunks])
-
-
-def with_group(references: scores.References, rows: np.ndarray | None) -> scores.References:
-  """Adds `rows`, if any, as further groups after the classes: at most as many again."""
-  if rows is None:
-    return references
-  classes, each, width = references.rows.shape
-  groups = min(classes, -(-len(rows) // each))
-  extra = np.resize(rows, (groups, each, width))
-  return dataclasses.replace(references, rows=np.concatenate([references.rows, extra]))
+def _least(references: scores.References, x: jax.Array) -> jax.Array:
+  return references(x).min(axis=1)

@@ -10,6 +10,12 @@ from aosr import columns, encoding, holdout, inputs, model, recipes, scaling
 from aosr.core import scores
 from aosr.learning import dinov2, networks
 
+_SCORER_PARTS = {
+  "references": scores.References,
+  "fusion": scores.Fusion,
+  "unknowns": scores.References,
+}
+
 
 def _fields(value: Any) -> dict[str, Any] | None:
   if value is None:
@@ -73,7 +79,7 @@ def state_of(
     "encoder": _encoder_state(fitted.encoder),
     "scaling": _fields(fitted.scaling),
     "scorer": (_fields(scorer) or {})
-    | {"references": _fields(scorer.references), "fusion": _fields(scorer.fusion)},
+    | {name: _fields(getattr(scorer, name)) for name in _SCORER_PARTS},
     "calibration": _fields(calibration),
   }
 
@@ -85,10 +91,7 @@ def parts_of(
   fitted_columns = state["schema"]["columns"]
   fitted_columns = fitted_columns and [columns.Column(**c) for c in fitted_columns]
   schema = _build(inputs.Schema, state["schema"] | {"columns": fitted_columns}, "shape")
-  nested = {
-    "references": _build(scores.References, state["scorer"]["references"]),
-    "fusion": _build(scores.Fusion, state["scorer"]["fusion"]),
-  }
+  nested = {k: _build(kind, state["scorer"][k]) for k, kind in _SCORER_PARTS.items()}
   scorer = _build(model.Scorer, state["scorer"] | nested, "widths")
   fitted = model.Model(
     _encoder(state["encoder"], encoder, scorer.outputs, schema.shape),

@@ -35,15 +35,13 @@ def _terms(*kept: str, epochs: float | None) -> comparison.Method:
   """Returns the default with only some of its score's terms."""
 
   def method(trial: comparison.Trial) -> comparison.Predictor:
-    fitted = trial.fit(recipe="default", epochs=epochs)._model
+    fitted, _ = trial.fit("default", {"epochs": epochs})
     fusion = fitted.scorer.fusion
     assert fusion is not None
     scale = np.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
     scorer = dataclasses.replace(fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale))
     fitted = dataclasses.replace(fitted, scorer=scorer)
-    return lambda x: comparison.Prediction(
-      *fitted.map(x, lambda out: (out.logits[:, :-1].argmax(1), out.class_scores.min(1)))
-    )
+    return functools.partial(comparison.predict_with, fitted)
 
   return method
 

@@ -18,33 +18,37 @@ _TRUST = 4.0
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class References:
-  """Training rows kept for distances. Call it on `[k, d]` rows to get `[k, groups]`.
+  """Training rows kept for distances. Call it on `[k, d]` rows to get `[k, C]`.
 
-  The result is the log distance to each group's nearest row.
+  The result is the log distance to each class: to its nearest row, which follows its
+  shape, blended with that to its mean, which is steadier where the class is one blob.
 
   Attributes:
-    rows: `[groups, r, d]`, lying about the origin. A group is a class, and repeats its
-      rows if it has fewer than r.
+    rows: `[C, r, d]`, lying about the origin. A class with fewer than r repeats them.
     floor: Added to squared distances, so that duplicates have a finite logarithm.
+    pull: The mean's share in the blend.
   """
 
   rows: jax.Array
   floor: jax.Array
+  pull: jax.Array
 
   @jax.jit
   def __call__(self, x: ArrayLike) -> jax.Array:
     groups, each, width = self.rows.shape
     x = reductions.as_float(x)
     chex.assert_shape(x, (None, width))
-    flat = self.rows.reshape(-1, width)
+    flat, means = self.rows.reshape(-1, width), self.rows.mean(axis=1)
     # With the norms as one more column, a single product feeds the minimum.
     extended = jnp.concatenate([-2 * flat, jnp.sum(flat**2, 1, keepdims=True)], axis=1)
 
     def block(rows: jax.Array) -> jax.Array:
       ones = jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
       least = kernels.matmul(ones, extended.T).reshape(-1, groups, each).min(axis=2)
-      squared = least + jnp.sum(rows**2, axis=1, keepdims=True)
-      return jnp.log(jnp.maximum(squared, 0) + self.floor) / 2
+      to_row = jnp.maximum(least + jnp.sum(rows**2, axis=1, keepdims=True), 0)
+      to_mean = kernels.squared_distances(rows, means)
+      near, central = (jnp.log(squared + self.floor) / 2 for squared in (to_row, to_mean))
+      return near + self.pull * (central - near)
 
     return reductions.map_blocks(block, x, max(256, _BLOCK_ENTRIES // len(flat)))
 
@@ -55,15 +59,14 @@ def head_scores(logits: jax.Array) -> jax.Array:
 
 
 def _terms(logits: jax.Array, distances: jax.Array) -> jax.Array:
-  """Returns the head, distance and margin terms of each class, `[3, n, C]`."""
-  groups = distances.shape[1]
-  is_nearest = distances.argmin(axis=1)[:, None] == jnp.arange(groups)[None]
-  first = distances.min(axis=1, keepdims=True)
-  second = jnp.where(is_nearest, jnp.inf, distances).min(axis=1, keepdims=True)
-  rival = jnp.where(is_nearest, second, first) if groups > 1 else distances
+  """Returns each term of each class's score, `[terms, n, C]`."""
   classes = logits.shape[1] - 1
-  margin = distances - rival
-  return jnp.stack([head_scores(logits), distances[:, :classes], margin[:, :classes]])
+  own, pooled = distances[:, :classes], distances[:, classes:]
+  is_nearest = own.argmin(axis=1)[:, None] == jnp.arange(classes)[None]
+  second = jnp.where(is_nearest, jnp.inf, own).min(axis=1, keepdims=True)
+  rival = jnp.where(is_nearest, second, own.min(axis=1, keepdims=True))
+  terms = [head_scores(logits), own, own - (rival if classes > 1 else own)]
+  return jnp.stack([*terms, own - pooled] if pooled.shape[1] else terms)
 
 
 @jax.tree_util.register_dataclass
@@ -72,13 +75,15 @@ class Fusion:
   """Maps logits `[n, C+1]` and log distances to each class's unknown score, `[n, C]`.
 
   The score of class c adds three standardised terms: the log odds of unknown against
-  c, the log distance to c, and that minus the log distance to the nearest other group.
+  c, the log distance to c, and that minus the log distance to the nearest other class.
+  If the distances have one more column, for a pool's unknown rows, a fourth term is the
+  log distance to c minus that.
   A row's unknown score is its least over the classes. The first term may not fall far
   below the second, so a distant row scores high whatever the network says of it.
 
   Attributes:
-    center: Each term's mean on known rows, `[3]`.
-    scale: Each term's standard deviation, `[3]`.
+    center: Each term's mean on known rows.
+    scale: Each term's standard deviation.
   """
 
   center: jax.Array
@@ -87,13 +92,13 @@ class Fusion:
   @jax.jit
   def __call__(self, logits: jax.Array, distances: jax.Array) -> jax.Array:
     terms = _terms(logits, distances) - self.center[:, None, None]
-    head, distance, margin = terms / self.scale[:, None, None]
-    return jnp.maximum(head, distance - _TRUST) + distance + margin
+    head, distance, *margins = terms / self.scale[:, None, None]
+    return jnp.maximum(head, distance - _TRUST) + distance + sum(margins)
 
 
 @jax.jit
 def fit_fusion(logits: jax.Array, distances: jax.Array) -> Fusion:
   """Standardises the score's terms on known rows that are not among the references."""
   least = _terms(logits, distances).min(axis=2)
-  floor = jnp.array([0.5, 0.02, 0.02])  # Few or identical rows have no spread.
+  floor = jnp.full(len(least), 0.02).at[0].set(0.5)  # Few or identical rows have no spread.
   return Fusion(least.mean(axis=1), jnp.maximum(least.std(axis=1), floor))

@@ -24,7 +24,7 @@ from aosr import (
 from aosr.evaluation import baselines, metrics
 from aosr.learning import batches, devices, networks, progress, steps, training
 
-_ENCODER_OPTIONS = ("encoder", "encoder_epochs", "mirror", "calibration_fraction")
+_SHARED = ("encoder", "encoder_epochs", "mirror", "calibration_fraction")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,18 +71,29 @@ class Trial:
     params["random_state"] = seed
     if x.ndim == 4 and work_dir is not None:
       params["work_dir"] = pathlib.Path(work_dir, f"seed{seed}")
-    self._data, self._params = (x, y), params
-    self.plan = planning.plan(estimator.OpenSetClassifier(**params).get_params(False), x, y)
+    self._params = estimator.OpenSetClassifier(**params).get_params(deep=False)
+    self.plan = planning.plan(self._params, x, y)
     job = self.plan.job
     self.x, self.labels, self.seed = job.x, job.labels, job.seed
-    self._fitted: dict[str, estimator.OpenSetClassifier] = {}
+    self._fitted: dict[str, tuple[model.Model, bool]] = {}
     self._seen: dict[int, tuple[np.ndarray, baselines.Activations]] = {}
 
-  def fit(self, **parts: Any) -> estimator.OpenSetClassifier:
-    """Fits an estimator on the run's split. It reuses the run's closed-set encoder."""
-    key = repr(parts)
+  def fit(self, name: str, parts: dict[str, Any]) -> tuple[model.Model, bool]:
+    """Fits a recipe as the estimator would, once, on the run's closed-set encoder.
+
+    The second result says that the model takes that encoder's logits, not images.
+    """
+    key = repr((name, parts))
     if key not in self._fitted:
-      self._fitted[key] = estimator.OpenSetClassifier(**self._params | parts).fit(*self._data)
+      if unexpected := parts.keys() - set(recipes.PARTS):
+        raise TypeError(f"{unexpected} is not among the parts {recipes.PARTS}.")
+      params = self._params | {"recipe": name} | parts
+      job = dataclasses.replace(self.plan.job, settings=planning.settings(params, self.x.shape[1:]))
+      on_logits = self.x.ndim == 4 and not job.settings.fine_tune and not parts.keys() & _SHARED
+      if on_logits:
+        job = dataclasses.replace(job, x=self.activations(self.x).logits)
+      fit = fitting.fit_features if job.x.ndim == 2 else image_fitting.fit_images
+      self._fitted[key] = fit(job).model, on_logits
     return self._fitted[key]
 
   def activations(self, x: np.ndarray) -> baselines.Activations:
@@ -125,16 +136,17 @@ def recipe(name: str = "default", **parts: Any) -> Method:
   """Returns the method that fits `OpenSetClassifier(recipe=name, **parts)`."""
 
   def method(trial: Trial) -> Predictor:
-    model = trial.fit(recipe=name, **parts)
-
-    def predict(x: np.ndarray) -> Prediction:
-      frame = model.predict_frame(x)
-      best = labels.indices(model.classes_, frame["best_known"].to_numpy())
-      return Prediction(best, frame["unknown_score"].to_numpy())
-
-    return predict
+    fitted, on_logits = trial.fit(name, parts)
+    return lambda x: predict_with(fitted, trial.activations(x).logits if on_logits else x)
 
   return method
+
+
+def predict_with(fitted: model.Model, x: np.ndarray) -> Prediction:
+  """Returns a fitted model's answer."""
+  return fitted.map(
+    x, lambda out: Prediction(out.logits[:, :-1].argmax(1), out.class_scores.min(1)), "Scoring"
+  )
 
 
 def scorer(baseline: baselines.Baseline) -> Method:
@@ -207,8 +219,8 @@ def compare(
   Returns:
     One row for each seed, method, unknown set and rate, with every metric.
   """
-  if unexpected := set(shared) - set(_ENCODER_OPTIONS):
-    raise TypeError(f"compare takes only {_ENCODER_OPTIONS} for all methods, not {unexpected}.")
+  if unexpected := set(shared) - set(_SHARED):
+    raise TypeError(f"compare takes only {_SHARED} for all methods, not {unexpected}.")
   rates, records = np.atleast_1d(known_rejection).tolist(), []  # type: ignore[arg-type]
   with tempfile.TemporaryDirectory() as scratch, progress.shown(verbose):
     for seed in seeds:
