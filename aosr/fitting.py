@@ -109,7 +109,7 @@ def with_distances(
   scorer = dataclasses.replace(scorer, references=neighborhood.references)
   if unknowns is not None:
     rows = unknowns[None, : job.settings.max_references // 4 + 1]
-    pooled = dataclasses.replace(final, rows=rows, pull=0 * final.pull)
+    pooled = references.from_rows(rows, pull=0)
     scorer = dataclasses.replace(scorer, unknowns=pooled)
   return dataclasses.replace(scorer.calibrated_on(probes), references=final)
 

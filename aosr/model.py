@@ -13,7 +13,7 @@ from aosr import encoding, scaling
 from aosr.core import scores
 from aosr.learning import devices, networks, progress, steps
 
-_CHUNK_ROWS = 8192
+_CHUNK_ENTRIES = 2**22
 
 
 class Outputs(NamedTuple):
@@ -83,7 +83,7 @@ class Model:
 
   @functools.cached_property
   def _score(self) -> devices.RowMap:
-    return devices.RowMap(self.scorer, 192)
+    return devices.RowMap(self.scorer, 128)
 
   def __getstate__(self) -> dict[str, Any]:
     return devices.picklable(self)
@@ -92,7 +92,9 @@ class Model:
     self, x: np.ndarray, reduce: Callable[[Outputs], Any], description: str | None = None
   ) -> Any:
     """Returns `reduce` of the outputs, a chunk at a time to keep memory flat."""
-    size = _CHUNK_ROWS if self.encoder is None else 256 * devices.local_count()
+    size = 256 * devices.local_count()
+    if self.encoder is None:
+      size *= 1 + _CHUNK_ENTRIES // (size * (x.shape[1] + 2 * self.scorer.outputs))
     results = []
     with progress.bar(description if len(x) > size else None, len(x)) as bar:
       for start in range(0, max(len(x), 1), size):

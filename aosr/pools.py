@@ -72,8 +72,9 @@ def weigh(
   count = len(scores) - len(rows)
   evidence = _evidence(scores, _neighbors(neighborhood, rows), count)
   known, pooled = (devices.gather(part) for part in np.split(evidence, [count]))
-  # Few unknowns score below the known rows' median, so that half counts the known.
-  share = max(0.0, 1 - np.mean(pooled <= np.median(known)) / np.mean(known <= np.median(known)))
+  # Few unknowns lie below most known rows, so the pool's rows there count its known.
+  cut = np.quantile(known, 0.8)
+  share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)

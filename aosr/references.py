@@ -38,8 +38,15 @@ def choose_references(
   # A power of two lets similar data sets share one compilation.
   each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
   rows = np.stack([x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))])
-  floor = 1e-4 * np.mean(np.sum(x.astype(float) ** 2, axis=1)) + 1e-12
-  return scores.References(rows, np.float32(floor), np.float32(_PULL))  # type: ignore[arg-type]
+  return from_rows(rows, _PULL)
+
+
+def from_rows(rows: np.ndarray, pull: float) -> scores.References:
+  """Returns the references that hold `[C, r, d]` rows."""
+  lengths = np.sum(rows**2, axis=2, keepdims=True)
+  floor = 1e-4 * np.median(lengths) + 1e-6 * (np.median(lengths) == 0)
+  fields = np.concatenate([rows, lengths], axis=2), rows.mean(axis=1), floor, pull
+  return scores.References(*(np.asarray(x, np.float32) for x in fields))  # type: ignore[arg-type]
 
 
 def probe_mask(labels: np.ndarray) -> np.ndarray:
@@ -84,7 +91,7 @@ class Neighborhood:
 def nearest(references: scores.References, x: np.ndarray) -> np.ndarray:
   """Returns each row's log distance to the nearest reference row."""
   references = dataclasses.replace(references, pull=0 * references.pull)
-  return devices.RowMap(jax.tree_util.Partial(_least, references), 256)(x)
+  return devices.RowMap(jax.tree_util.Partial(_least, references), 128)(x)
 
 
 def _least(references: scores.References, x: jax.Array) -> jax.Array:

@@ -24,29 +24,31 @@ class References:
   shape, blended with that to its mean, which is steadier where the class is one blob.
 
   Attributes:
-    rows: `[C, r, d]`, lying about the origin. A class with fewer than r repeats them.
+    rows: `[C, r, d + 1]`: rows that lie about the origin, each followed by its squared
+      length, so that one product gives the distances. A small class repeats its rows.
+    means: `[C, d]`.
     floor: Added to squared distances, so that duplicates have a finite logarithm.
     pull: The mean's share in the blend.
   """
 
   rows: jax.Array
+  means: jax.Array
   floor: jax.Array
   pull: jax.Array
 
   @jax.jit
   def __call__(self, x: ArrayLike) -> jax.Array:
-    groups, each, width = self.rows.shape
+    classes, each, width = self.rows.shape
     x = reductions.as_float(x)
-    chex.assert_shape(x, (None, width))
-    flat, means = self.rows.reshape(-1, width), self.rows.mean(axis=1)
-    # With the norms as one more column, a single product feeds the minimum.
-    extended = jnp.concatenate([-2 * flat, jnp.sum(flat**2, 1, keepdims=True)], axis=1)
+    chex.assert_shape(x, (None, width - 1))
+    flat = self.rows.reshape(-1, width)
 
     def block(rows: jax.Array) -> jax.Array:
-      ones = jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
-      least = kernels.matmul(ones, extended.T).reshape(-1, groups, each).min(axis=2)
+      # Queries come last, so that the minimum runs across vector lanes.
+      queries = jnp.pad(-2 * rows, ((0, 0), (0, 1)), constant_values=1).T
+      least = kernels.matmul(flat, queries).reshape(classes, each, -1).min(axis=1).T
       to_row = jnp.maximum(least + jnp.sum(rows**2, axis=1, keepdims=True), 0)
-      to_mean = kernels.squared_distances(rows, means)
+      to_mean = kernels.squared_distances(rows, self.means)
       near, central = (jnp.log(squared + self.floor) / 2 for squared in (to_row, to_mean))
       return near + self.pull * (central - near)
 
@@ -62,9 +64,10 @@ def _terms(logits: jax.Array, distances: jax.Array) -> jax.Array:
   """Returns each term of each class's score, `[terms, n, C]`."""
   classes = logits.shape[1] - 1
   own, pooled = distances[:, :classes], distances[:, classes:]
-  is_nearest = own.argmin(axis=1)[:, None] == jnp.arange(classes)[None]
+  first = own.min(axis=1, keepdims=True)
+  is_nearest = (own == first) & (jnp.sum(own == first, axis=1, keepdims=True) == 1)
   second = jnp.where(is_nearest, jnp.inf, own).min(axis=1, keepdims=True)
-  rival = jnp.where(is_nearest, second, own.min(axis=1, keepdims=True))
+  rival = jnp.where(is_nearest, second, first)
   terms = [head_scores(logits), own, own - (rival if classes > 1 else own)]
   return jnp.stack([*terms, own - pooled] if pooled.shape[1] else terms)
 
@@ -77,7 +80,7 @@ class Fusion:
   The score of class c adds three standardised terms: the log odds of unknown against
   c, the log distance to c, and that minus the log distance to the nearest other class.
   If the distances have one more column, for a pool's unknown rows, a fourth term is the
-  log distance to c minus that.
+  log distance to c minus that; it counts twice.
   A row's unknown score is its least over the classes. The first term may not fall far
   below the second, so a distant row scores high whatever the network says of it.
 
@@ -92,8 +95,8 @@ class Fusion:
   @jax.jit
   def __call__(self, logits: jax.Array, distances: jax.Array) -> jax.Array:
     terms = _terms(logits, distances) - self.center[:, None, None]
-    head, distance, *margins = terms / self.scale[:, None, None]
-    return jnp.maximum(head, distance - _TRUST) + distance + sum(margins)
+    head, distance, margin, *pooled = terms / self.scale[:, None, None]
+    return jnp.maximum(head, distance - _TRUST) + distance + margin + 2 * sum(pooled)
 
 
 @jax.jit

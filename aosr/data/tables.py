@@ -86,10 +86,10 @@ def _raw_chunks(path: pathlib.Path, form: Format) -> Iterator[pd.DataFrame]:
       values | given,
     ).fetchall()
     columns.check_width(width - 1)
-    reader = database.execute(
+    reader = database.sql(
       f"FROM read_csv({shared}, auto_detect = false, delim = $delimiter, columns = $columns,"
       " null_padding = true, nullstr = chr(1), parallel = false, hive_partitioning = false)",
-      values | {"delimiter": delimiter, "columns": {f"c{i}": "VARCHAR" for i in range(width + 1)}},
+      params=values | {"delimiter": delimiter, "columns": {f"c{i}": "VARCHAR" for i in range(width + 1)}},
     ).to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width))
     for batch in reader:
       yield _without_blank_rows(batch.to_pandas())

@@ -17,6 +17,7 @@ from aosr import (
   holdout,
   image_fitting,
   labels,
+  model,
   planning,
   recipes,
   scaling,

@@ -5,7 +5,6 @@ import itertools
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
