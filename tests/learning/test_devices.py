@@ -1,0 +1,131 @@
+import functools
+import re
+import socket
+import subprocess
+import sys
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import aosr
+from aosr.core import cross_validation
+from aosr.learning import devices, dinov2, networks, steps
+from tests import samples
+from tests.learning import worker
+
+KEY = jax.random.key(0)
+X, Y = samples.blobs(32)
+X = X.astype(np.float32)
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_four_devices_give_one_devices_gradients(images):
+  x, y = samples.stripes(32) if images else (X, Y)
+  batch = steps.Batch(x[:16] / np.float32(9), y[:16], x[16:] / np.float32(9), np.arange(16.0))
+
+  def gradients(batch, axis_name=None):
+    network = aosr.ImageClassifier("tiny", 4, axis_name) if images else aosr.Head(4, (8,))
+    objective = aosr.Objective(network, 10, 0.1, feedback_gain=1e-3)
+    state = steps.initial_state(KEY, objective, batch.known[:1])
+    return steps.gradients(objective, state, batch, axis_name)
+
+  found = jax.pmap(functools.partial(gradients, axis_name="i"), "i")(jax.tree.map(devices.split, batch))
+  chex.assert_trees_all_close(devices.unreplicate(found), jax.jit(gradients)(batch), rtol=1e-3, atol=1e-3)
+
+
+def test_four_devices_give_one_devices_predictions(fitted):
+  x = samples.blobs(301, seed=3)[0]
+  alone = jax.jit(lambda scorer, z: scorer(z))(fitted._model.scorer, fitted._model.scaled(x))
+  np.testing.assert_allclose(fitted.logits(x), alone[0], rtol=1e-5, atol=1e-5)
+  np.testing.assert_allclose(fitted.unknown_score(x), alone[1].min(1), atol=1e-3)
+
+
+def test_a_sweep_compiles_once_and_equals_a_loop():
+  def fit(key, mu):
+    objective = aosr.Objective(aosr.Head(4, (8,)), 20, 0.01, mu=mu)
+    return aosr.train_head(key, objective, X, Y, X + 3, np.arange(32.0))
+
+  chex.clear_trace_counter()
+  keys, mus = jax.random.split(KEY, 7), np.linspace(0, 1, 7, dtype=np.float32)
+  once = chex.assert_max_traces(fit, n=1)
+  aosr.sweep(once, key=keys, mu=mus + 1)
+  swept = aosr.sweep(once, key=keys, mu=mus)
+  looped = jax.tree.map(lambda *x: np.stack(x), *map(fit, keys, mus))
+  chex.assert_trees_all_close(swept, looped, atol=1e-4)
+  with pytest.raises(ValueError, match="one length"):
+    aosr.sweep(fit, key=keys, mu=mus[1:])
+
+
+def test_two_processes_agree_with_one(tmp_path):
+  with socket.socket() as probe:
+    probe.bind(("127.0.0.1", 0))
+    address = f"127.0.0.1:{probe.getsockname()[1]}"
+  command = [sys.executable, "-m", worker.__name__, address, tmp_path]
+  children = [subprocess.Popen([*command, rank], cwd=samples.ROOT) for rank in "01"]
+  try:
+    expected = worker.measure(slice(None), slice(None))
+    assert [child.wait(300) for child in children] == [0, 0]
+  finally:
+    for child in children:
+      child.kill()
+  first, second = (dict(np.load(tmp_path / f"{rank}.npz")) for rank in "01")
+  np.testing.assert_equal(first, second)
+  np.testing.assert_allclose(first["ratio"], expected["ratio"], atol=2e-3)
+  np.testing.assert_allclose(first["gradient"], expected["gradient"], atol=1e-5)
+  # Processes draw their own minibatches, so whole fits agree only statistically.
+  assert np.mean(first["said"] == expected["said"]) > 0.9
+  reopened = aosr.load(tmp_path / "0.aosr").unknown_score(worker.TEST)
+  np.testing.assert_allclose(reopened, first["scores"], atol=1e-5)
+
+
+def _image_step(x):
+  objective = aosr.Objective(aosr.ImageClassifier("small", 4), 9, 0.1, optimizer=steps.muon)
+  batch = steps.Batch(x, Y[:2], x, np.ones(2, np.float32))
+  return steps.train_step(objective, steps.initial_state(KEY, objective, x), batch).variables
+
+
+def _dinov2(x):
+  model = dinov2.Dinov2(dinov2.Config(width=8, layers=1, heads=2, patch=4))
+  return model.init_with_output(KEY, x)[0]
+
+
+SOLVE = {"bandwidth": 1.0, "regularization": 0.01}
+IMAGES = np.zeros((2, 8, 8, 3), np.float32)
+# Each stage's input, and whether all its products must be at the highest precision.
+STAGES = {
+  "exact": (lambda x: aosr.kulsif(x, x + 1, **SOLVE)(x), X, True),
+  "iterative": (lambda x: aosr.kulsif(x, x + 1, **SOLVE)(x), np.tile(X, (70, 1)), True),
+  "nystrom": (lambda x: aosr.nystrom_kulsif(KEY, x, x + 1, rank=8, **SOLVE)(x), X, True),
+  "search": (lambda x: cross_validation.held_out_objective(KEY, x, x, x[0], x[1]), X, True),
+  "distances": (aosr.choose_references(X, Y, 3).__call__, X, True),
+  "fusion": (lambda x: aosr.fit_fusion(x, x[:, :3])(x, x[:, :3]), X, False),
+  "rule": (lambda x: aosr.conformal_p_values(x[0], aosr.weight_parameters(x, x).tau), X, False),
+  "samplers": (lambda x: aosr.mixture_sampler(KEY, aosr.difference_sampler(KEY, x, 8), 8), X, False),
+  "head": (lambda x: aosr.train_head(KEY, aosr.Objective(aosr.Head(4), 5, 0.1), x, Y, x, x[:, 0]), X, False),
+  "image sampler": (lambda x: aosr.image_sampler(KEY, x, 6), IMAGES, False),
+  "image step": (_image_step, IMAGES, False),
+  "dinov2": (_dinov2, IMAGES, False),
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_stages_lower_for_accelerators_in_float32(stage):
+  fn, x, precise = STAGES[stage]
+  text = jax.export.export(jax.jit(fn), platforms=["tpu", "cuda"])(x).mlir_module()
+  assert not re.search(r"[<x]f64>", text)
+  if precise:
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+
+
+@pytest.mark.parametrize(
+  ("name", "side", "features", "parameters"),
+  [("paper_mnist", 28, 500, 816_911), ("resnet18", 32, 512, 11_174_475), ("vgg", 32, 1024, None)],
+)
+def test_the_papers_encoders_have_their_published_sizes(name, side, features, parameters):
+  network, x = networks.ImageClassifier(name, 11), np.zeros((2, side, side, 1 if side == 28 else 3))
+  (_, found, _), variables = jax.eval_shape(lambda: network.init_with_output(KEY, x, method="describe"))
+  assert found.shape == (2, features)
+  assert parameters in (None, sum(p.size for p in jax.tree.leaves(variables["params"])))

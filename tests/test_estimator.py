@@ -1,0 +1,251 @@
+import copy
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets, exceptions, model_selection, pipeline, preprocessing
+from sklearn.utils import estimator_checks
+
+import aosr
+from aosr import evaluation
+from tests import samples
+
+X, Y = samples.blobs()
+X_TEST, Y_TEST = samples.blobs(400, seed=1, classes=range(4))
+
+
+def quick(**params):
+  return aosr.OpenSetClassifier(**samples.QUICK | params)
+
+
+def test_it_classifies_the_known_and_rejects_the_rest(fitted):
+  assert fitted.score(X_TEST, Y_TEST) > 0.88
+  assert evaluation.auroc(Y_TEST == 3, fitted.unknown_score(X_TEST)) > 0.97
+
+
+def test_the_outputs_agree_with_each_other(fitted):
+  logits, proba, p = (f(X_TEST) for f in (fitted.logits, fitted.predict_proba, fitted.p_value))
+  assert (logits.shape, proba.shape) == ((400, 4), (400, 3))
+  np.testing.assert_allclose(proba.sum(1), 1)
+  np.testing.assert_array_equal(fitted.is_unknown(X_TEST), p <= 0.05)
+  np.testing.assert_array_equal(fitted.predict(X_TEST), np.where(p <= 0.05, -1, proba.argmax(1)))
+  assert (np.diff(p[np.argsort(fitted.unknown_score(X_TEST))]) <= 0).all()
+  by_argmax = copy.copy(fitted).set_params(known_rejection=None)
+  np.testing.assert_array_equal(by_argmax.is_unknown(X_TEST), logits.argmax(1) == 3)
+  assert fitted.predict(X_TEST[:0]).shape == (0,)
+
+
+def test_a_row_scores_the_same_in_any_batch_with_no_new_compilation(fitted):
+  whole, compiled = fitted.unknown_score(X_TEST), []
+  jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append(name))
+  for rows in (slice(0, 1), slice(7, 90), slice(None, None, -1)):
+    np.testing.assert_array_equal(fitted.unknown_score(X_TEST[rows]), whole[rows])
+  fitted.predict(np.tile(X_TEST, (3, 1)))
+  assert not compiled
+  jax.jit(lambda x: x + 1)(1.0)
+  assert compiled
+
+
+def test_far_inputs_are_unknown(fitted, rng):
+  directions = np.concatenate([np.eye(4), -np.eye(4), rng.normal(size=(200, 4))])
+  directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+  for distance in (40, 1e3, 1e8, 1e30, 1e300):
+    assert fitted.is_unknown(distance * directions).all()
+
+
+def test_the_seed_alone_decides_and_offsets_change_nothing():
+  scores = [quick(random_state=s).fit(X, Y).unknown_score(X_TEST) for s in (0, 0, 1)]
+  np.testing.assert_array_equal(scores[0], scores[1])
+  assert not np.allclose(scores[0], scores[2])
+  moved = quick().fit(X + 1e9, Y).unknown_score(X_TEST + 1e9)
+  assert np.corrcoef(moved, scores[0])[0, 1] > 0.999
+
+
+def test_the_default_keeps_its_accuracy_on_digits():
+  x, y = datasets.load_digits(return_X_y=True)
+  x, x_test, y, y_test = model_selection.train_test_split(x, y, test_size=0.4, random_state=0)
+  model = aosr.OpenSetClassifier().fit(x[y < 6], y[y < 6])
+  assert evaluation.auroc(y_test >= 6, model.unknown_score(x_test)) > 0.975
+  assert np.mean(model.predict_proba(x_test[y_test < 6]).argmax(1) == y_test[y_test < 6]) > 0.98
+
+
+@pytest.mark.parametrize(
+  "params",
+  [
+    {"recipe": "theory"},
+    {"recipe": "theory", "risk": "auxiliary"},
+    {"recipe": "published", "head_widths": (32, 32), "learning_rate": 0.01},
+  ],
+  ids=str,
+)
+def test_the_papers_recipes_learn_the_unknown_class(params):
+  model = aosr.OpenSetClassifier(known_rejection=None, epochs=60, num_auxiliary=2000, **params)
+  said = model.fit(X, Y).predict(X_TEST)
+  assert np.mean(said[Y_TEST < 3] == Y_TEST[Y_TEST < 3]) > 0.75
+  assert np.mean(said[Y_TEST == 3] == -1) > 0.7
+
+
+@pytest.mark.parametrize(
+  "part",
+  [
+    {"sampler": "mixture"},
+    {"sampler": lambda key, known, count: 3 * jax.random.normal(key, (count, known.shape[1]))},
+    {"weighting": "none"},
+    {"weighting": lambda key, known, auxiliary: np.abs(auxiliary[:, 0])},
+    {"risk": lambda *args, **kwargs: aosr.proxy_risk(*args, mu=9.0, **kwargs)},
+    {"scaling": "standard"},
+    {"scoring": "head"},
+    {"tau": 0.01},
+    {"beta": 9.0},
+    {"mu": 0.0},
+    {"learning_rate": 1e-3},
+    {"max_references": 30},
+  ],
+  ids=lambda part: next(iter(part)),
+)
+def test_no_part_is_ignored(part):
+  usual, changed = (quick(**p).fit(X, Y).unknown_score(X_TEST) for p in ({}, part))
+  assert not np.allclose(usual, changed, atol=1e-3)
+
+
+AWKWARD = {
+  "one class": (X, 0 * Y),
+  "a class of one row": (X, np.r_[2, Y[1:] % 2]),
+  "constant and duplicate columns": (np.c_[X[:, 0], X[:, 0], X[:, 1], np.ones(600)], Y),
+  "duplicate rows": (np.tile(X[:6], (100, 1)), Y),
+  "identical rows": (np.ones((600, 4)), Y),
+  "more columns than rows": (np.tile(X[:100], 75), Y[:100]),
+  "uint8": ((10 * X + 100).astype(np.uint8), Y),
+  "float16": (X.astype(np.float16), Y),
+  "huge": (X * 1e200, Y),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_data(name):
+  x, y = AWKWARD[name]
+  model = quick(num_auxiliary=2000 if len(x) < 600 else None).fit(x, y)
+  assert np.isfinite(model.unknown_score(x)).all()
+  assert model.is_unknown(x).mean() < 0.15
+  assert model.is_unknown(-1e4 * np.abs(x[:3], dtype=float) - 1e4).all()
+  np.testing.assert_array_equal(model.classes_, np.unique(y))
+
+
+@pytest.mark.parametrize(
+  ("classes", "requested", "expected"),
+  [
+    (np.array(["a", "b", "c"]), None, "unknown"),
+    (np.uint8([1, 2, 255]), None, -1),
+    (np.int8([-128, -1, 5]), None, -129),
+    (np.uint64([1, 2, 2**63 + 1]), None, -1),
+    (np.array([0.5, 1.5, 2.5]), None, -1),
+    (np.array([1, 2, 3]), "other", "other"),
+    (np.array(["a", "b", "c"], object), 0, 0),
+  ],
+)
+def test_labels_come_back_as_given(classes, requested, expected):
+  model = quick(unknown_label=requested).fit(X, classes[Y])
+  said = model.predict(np.r_[samples.CENTERS[:3], np.full((1, 4), 1e3)])
+  assert said.tolist() == [*classes.tolist(), expected]
+
+
+@pytest.mark.parametrize(
+  ("params", "x", "y", "message"),
+  [
+    ({}, np.where(X > 8, np.nan, X), Y, "NaN"),
+    ({}, np.where(X > 8, np.inf, X), Y, "infinity"),
+    ({}, X[:, 0], Y, "2D"),
+    ({}, X[..., None], Y, "channel axis"),
+    ({}, X, Y[1:], "600 rows but y has 599"),
+    ({}, X, np.where(Y == 0, np.nan, Y), "y is missing"),
+    ({}, X, np.array([1, "a"] * 300, object), "mixes"),
+    ({}, np.zeros((2, 20_001)), [0, 1], "limit is 20,000"),
+    ({}, np.zeros((10_001, 1)), np.arange(10_001), "limit is 10,000"),
+    ({}, X, np.array(["a", "b", "unknown"])[Y], "unknown_label"),
+    ({"unknown_label": 1}, X, Y, "one of the classes"),
+    ({"known_rejection": 5}, X, Y, "known_rejection must"),
+    ({"calibration": "both"}, X, Y, "calibration must"),
+    ({"calibration_fraction": 1}, X, Y, "calibration_fraction must"),
+    ({"recipe": "best"}, X, Y, "recipe must"),
+    ({"sampler": "ball"}, X, Y, "sampler must"),
+    ({"sampler": "image"}, X, Y, "needs images"),
+    ({"beta": 0}, X, Y, "beta must"),
+    ({"head_widths": 64}, X, Y, "head_widths must"),
+    ({"drop_fraction": 0.1}, X, Y, "would be ignored"),
+    ({"recipe": "published", "tau": 0.1}, X, Y, "would be ignored"),
+    ({"encoder": "tiny"}, X, Y, "would be ignored"),
+    ({"work_dir": "work"}, X, Y, "would be ignored"),
+    ({"sampler": lambda key, known, count: known}, X, Y, "sampler must return"),
+    ({"weighting": lambda key, known, t: -np.ones(len(t))}, X, Y, "weighting must return"),
+    ({"learning_rate": 1e30}, X, Y, "diverged"),
+  ],
+)
+def test_mistakes_are_named(params, x, y, message):
+  with pytest.raises(ValueError, match=message):
+    quick(**params).fit(x, y)
+
+
+def test_mistakes_at_prediction(fitted):
+  with pytest.raises(exceptions.NotFittedError):
+    quick().predict(X)
+  with pytest.raises(ValueError, match="3 features.*expecting 4"):
+    fitted.predict(X[:, :3])
+  with pytest.raises(ValueError, match="NaN"):
+    fitted.predict(X * np.nan)
+
+
+def test_a_pool_teaches_the_unknowns_that_occur():
+  between = samples.CENTERS[0] + [0, 0, 0, 3.5]
+  rng = np.random.default_rng(5)
+  known, new = samples.blobs(800, seed=2)[0], between + rng.normal(size=(500, 4))
+  test, is_new = np.r_[X_TEST[Y_TEST < 3], new[200:]], np.arange(600) >= 300
+  plain, mixed, clean = (
+    quick(epochs=40).fit(X, Y, unlabeled=pool) for pool in (None, np.r_[known, new[:200]], known)
+  )
+  errors = [1 - evaluation.auroc(is_new, m.unknown_score(test)) for m in (plain, mixed, clean)]
+  assert errors[1] < errors[0] / 2
+  assert abs(errors[2] - errors[0]) < 0.01
+  assert mixed.pool_weights_[800:].mean() > 0.6 > 0.1 > mixed.pool_weights_[:800].mean()
+  assert 0.1 < mixed.pool_unknown_share_ < 0.3
+  assert clean.pool_unknown_share_ < 0.1
+  assert plain.pool_weights_ is None
+
+
+def test_pickle_pipeline_and_grid_search(fitted):
+  np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).p_value(X), fitted.p_value(X))
+  steps = pipeline.make_pipeline(preprocessing.StandardScaler(), quick())
+  grid = {"opensetclassifier__known_rejection": [0.5, 0.05]}
+  search = model_selection.GridSearchCV(steps, grid, cv=2, refit=False).fit(*samples.blobs(1200))
+  assert search.best_params_ == {"opensetclassifier__known_rejection": 0.05}
+
+
+def test_data_frames_match_by_name_and_fill_gaps(rng):
+  frame = pd.DataFrame(X[:, :2], columns=["a", 7]).assign(kind=np.array(["x", "y", "y"])[Y])
+  frame.loc[3, "a"] = np.nan
+  with pytest.warns(UserWarning, match="Filled 1 empty cell .*'a'"):
+    model = quick().fit(frame, Y)
+  assert model.categories_ == {"kind": ["x", "y"]}
+  rows = frame.iloc[10:40]
+  shuffled = rows[["kind", 7, "a"]].assign(extra=1)
+  pd.testing.assert_frame_equal(model.predict_frame(shuffled), model.predict_frame(rows))
+  assert model.unknown_score(rows.assign(kind="new")).mean() > model.unknown_score(rows).mean()
+  with pytest.raises(ValueError, match="lacks 1 of the model's columns: 'a'"):
+    model.predict(rows.drop(columns="a"))
+
+
+_REJECTS = "predict may answer unknown, which predict_proba has no column for"
+EXPECTED_FAILURES = {
+  "check_classifiers_train": _REJECTS,
+  "check_fit_score_takes_y": "the first argument is named x; it is still positional",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@estimator_checks.parametrize_with_checks(
+  [aosr.OpenSetClassifier(epochs=30, num_auxiliary=64, head_widths=(), weighting="none", learning_rate=0.1)],
+  expected_failed_checks=lambda _: EXPECTED_FAILURES,
+)
+def test_scikit_learn_conventions(estimator, check):
+  check(estimator)
