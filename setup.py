@@ -6,7 +6,9 @@ import re
 import setuptools
 
 HERE = pathlib.Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_text())[0]
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_text())[
+  0
+]
 
 setuptools.setup(
   name="aosr",
@@ -22,7 +24,15 @@ setuptools.setup(
       'tensorflow-cpu; platform_machine in "x86_64 AMD64"',
       'tensorflow; platform_machine not in "x86_64 AMD64"',
     ],
-    "dev": ["densratio", "ipykernel", "mypy", "nbclient", "pytest", "pytest-xdist", "ruff"],
+    "dev": [
+      "densratio",
+      "ipykernel",
+      "mypy",
+      "nbclient",
+      "pytest",
+      "pytest-xdist",
+      "ruff",
+    ],
   },
   entry_points={"console_scripts": ["aosr = aosr.cli.main:main"]},
 )

@@ -33,4 +33,6 @@ _EXPORTS = {
   "selection": ("select_kulsif",),
   "weighting": ("distance_coordinate",),
 }
-__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS, ("data", "evaluation", "theory"))
+__all__, __getattr__, __dir__ = lazy.attach(
+  __name__, _EXPORTS, ("data", "evaluation", "theory")
+)

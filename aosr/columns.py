@@ -118,7 +118,9 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
 def fit_columns(frame: pd.DataFrame) -> list[Column]:
   """Decides each column's type and its fill value, from training rows."""
   check_width(frame.shape[1])
-  fitted = (_fit_column(name, frame.iloc[:, i]) for i, name in enumerate(names_of(frame)))
+  fitted = (
+    _fit_column(name, frame.iloc[:, i]) for i, name in enumerate(names_of(frame))
+  )
   columns = [column for column in fitted if column is not None]
   if not columns:
     raise ValueError("The table has no column that can serve as a feature.")
@@ -129,7 +131,9 @@ def fit_columns(frame: pd.DataFrame) -> list[Column]:
 def check_width(features: int) -> None:
   """Refuses a table with too many features."""
   if features > MAX_COLUMNS:
-    raise ValueError(f"There are {features:,} feature columns; the limit is {MAX_COLUMNS:,}.")
+    raise ValueError(
+      f"There are {features:,} feature columns; the limit is {MAX_COLUMNS:,}."
+    )
 
 
 class EmptyCellsWarning(UserWarning):
@@ -149,7 +153,9 @@ def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
   """Returns `[n, d]` features. Columns match by name, and others are ignored."""
   names = names_of(frame)
   exact = {name: i for i, name in enumerate(names)}
-  places = [exact[c.name] if c.name in exact else locate(c.name, names) for c in columns]
+  places = [
+    exact[c.name] if c.name in exact else locate(c.name, names) for c in columns
+  ]
   if missing := [c.name for c, i in zip(columns, places, strict=True) if i is None]:
     raise ValueError(
       f"The table lacks {len(missing)} of the model's columns: {listed(missing)}. It has "

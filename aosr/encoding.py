@@ -85,7 +85,9 @@ class PretrainedEncoder:
   @functools.cached_property
   def _map(self) -> devices.RowMap:
     fn = jax.tree_util.Partial(dinov2.embedder(self.config), self.params)
-    return devices.RowMap(fn, 4, lambda x: dinov2.preprocess(self.config, unit_range(x)))
+    return devices.RowMap(
+      fn, 4, lambda x: dinov2.preprocess(self.config, unit_range(x))
+    )
 
   def __getstate__(self) -> dict[str, Any]:
     return devices.picklable(self)
@@ -113,7 +115,11 @@ class FunctionEncoder:
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     batches = np.split(images, range(256, len(images), 256))
     features = np.concatenate([self.function(unit_range(x)) for x in batches])
-    if features.ndim != 2 or len(features) != len(images) or not np.isfinite(features).all():
+    if (
+      features.ndim != 2
+      or len(features) != len(images)
+      or not np.isfinite(features).all()
+    ):
       raise ValueError("encoder must return one row of finite features for each image.")
     return features
 

@@ -26,7 +26,13 @@ from aosr.learning import devices, progress
 from aosr.model import Outputs
 from aosr.storage import archive, atomic
 
-_REPORTS = ("settings_", "metadata_", "class_counts_", "pool_weights_", "pool_unknown_share_")
+_REPORTS = (
+  "settings_",
+  "metadata_",
+  "class_counts_",
+  "pool_weights_",
+  "pool_unknown_share_",
+)
 
 
 class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
@@ -155,11 +161,20 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
         result = fitting.fit_features(plan.job)
       else:
         result = image_fitting.fit_images(plan.job, self.encoder_weights)
-      calibration = holdout.measure(result.model, plan.calibration_x, plan.calibration_labels)
-    self._schema, self._model, self._calibration = plan.schema, result.model, calibration
+      calibration = holdout.measure(
+        result.model, plan.calibration_x, plan.calibration_labels
+      )
+    self._schema, self._model, self._calibration = (
+      plan.schema,
+      result.model,
+      calibration,
+    )
     self.classes_, self.class_counts_ = plan.classes, plan.class_counts
     self.unknown_label_ = plan.unknown_label
-    self.settings_ = {"recipe": self.recipe, "seed": plan.job.seed} | result.settings.describe()
+    self.settings_ = {
+      "recipe": self.recipe,
+      "seed": plan.job.seed,
+    } | result.settings.describe()
     self.pool_weights_ = result.pool and result.pool.weights
     self.pool_unknown_share_ = result.pool and result.pool.unknown_share
     self.metadata_: dict[str, Any] = {}
@@ -173,7 +188,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     index = labels.indices(self.classes_, y)
     if (index < 0).any():
       unseen = columns.listed(np.unique(y[index < 0]))
-      raise ValueError(f"Calibration rows must be of known classes, and {unseen} are not.")
+      raise ValueError(
+        f"Calibration rows must be of known classes, and {unseen} are not."
+      )
     self._check_calibration(self.classes_, index)
     with progress.shown(self.verbose):
       self._calibration = holdout.measure(self._model, x, index)
@@ -212,7 +229,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     found = self._map(x, decide)
     choices = labels.with_unknown(self.classes_, self.unknown_label_)
     prediction = choices[np.where(found["is_unknown"], -1, found["best_known"])]
-    return {"prediction": prediction, **found, "best_known": self.classes_[found["best_known"]]}
+    return {
+      "prediction": prediction,
+      **found,
+      "best_known": self.classes_[found["best_known"]],
+    }
 
   def predict(self, x: Any) -> np.ndarray:
     """Returns a label of `classes_`, or `unknown_label_` where `is_unknown`."""
@@ -224,7 +245,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
 
   def predict_frame(self, x: Any) -> pd.DataFrame:
     """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
-    return pd.DataFrame(self._decide(x), index=x.index if isinstance(x, pd.DataFrame) else None)
+    return pd.DataFrame(
+      self._decide(x), index=x.index if isinstance(x, pd.DataFrame) else None
+    )
 
   def p_value(self, x: Any) -> np.ndarray:
     """Returns conformal p-values: small for inputs unlike the calibration rows."""
@@ -236,7 +259,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
 
   def predict_proba(self, x: Any) -> np.ndarray:
     """Returns `[n, C]` probabilities of `classes_`, given that the input is known."""
-    return self._map(x, lambda out: special.softmax(out.logits[:, :-1].astype(float), 1))
+    return self._map(
+      x, lambda out: special.softmax(out.logits[:, :-1].astype(float), 1)
+    )
 
   def logits(self, x: Any) -> np.ndarray:
     """Returns `[n, C+1]` logits. The last column is unknown."""
@@ -246,7 +271,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     """Returns the accuracy. For a label outside `classes_`, unknown is the right answer."""
     found = self._decide(x)
     truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
-    said = np.where(found["is_unknown"], -1, labels.indices(self.classes_, found["best_known"]))
+    said = np.where(
+      found["is_unknown"], -1, labels.indices(self.classes_, found["best_known"])
+    )
     return float(np.average(truth == said, weights=sample_weight))
 
   def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
@@ -283,7 +310,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
   def feature_names_in_(self) -> np.ndarray:
     """The column names, if it was fitted on a DataFrame."""
     if self._schema.names is None:
-      raise AttributeError("feature_names_in_: the model was not fitted on a DataFrame.")
+      raise AttributeError(
+        "feature_names_in_: the model was not fitted on a DataFrame."
+      )
     return np.array(self._schema.names, object)
 
   @property
@@ -302,7 +331,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     state = saving.state_of(self._schema, self._model, self._calibration)
     state |= {name.rstrip("_"): getattr(self, name) for name in _REPORTS}
     classes = {"values": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
-    state |= {"params": params, "classes": classes, "unknown_label": self.unknown_label_}
+    state |= {
+      "params": params,
+      "classes": classes,
+      "unknown_label": self.unknown_label_,
+    }
     archive.write(path, "model", state)
 
 
@@ -317,7 +350,9 @@ def load(path: atomic.Path, *, encoder: Any = None) -> OpenSetClassifier:
   params = state["params"]
   if params["head_widths"] is not None:
     params["head_widths"] = tuple(params["head_widths"])
-  model = OpenSetClassifier(**params | ({} if encoder is None else {"encoder": encoder}))
+  model = OpenSetClassifier(
+    **params | ({} if encoder is None else {"encoder": encoder})
+  )
   model._schema, model._model, model._calibration = saving.parts_of(state, encoder)
   model.classes_ = np.array(state["classes"]["values"], state["classes"]["dtype"])
   model.unknown_label_ = state["unknown_label"]

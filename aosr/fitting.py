@@ -169,7 +169,9 @@ def fit_features(job: Job) -> Result:
   """Runs every step of the recipe on `[n, d]` features."""
   job = with_defaults(job)
   settings = job.settings
-  scale = scaling.fit_scaling(sample_of(job.x), sample_of(job.labels), kind=settings.scaling)
+  scale = scaling.fit_scaling(
+    sample_of(job.x), sample_of(job.labels), kind=settings.scaling
+  )
   known = scale(job.x)
   neighborhood = job.neighborhood(known)
   probes = known[neighborhood.probes]

@@ -24,9 +24,13 @@ class Rule:
     """Checks the estimator's two arguments."""
     rate = known_rejection
     if rate is not None and not (recipes.is_number(rate) and 0 < rate < 1):
-      raise ValueError(f"known_rejection must be above 0 and below 1, or None, not {rate!r}.")
+      raise ValueError(
+        f"known_rejection must be above 0 and below 1, or None, not {rate!r}."
+      )
     if calibration not in ("overall", "per_class"):
-      raise ValueError(f"calibration must be 'overall' or 'per_class', not {calibration!r}.")
+      raise ValueError(
+        f"calibration must be 'overall' or 'per_class', not {calibration!r}."
+      )
     return cls(rate, calibration == "per_class")
 
   @property
@@ -39,7 +43,9 @@ class Rule:
 
   def check(self, classes: np.ndarray, counts: np.ndarray) -> None:
     """Warns if there are too few calibration rows to reject; per class, raises."""
-    need = f"known_rejection={self.rate} needs at least {self.rows_needed} calibration rows"
+    need = (
+      f"known_rejection={self.rate} needs at least {self.rows_needed} calibration rows"
+    )
     if self.per_class and (short := counts < self.rows_needed).any():
       raise ValueError(
         f"Per class, {need} of every class, so about {2 * self.rows_needed} rows to fit on. "
@@ -59,7 +65,9 @@ class Rule:
       raise ValueError("With known_rejection=None there is no promised rate.")
     if not 0 < confidence < 1:
       raise ValueError(f"confidence must be above 0 and below 1, not {confidence!r}.")
-    if self.per_class:  # Another class may accept a row, so only the upper end is known.
+    if (
+      self.per_class
+    ):  # Another class may accept a row, so only the upper end is known.
       return 0.0, max(_interval(rows, self.rate, confidence)[1] for rows in set(counts))
     return _interval(counts.sum(), self.rate, confidence)
 
@@ -133,11 +141,17 @@ def measure(fitted: model.Model, x: np.ndarray, labels: np.ndarray) -> Calibrati
   logits, scores = fitted.map(x, tuple, "Calibrating")
   correct = logits[:, :-1].argmax(axis=1) == labels
   own = scores[np.arange(len(labels)), labels]
-  least, own, labels, correct = map(devices.gather, (scores.min(axis=1), own, labels, correct))
+  least, own, labels, correct = map(
+    devices.gather, (scores.min(axis=1), own, labels, correct)
+  )
   by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
-  return Calibration(np.sort(least), by_class, float(correct.mean()) if len(own) else None)
+  return Calibration(
+    np.sort(least), by_class, float(correct.mean()) if len(own) else None
+  )
 
 
 def p_values(ascending: np.ndarray, scores: np.ndarray) -> np.ndarray:
   """`conformal_p_values` on the host: float64, with nothing to compile for a new size."""
-  return (len(ascending) + 1 - np.searchsorted(ascending, scores)) / (len(ascending) + 1)
+  return (len(ascending) + 1 - np.searchsorted(ascending, scores)) / (
+    len(ascending) + 1
+  )

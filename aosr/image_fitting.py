@@ -113,7 +113,9 @@ def train_encoder(job: fitting.Job) -> tuple[fitting.Job, encoding.TrainedEncode
   )
   # A pool is judged against the probes, so the encoder must have seen neither.
   rows = slice(None) if job.pool is None else ~references.probe_mask(job.labels)
-  data = batches.Batches(job.x[rows], job.labels[rows], job.seed, batch_size=_ENCODER_BATCH)
+  data = batches.Batches(
+    job.x[rows], job.labels[rows], job.seed, batch_size=_ENCODER_BATCH
+  )
   objective = steps.Objective(
     steps=int(np.ceil(epochs * n / _ENCODER_BATCH)),
     learning_rate=_ENCODER_RATE,
@@ -131,7 +133,9 @@ def _as_type(pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
 
 def _draw_images(job: fitting.Job, count: int) -> np.ndarray:
   sampler = recipes.lookup(job.settings.sampler, recipes.IMAGE_SAMPLERS)
-  size = int(np.clip(_DRAW_PIXELS // job.x[0].size, 6, min(max(count, 6), _SOURCE_IMAGES)))
+  size = int(
+    np.clip(_DRAW_PIXELS // job.x[0].size, 6, min(max(count, 6), _SOURCE_IMAGES))
+  )
   rng, drawn = np.random.default_rng(job.seed), []
   for i in range(-(-count // size)):
     source = encoding.unit_range(job.x[rng.integers(len(job.x), size=size)])
@@ -187,8 +191,12 @@ def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Res
   )
   job = dataclasses.replace(job, settings=settings)
   view = _View.of(job, encoder)
-  auxiliary = _draw_images(job, -(-(settings.num_auxiliary or 1) // devices.processes()))
-  weights = weighting.weigh(job.key(1), settings, view.neighborhood, view.features(auxiliary))
+  auxiliary = _draw_images(
+    job, -(-(settings.num_auxiliary or 1) // devices.processes())
+  )
+  weights = weighting.weigh(
+    job.key(1), settings, view.neighborhood, view.features(auxiliary)
+  )
   pool = None
   if job.pool is not None:
     pool = fitting.weigh_pool(
@@ -202,10 +210,14 @@ def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Res
     job.x, job.labels, job.seed + 1, auxiliary, weights.values, size, -(-size // 2)
   )
   objective = job.objective(
-    weights.gamma, steps=job.step_count(settings.epochs or 1), **_training_fields(encoder)
+    weights.gamma,
+    steps=job.step_count(settings.epochs or 1),
+    **_training_fields(encoder),
   )
   # Each open-set stage has its own file, so that several can share one encoder.
-  identity = json.dumps([settings.describe(), checkpoints.digest(auxiliary, weights.values)])
+  identity = json.dumps(
+    [settings.describe(), checkpoints.digest(auxiliary, weights.values)]
+  )
   stage = "open-" + hashlib.sha256(identity.encode()).hexdigest()[:12]
   view = _View.of(job, _train(job, encoder, objective, data, stage))
 
@@ -235,4 +247,6 @@ def fit_images(job: fitting.Job, encoder_weights: Any = None) -> fitting.Result:
   encode = functools.partial(encoder, description="Encoding")
   pool = None if job.pool is None else encode(job.pool)
   result = fitting.fit_features(dataclasses.replace(job, x=encode(job.x), pool=pool))
-  return dataclasses.replace(result, model=dataclasses.replace(result.model, encoder=encoder))
+  return dataclasses.replace(
+    result, model=dataclasses.replace(result.model, encoder=encoder)
+  )

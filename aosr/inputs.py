@@ -20,7 +20,9 @@ def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:
   if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:
     x = np.asarray(x).astype(np.float32)  # NumPy cannot compute in bfloat16.
   with np.errstate(over="ignore"):
-    x = validation.check_array(x, allow_nd=True, ensure_min_samples=least, input_name=name)
+    x = validation.check_array(
+      x, allow_nd=True, ensure_min_samples=least, input_name=name
+    )
   if x.ndim not in (2, 4) or 0 in x.shape[1:]:
     raise ValueError(
       f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. For "
@@ -53,7 +55,9 @@ class Schema:
   unit_pixels: bool = False
 
   @classmethod
-  def of(cls, x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> "Schema":
+  def of(
+    cls, x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool
+  ) -> "Schema":
     """Describes `x`, learning only from its training `rows`."""
     if isinstance(x, pd.DataFrame):
       fitted = columns_lib.fit_columns(x.iloc[np.sort(rows)])

@@ -17,7 +17,9 @@ MAX_CLASSES = 10_000
 def check(y: Any, rows: int) -> np.ndarray:
   """Returns `y` as one label a row: all numbers, or all text."""
   if y is None:
-    raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    raise ValueError(
+      "This estimator requires y to be passed, but the target y is None."
+    )
   y = np.asarray(y)
   y = y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
   if len(y) != rows:
@@ -92,7 +94,9 @@ def with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
   """Returns the classes and then `label`, in a dtype that changes none of them."""
   values = [*classes.tolist(), label]
   if classes.dtype != object and isinstance(label, str) == isinstance(values[0], str):
-    needs = np.min_scalar_type(label) if isinstance(label, int) else np.array(label).dtype
+    needs = (
+      np.min_scalar_type(label) if isinstance(label, int) else np.array(label).dtype
+    )
     widened = np.array(values, np.promote_types(classes.dtype, needs))
     if widened.tolist()[:-1] == values[:-1]:
       return widened

@@ -89,7 +89,10 @@ class Model:
     return devices.picklable(self)
 
   def map(
-    self, x: np.ndarray, reduce: Callable[[Outputs], Any], description: str | None = None
+    self,
+    x: np.ndarray,
+    reduce: Callable[[Outputs], Any],
+    description: str | None = None,
   ) -> Any:
     """Returns `reduce` of the outputs, a chunk at a time to keep memory flat."""
     size = 256 * devices.local_count()

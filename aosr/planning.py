@@ -40,15 +40,21 @@ def _group_indices(groups: Any, rows: int) -> np.ndarray | None:
     return None
   groups = np.asarray(groups)
   if groups.shape != (rows,) or pd.isna(groups).any():
-    raise ValueError(f"groups must hold one id for each of the {rows} rows, none missing.")
+    raise ValueError(
+      f"groups must hold one id for each of the {rows} rows, none missing."
+    )
   return pd.factorize(groups)[0]
 
 
 def settings(params: dict[str, Any], shape: tuple[int, ...]) -> recipes.Settings:
   """Resolves the estimator's `params` for inputs of `shape`."""
-  settings = recipes.resolve(params["recipe"], {k: params[k] for k in recipes.PARTS}, shape)
+  settings = recipes.resolve(
+    params["recipe"], {k: params[k] for k in recipes.PARTS}, shape
+  )
   if params["encoder_weights"] is not None and settings.encoder != recipes.PRETRAINED:
-    raise ValueError(f"encoder_weights would be ignored: encoder is not {recipes.PRETRAINED}.")
+    raise ValueError(
+      f"encoder_weights would be ignored: encoder is not {recipes.PRETRAINED}."
+    )
   if params["work_dir"] is not None and not recipes.trains_encoder(settings.encoder):
     raise ValueError("work_dir would be ignored: no image encoder is trained.")
   return settings
@@ -61,10 +67,14 @@ def plan(
   rule = holdout.Rule.of(params["known_rejection"], params["calibration"])
   fraction = params["calibration_fraction"]
   if fraction is not None and not (recipes.is_number(fraction) and 0 <= fraction < 1):
-    raise ValueError(f"calibration_fraction must be at least 0 and below 1, not {fraction!r}.")
+    raise ValueError(
+      f"calibration_fraction must be at least 0 and below 1, not {fraction!r}."
+    )
   x = inputs.check(x)
   if isinstance(x, pd.DataFrame) and devices.processes() > 1:
-    raise ValueError("Across processes, pass arrays: each would type its columns apart.")
+    raise ValueError(
+      "Across processes, pass arrays: each would type its columns apart."
+    )
   y = labels.check(y, len(x))
   parts, seed = settings(params, x.shape[1:]), _seed(params["random_state"])
   classes = labels.classes_of(y)
@@ -80,6 +90,8 @@ def plan(
   work_dir = params["work_dir"] and pathlib.Path(params["work_dir"])
   if work_dir:
     work_dir.mkdir(parents=True, exist_ok=True)
-  job = fitting.Job(parts, x[train], index[train], len(classes), seed, unlabeled, work_dir)
+  job = fitting.Job(
+    parts, x[train], index[train], len(classes), seed, unlabeled, work_dir
+  )
   counts = np.bincount(devices.gather(index), minlength=len(classes))
   return Plan(job, x[held], index[held], schema, classes, counts, unknown_label)

@@ -35,7 +35,9 @@ def _neighbors(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.nd
   search = neighbors.NearestNeighbors(algorithm="brute").fit(crowd)
   found = search.kneighbors(queries, min(_NEIGHBORS + 1, len(crowd)), False)
   found = np.concatenate([pick, np.full(len(known), -1)])[found]
-  other = (found < 0) | (found != np.arange(len(rows) - len(queries), len(rows))[:, None])
+  other = (found < 0) | (
+    found != np.arange(len(rows) - len(queries), len(rows))[:, None]
+  )
   other[other.all(axis=1), -1] = False
   return found[other].reshape(len(queries), -1)
 

@@ -117,7 +117,9 @@ def _check(name: str, value: Any) -> None:
   if name in _NAMES:
     named = isinstance(value, str) and value in _NAMES[name]
     valid = named or (name in _CALLABLE and callable(value))
-    wanted = f"one of {', '.join(_NAMES[name])}" + ", or a callable" * (name in _CALLABLE)
+    wanted = f"one of {', '.join(_NAMES[name])}" + ", or a callable" * (
+      name in _CALLABLE
+    )
   elif name in ("num_auxiliary", "batch_size", "max_references"):
     valid, wanted = _is_count(value), "a positive integer"
   elif name == "head_widths":
@@ -192,7 +194,9 @@ def resolve(recipe: str, parts: dict[str, Any], shape: tuple[int, ...]) -> Setti
     raise ValueError(f"sampler={sampler!r} needs images and an encoder to train.")
   for name, reason in _unused(settings, images).items():
     if name in given:
-      raise ValueError(f"{name}={given[name]!r} would be ignored: {reason}. Leave it out.")
+      raise ValueError(
+        f"{name}={given[name]!r} would be ignored: {reason}. Leave it out."
+      )
   derived: dict[str, Any] = {"head_widths": tuple(map(int, settings.head_widths))}
   if settings.risk == "auxiliary":
     derived["mu"] = 1.0

@@ -37,7 +37,9 @@ def choose_references(
     raise ValueError(f"Class {counts.argmin()} has no row to keep as a reference.")
   # A power of two lets similar data sets share one compilation.
   each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
-  rows = np.stack([x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))])
+  rows = np.stack(
+    [x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))]
+  )
   return from_rows(rows, _PULL)
 
 

@@ -35,7 +35,11 @@ def _encoder_state(encoder: encoding.Encoder | None) -> dict[str, Any] | None:
     network = recipes.describe(encoder.network.encoder)
     return {"kind": "trained", **(_fields(encoder) or {}), "network": network}
   if isinstance(encoder, encoding.PretrainedEncoder):
-    return {"kind": "dinov2", "config": _fields(encoder.config), "params": encoder.params}
+    return {
+      "kind": "dinov2",
+      "config": _fields(encoder.config),
+      "params": encoder.params,
+    }
   if encoder is None:
     return None
   return {"kind": "function", "network": recipes.describe(encoder.function)}

@@ -75,7 +75,9 @@ def _whitening(rows: np.ndarray, shrinkage: float) -> np.ndarray:
   values, vectors = np.linalg.eigh(rows.T.astype(float) @ rows / len(rows))
   if values.mean() <= 0:
     return np.eye(len(values))
-  return vectors / np.sqrt(np.maximum(values, 0) + shrinkage * values.mean()) @ vectors.T
+  return (
+    vectors / np.sqrt(np.maximum(values, 0) + shrinkage * values.mean()) @ vectors.T
+  )
 
 
 def _neighbor_differences(z: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -110,7 +112,9 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
     deviation = (x / _positive(extent)).std(axis=0) * extent  # Squares could overflow.
     return Scaling(x.mean(axis=0), _positive(deviation))
   low, center, high = np.quantile(x, [0.01, 0.5, 0.99], axis=0)
-  scaling = Scaling(center, _positive(np.where(high > low, high - low, extent) / 4), True)
+  scaling = Scaling(
+    center, _positive(np.where(high > low, high - low, extent) / 4), True
+  )
   if x.shape[1] > _MAX_WHITENED_COLUMNS:
     return scaling
   z = scaling(x)

@@ -54,16 +54,26 @@ def _rows(name: str, x: ArrayLike) -> np.ndarray:
 
 def _grid(name: str, values: ArrayLike) -> np.ndarray:
   grid = np.atleast_1d(values)
-  if grid.dtype.kind not in "iuf" or not grid.size or not np.all((0 < grid) & (grid < np.inf)):
+  if (
+    grid.dtype.kind not in "iuf"
+    or not grid.size
+    or not np.all((grid > 0) & (grid < np.inf))
+  ):
     raise ValueError(f"{name} must be one or more positive numbers, not {values!r}.")
   return grid.astype(float)
 
 
 def _search_sample(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
   """Returns shuffled rows of all processes that fill the folds evenly."""
-  x = devices.gather(x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)])
+  x = devices.gather(
+    x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)]
+  )
   order = np.random.default_rng(0).permutation(len(x))[:_MAX_SEARCH_ROWS]
-  return x[np.resize(order, max(len(order) // cross_validation.FOLDS, 1) * cross_validation.FOLDS)]
+  return x[
+    np.resize(
+      order, max(len(order) // cross_validation.FOLDS, 1) * cross_validation.FOLDS
+    )
+  ]
 
 
 def select_kulsif(
@@ -106,7 +116,10 @@ def select_kulsif(
   if solver not in ("auto", "exact", "nystrom"):
     raise ValueError(f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}.")
   dtype = jax.dtypes.canonicalize_dtype(np.result_type(known, auxiliary, np.float32))
-  known, auxiliary = known.astype(dtype, copy=False), auxiliary.astype(dtype, copy=False)
+  known, auxiliary = (
+    known.astype(dtype, copy=False),
+    auxiliary.astype(dtype, copy=False),
+  )
   n, m = int(devices.total(len(known))), int(devices.total(len(auxiliary)))
   use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
   if use_exact:
@@ -155,7 +168,9 @@ def _ranked_settings(
   row = column = 0
   if len(widths) * len(lambdas) > 1:
     grids = (grid.astype(known.dtype) for grid in (widths, lambdas))
-    folds = np.asarray(cross_validation.held_out_objective(key, known, auxiliary, *grids))
+    folds = np.asarray(
+      cross_validation.held_out_objective(key, known, auxiliary, *grids)
+    )
     # Adding the standard error passes over settings that won on one lucky fold.
     loss = folds.mean(axis=1) + folds.std(axis=1, ddof=1) / np.sqrt(folds.shape[1])
     row, column = divmod(int(np.nan_to_num(loss, nan=np.inf).argmin()), len(lambdas))

@@ -58,7 +58,9 @@ def weigh(
   known = neighborhood.known
   if callable(settings.weighting):
     values = np.asarray(settings.weighting(key, known, auxiliary), np.float32)
-    if values.shape != (len(auxiliary),) or not np.all((values >= 0) & (values < np.inf)):
+    if values.shape != (len(auxiliary),) or not np.all(
+      (values >= 0) & (values < np.inf)
+    ):
       raise ValueError(
         f"weighting must return {len(auxiliary)} finite weights of at least 0; got shape "
         f"{values.shape}."
@@ -76,7 +78,13 @@ def weigh(
     coordinates = distance_coordinate(devices.gather(distances[:count]), distances)
     known, auxiliary = np.split(coordinates, [count])
     ratio = selection.select_kulsif(
-      key, known, auxiliary, bandwidth=0.5, regularization=1e-3, solver="nystrom", rank=64
+      key,
+      known,
+      auxiliary,
+      bandwidth=0.5,
+      regularization=1e-3,
+      solver="nystrom",
+      rank=64,
     )
   else:
     ratio = selection.select_kulsif(key, known, auxiliary)

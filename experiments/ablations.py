@@ -36,9 +36,17 @@ def variants(config: Config, n: int) -> dict[str, dict[str, Any]]:
   published = {"recipe": "published", "head_widths": ()}
   theory = {"recipe": "theory"}
   return {
-    **{f"published, m = {k}n": published | {"num_auxiliary": k * n} for k in config.multiples},
-    **{f"published, beta = {g}": published | {"feedback_gain": g} for g in config.gains},
-    **{f"published, t = {t}": published | {"drop_fraction": t} for t in config.drop_fractions},
+    **{
+      f"published, m = {k}n": published | {"num_auxiliary": k * n}
+      for k in config.multiples
+    },
+    **{
+      f"published, beta = {g}": published | {"feedback_gain": g} for g in config.gains
+    },
+    **{
+      f"published, t = {t}": published | {"drop_fraction": t}
+      for t in config.drop_fractions
+    },
     "published, KuLSIF weights": published | {"weighting": "kulsif"},
     "published, no weights": published | {"weighting": "none"},
     "theory, proxy risk": theory,
@@ -51,7 +59,10 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
   trial = comparison.Trial(data.x_train, data.y_train, seed, **config.shared("mnist"))
   # The recipes' features are the encoder's logits, so every variant can share them.
   x, y = trial.activations(trial.x[: config.rows]).logits, trial.labels[: config.rows]
-  fresh = trial.activations(trial.plan.calibration_x).logits, trial.plan.calibration_labels
+  fresh = (
+    trial.activations(trial.plan.calibration_x).logits,
+    trial.plan.calibration_labels,
+  )
   known = trial.activations(data.x_test).logits
   records = []
   for name, parts in variants(config, len(x)).items():
@@ -73,18 +84,28 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
           for metric in (metrics.macro_f1, metrics.known_rejection)
         }
         run = {"seed": seed, "method": name, "unknowns": unknowns}
-        records.append(run | {"rule": "argmax" if rate is None else "calibrated"} | scores)
+        records.append(
+          run | {"rule": "argmax" if rate is None else "calibrated"} | scores
+        )
   return records
 
 
 def run(config: Config) -> None:
   """Runs every variant, and draws Figure 10(a)."""
-  results = pd.DataFrame([r for seed in config.seed_range() for r in _one_seed(config, seed)])
-  argmax, calibrated = (results[results["rule"] == rule] for rule in ("argmax", "calibrated"))
+  results = pd.DataFrame(
+    [r for seed in config.seed_range() for r in _one_seed(config, seed)]
+  )
+  argmax, calibrated = (
+    results[results["rule"] == rule] for rule in ("argmax", "calibrated")
+  )
   tables = {
     "Macro-F1 by the argmax rule": comparison.table(argmax, "macro_f1"),
-    "Known rejection by the argmax rule": comparison.table(argmax, "known_rejection", columns="rule"),
-    f"Macro-F1 at {config.known_rejection[0]:.0%}": comparison.table(calibrated, "macro_f1"),
+    "Known rejection by the argmax rule": comparison.table(
+      argmax, "known_rejection", columns="rule"
+    ),
+    f"Macro-F1 at {config.known_rejection[0]:.0%}": comparison.table(
+      calibrated, "macro_f1"
+    ),
   }
   harness.save_results(config, results, tables)
   fig = figure.Figure((5, 3.3), layout="constrained")
@@ -92,7 +113,9 @@ def run(config: Config) -> None:
   sizes = argmax[argmax["method"].str.contains("m = ")]
   for name, rows in sizes.groupby("unknowns", sort=False):
     f1 = rows.groupby("method", sort=False)["macro_f1"]
-    axes.errorbar(config.multiples, f1.mean(), f1.sem(), marker="o", capsize=3, label=name)
+    axes.errorbar(
+      config.multiples, f1.mean(), f1.sem(), marker="o", capsize=3, label=name
+    )
   axes.set(xlabel="m / n", ylabel="macro-F1", xticks=config.multiples)
   axes.legend()
   harness.save_figure(config, "figure_10a", fig)

@@ -34,13 +34,22 @@ PRESETS = {"cpu": Config(), "paper": Config(repeats=7)}
 # For each row, our job and the peer's: a function of `workloads`, then its arguments.
 CASES: dict[str, dict[str, tuple[Any, ...]]] = {
   **{
-    f"select_kulsif, d = {d}": {"aosr": ("selected", d, False), "densratio": ("selected", d, True)}
+    f"select_kulsif, d = {d}": {
+      "aosr": ("selected", d, False),
+      "densratio": ("selected", d, True),
+    }
     for d in (2, 5, 10)
   },
-  "weights, rank 256": {"aosr": ("weights", 256), "isolation forest": ("weights", None)},
+  "weights, rank 256": {
+    "aosr": ("weights", 256),
+    "isolation forest": ("weights", None),
+  },
   "weights, rank 1,024": {"aosr": ("weights", 1024), "float32 matmul": ("matmul",)},
   "exact solve": {"aosr": ("exact", False), "SciPy": ("exact", True)},
-  "fit on Letter": {"aosr": ("letter_fit", False), "MLPClassifier": ("letter_fit", True)},
+  "fit on Letter": {
+    "aosr": ("letter_fit", False),
+    "MLPClassifier": ("letter_fit", True),
+  },
   "predict 1,000,000 rows": {
     "aosr": ("letter_predict", False),
     "NearestNeighbors": ("letter_predict", True),
@@ -72,7 +81,9 @@ def measure(config: Config, name: str, *arguments: Any) -> dict[str, Any]:
 
 def run(config: Config) -> None:
   """Measures each chosen row."""
-  jobs = [(w, by, job) for w, c in CASES.items() if config.only in w for by, job in c.items()]
+  jobs = [
+    (w, by, job) for w, c in CASES.items() if config.only in w for by, job in c.items()
+  ]
   if not jobs:
     raise ValueError(f"--only={config.only} matches none of: {'; '.join(CASES)}.")
   records = []
@@ -83,10 +94,14 @@ def run(config: Config) -> None:
       with concurrent.futures.ProcessPoolExecutor(1, spawn) as process:
         found = process.submit(measure, config, *job).result()
       records.append({"work": work, "by": by, **found})
-      cells = [f"{v:.2f}" if isinstance(v, float) else v or "" for v in records[-1].values()]
+      cells = [
+        f"{v:.2f}" if isinstance(v, float) else v or "" for v in records[-1].values()
+      ]
       lines.append(f"| {' | '.join(cells)} |")
       bar.update()
-  harness.save_results(config, pd.DataFrame(records), {"Time and memory": "\n".join(lines)})
+  harness.save_results(
+    config, pd.DataFrame(records), {"Time and memory": "\n".join(lines)}
+  )
 
 
 if __name__ == "__main__":

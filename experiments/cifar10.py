@@ -39,14 +39,20 @@ def protocol(config: image_sets.Config, seed: int) -> comparison.Protocol:
       unknowns[f"{title} clean crop"] = protocols.cropped(images, 32, seed)
       unknowns[f"{title} clean resize"] = protocols.resized(images, 32)
   unknowns["CIFAR-100"] = image_sets.load(config, "cifar100", "test")[0]
-  train, test = (image_sets.load(config, "cifar10", split) for split in ("train", "test"))
+  train, test = (
+    image_sets.load(config, "cifar10", split) for split in ("train", "test")
+  )
   return comparison.Protocol(*train, *test, unknowns)
 
 
 def run(config: image_sets.Config) -> None:
   """Compares all recipes and baselines."""
   results = image_sets.compare(config, "cifar10", functools.partial(protocol, config))
-  absent = [name for name in (_READY | _ORIGINALS).values() if not image_sets.local(config, name)]
+  absent = [
+    name
+    for name in (_READY | _ORIGINALS).values()
+    if not image_sets.local(config, name)
+  ]
   harness.save_comparison(config, results, ", ".join(absent))
 
 

@@ -23,21 +23,26 @@ class Config(image_sets.Config):
 
 PRESETS = {
   "cpu": Config(encoder_epochs=2.0, num_auxiliary=30_000),
-  "paper": Config(sets=(*protocols.KNOWN_CLASSES, "cifar_plus"), encoder="vgg", encoder_epochs=120.0),
+  "paper": Config(
+    sets=(*protocols.KNOWN_CLASSES, "cifar_plus"), encoder="vgg", encoder_epochs=120.0
+  ),
 }
 
 
 def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
   """Returns one split."""
   source = "cifar10" if name == "cifar_plus" else name
-  (x, y), (x_test, y_test) = (image_sets.load(config, source, s) for s in ("train", "test"))
+  (x, y), (x_test, y_test) = (
+    image_sets.load(config, source, s) for s in ("train", "test")
+  )
   if name == "svhn":  # The original files call the digit 0 "10".
     y, y_test = y % 10, y_test % 10
   if name == "cifar_plus":
     known = list(protocols.CIFAR10_VEHICLES)
     others, kinds = image_sets.load(config, "cifar100", "test")
     unknowns = {
-      f"CIFAR+{n}": others[np.isin(kinds, protocols.animal_classes(n, seed))] for n in (10, 50)
+      f"CIFAR+{n}": others[np.isin(kinds, protocols.animal_classes(n, seed))]
+      for n in (10, 50)
     }
   else:
     known = protocols.known_classes(name, seed)
@@ -52,7 +57,9 @@ def run(config: Config) -> None:
   if not set(config.sets) <= set(every):
     raise ValueError(f"--sets must be among {', '.join(every)}.")
   results = [
-    image_sets.compare(config, f"{name}_splits", functools.partial(protocol, config, name))
+    image_sets.compare(
+      config, f"{name}_splits", functools.partial(protocol, config, name)
+    )
     for name in config.sets
   ]
   absent = ", ".join(name for name in every if name not in config.sets)

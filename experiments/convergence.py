@@ -57,7 +57,9 @@ def _domain() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
   return ratio, joint, np.array([2, 0, 1, 2])[passed]
 
 
-def _measure(config: Config, n: int, continuous: bool, seed: jax.Array) -> dict[str, jax.Array]:
+def _measure(
+  config: Config, n: int, continuous: bool, seed: jax.Array
+) -> dict[str, jax.Array]:
   ratio, joint, hypotheses = map(jnp.asarray, _domain())
   loss, uniform = theory.zero_one_loss(2), jnp.full(_CELLS, 1 / _CELLS)
   keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), n), 4)
@@ -74,10 +76,17 @@ def _measure(config: Config, n: int, continuous: bool, seed: jax.Array) -> dict[
     on_auxiliary = fitted(t)
   else:  # Repeated points are one row each, weighted by their count.
     grid = jnp.arange(_CELLS) + 0.5
-    counts = {"known_mask": n * seen.sum(1), "auxiliary_mask": jnp.bincount(cells[1], length=_CELLS)}
-    fitted = solve(grid[:, None], grid[:, None], bandwidth=0.5, rank=2 * _CELLS, **counts)
+    counts = {
+      "known_mask": n * seen.sum(1),
+      "auxiliary_mask": jnp.bincount(cells[1], length=_CELLS),
+    }
+    fitted = solve(
+      grid[:, None], grid[:, None], bandwidth=0.5, rank=2 * _CELLS, **counts
+    )
     on_auxiliary = fitted(grid[:, None])[cells[1]]
-  gram = aosr.gaussian_kernel(fitted.centers, fitted.centers, bandwidth=fitted.bandwidth)
+  gram = aosr.gaussian_kernel(
+    fitted.centers, fitted.centers, bandwidth=fitted.bandwidth
+  )
 
   density, q = theory.ideal_auxiliary_weights(ratio, uniform, beta=_BETA)
   risk = functools.partial(theory.unknown_risk, hypotheses, loss=loss)
@@ -90,7 +99,10 @@ def _measure(config: Config, n: int, continuous: bool, seed: jax.Array) -> dict[
 
   def at(tau: jax.Array) -> dict[str, jax.Array]:
     total, unknown = (
-      risk(jnp.bincount(cells[1], weight(on_auxiliary, tau=tau, beta=_BETA), length=_CELLS) / n)
+      risk(
+        jnp.bincount(cells[1], weight(on_auxiliary, tau=tau, beta=_BETA), length=_CELLS)
+        / n
+      )
       for weight in (aosr.auxiliary_weight, aosr.unknown_weight)
     )
     auxiliary = q.gamma * (known + jnp.maximum(total - risk(seen.sum(1)), 0))
@@ -98,7 +110,9 @@ def _measure(config: Config, n: int, continuous: bool, seed: jax.Array) -> dict[
     transition = theory.transition_mass(ratio, uniform, tau=tau)
     return {
       "tau": tau,
-      "l2_error": jnp.sqrt(jnp.mean((fitted(grid[:, None]) - ratio[grid.astype(int)]) ** 2)),
+      "l2_error": jnp.sqrt(
+        jnp.mean((fitted(grid[:, None]) - ratio[grid.astype(int)]) ** 2)
+      ),
       "norm": jnp.sqrt(fitted.coefficients @ gram @ fitted.coefficients),
       "auxiliary_gap": jnp.abs(auxiliary - true_q).max(),
       "total_gap": jnp.abs(q.gamma * total - risk(density * uniform)).max(),
@@ -136,7 +150,9 @@ def _curve(axes: Any, rows: pd.DataFrame, metric: str, label: str) -> str:
   runs = rows.pivot_table(metric, "seed", "n")
   text = "{:.2f} ({:.2f} to {:.2f})".format(*slope(runs))
   mean = runs.mean().where(runs.mean() > 0)
-  axes.errorbar(runs.columns, mean, runs.sem(), marker="o", ms=3, label=f"{label}: {text}")
+  axes.errorbar(
+    runs.columns, mean, runs.sem(), marker="o", ms=3, label=f"{label}: {text}"
+  )
   axes.set(xscale="log", yscale="log", xlabel="n")
   axes.legend(fontsize=8, frameon=False)
   return text
@@ -147,27 +163,39 @@ def run(config: Config) -> None:
   seeds, frames = np.array(config.seed_range()), []
   with progress.bar("Sizes", 2 * len(config.sizes)) as bar:
     for domain, n in itertools.product(("finite", "continuous"), config.sizes):
-      found = aosr.sweep(functools.partial(_measure, config, n, domain == "continuous"), seed=seeds)
+      found = aosr.sweep(
+        functools.partial(_measure, config, n, domain == "continuous"), seed=seeds
+      )
       frame = pd.DataFrame({name: values.ravel() for name, values in found.items()})
-      frames.append(frame.assign(domain=domain, n=n, seed=seeds.repeat(len(config.taus))))
+      frames.append(
+        frame.assign(domain=domain, n=n, seed=seeds.repeat(len(config.taus)))
+      )
       bar.update()
   results = pd.concat(frames)
   if not results["residual"].max(skipna=False) <= selection.MAX_RESIDUAL:
     raise ValueError("A KuLSIF solve was inaccurate. Set JAX_ENABLE_X64=1.")
 
   fig = figure.Figure((13, 6.4), layout="constrained")
-  unbiased = results[np.isclose(results["tau"], config.taus[0])].groupby("domain", sort=False)
+  unbiased = results[np.isclose(results["tau"], config.taus[0])].groupby(
+    "domain", sort=False
+  )
   lines = ["| Quantity | finite | continuous |", "| --- | --- | --- |"]
-  for axes, (metric, title) in zip(fig.subplots(2, 4).ravel(), _PANELS.items(), strict=True):
+  for axes, (metric, title) in zip(
+    fig.subplots(2, 4).ravel(), _PANELS.items(), strict=True
+  ):
     axes.set_title(title, size=10)
     slopes = [_curve(axes, rows, metric, str(domain)) for domain, rows in unbiased]
     lines.append(f"| {title} | {' | '.join(slopes)} |")
   harness.save_figure(config, "rates", fig)
-  harness.save_results(config, results, {"Slopes, with 95% intervals": "\n".join(lines)})
+  harness.save_results(
+    config, results, {"Slopes, with 95% intervals": "\n".join(lines)}
+  )
 
   fig = figure.Figure((6, 4), layout="constrained")
   axes = fig.subplots()
-  for i, (tau, rows) in enumerate(results[results["domain"] == "finite"].groupby("tau")):
+  for i, (tau, rows) in enumerate(
+    results[results["domain"] == "finite"].groupby("tau")
+  ):
     _curve(axes, rows, "total_gap", f"tau = {tau:.2g}, slope")
     if rows["bias_bound"].max() > 0:
       axes.axhline(rows["bias_bound"].max(), color=f"C{i}", linestyle="--", linewidth=1)

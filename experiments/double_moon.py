@@ -35,13 +35,19 @@ class Config(harness.Config):
   steps: int = 600
 
 
-PRESETS = {"cpu": Config(), "paper": Config(hidden=(64, 64, 32, 32, 16, 16, 8), steps=3000)}
+PRESETS = {
+  "cpu": Config(),
+  "paper": Config(hidden=(64, 64, 32, 32, 16, 16, 8), steps=3000),
+}
 
 
 def moons(key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
   """Draws scikit-learn's two moons."""
   angle_key, noise_key = jax.random.split(key)
-  angle, labels = jnp.pi * jax.random.uniform(angle_key, (count,)), jnp.arange(count) % 2
+  angle, labels = (
+    jnp.pi * jax.random.uniform(angle_key, (count,)),
+    jnp.arange(count) % 2,
+  )
   arc = jnp.stack([jnp.cos(angle), jnp.sin(angle)], axis=1)
   points = jnp.where(labels[:, None] == 0, arc, jnp.array([[1, 0.5]]) - arc)
   return points + _NOISE * jax.random.normal(noise_key, (count, 2)), labels
@@ -52,7 +58,9 @@ def _test_set(count: int) -> tuple[np.ndarray, np.ndarray]:
   box = np.random.default_rng(0).uniform([-2, -1.5], [3, 2], (4 * count, 2))
   gaps, _ = spatial.KDTree(datasets.make_moons(2000)[0]).query(box)
   unknown = box[gaps > 4 * _NOISE][:count]
-  return np.concatenate([known, unknown]), np.concatenate([labels, np.full(len(unknown), 2)])
+  return np.concatenate([known, unknown]), np.concatenate(
+    [labels, np.full(len(unknown), 2)]
+  )
 
 
 def _problem(config: Config, seed: jax.Array) -> dict[str, jax.Array]:
@@ -60,14 +68,24 @@ def _problem(config: Config, seed: jax.Array) -> dict[str, jax.Array]:
   keys = jax.random.split(jax.random.key(seed), 3)
   known, labels = moons(keys[0], config.rows)
   auxiliary = aosr.box_sampler(keys[1], known, 3 * config.rows)
-  ratio = aosr.nystrom_kulsif(keys[2], known, auxiliary, bandwidth=0.15, regularization=1e-3, rank=128)
+  ratio = aosr.nystrom_kulsif(
+    keys[2], known, auxiliary, bandwidth=0.15, regularization=1e-3, rank=128
+  )
   values = ratio(auxiliary)
   rule = aosr.weight_parameters(ratio(known), values)
   weights = aosr.unknown_weight(values, tau=rule.tau, beta=rule.beta)
-  return {"seed": seed, "known": known, "labels": labels, "auxiliary": auxiliary, "weights": weights}
+  return {
+    "seed": seed,
+    "known": known,
+    "labels": labels,
+    "auxiliary": auxiliary,
+    "weights": weights,
+  }
 
 
-def _accuracy(config: Config, width: int, seed: jax.Array, **rows: jax.Array) -> jax.Array:
+def _accuracy(
+  config: Config, width: int, seed: jax.Array, **rows: jax.Array
+) -> jax.Array:
   head = aosr.Head(3, (*config.hidden, width))
   objective = aosr.Objective(head, config.steps, 0.02)
   variables = aosr.train_head(jax.random.key(seed), objective, **rows, batch_size=64)
@@ -79,11 +97,17 @@ def _regions(config: Config) -> figure.Figure:
   x, y = datasets.make_moons(config.rows, noise=_NOISE, random_state=config.first_seed)
   fit = functools.partial(aosr.OpenSetClassifier, random_state=config.first_seed)
   models = {
-    "Closed-set training": fit(recipe="theory", weighting="none", mu=0, known_rejection=None),
-    "Published recipe, argmax": fit(recipe="published", feedback_gain=0.15, known_rejection=None),
+    "Closed-set training": fit(
+      recipe="theory", weighting="none", mu=0, known_rejection=None
+    ),
+    "Published recipe, argmax": fit(
+      recipe="published", feedback_gain=0.15, known_rejection=None
+    ),
     "Default recipe, 1% rejection": fit(known_rejection=0.01),
   }
-  return plots.plot_regions({k: model.fit(x, y).predict for k, model in models.items()}, x, y)
+  return plots.plot_regions(
+    {k: model.fit(x, y).predict for k, model in models.items()}, x, y
+  )
 
 
 def run(config: Config) -> None:
@@ -102,7 +126,9 @@ def run(config: Config) -> None:
   by_width = results.groupby("width")["accuracy"]
   fig = figure.Figure((5, 3.3), layout="constrained")
   axes = fig.subplots()
-  axes.errorbar(by_width.mean().index, by_width.mean(), by_width.sem(), marker="o", capsize=3)
+  axes.errorbar(
+    by_width.mean().index, by_width.mean(), by_width.sem(), marker="o", capsize=3
+  )
   axes.set_xscale("log", base=2)
   axes.set_xticks(config.widths, map(str, config.widths))
   axes.set(xlabel="width of the second-to-last layer", ylabel="accuracy")

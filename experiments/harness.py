@@ -51,7 +51,9 @@ def save_figure(config: Config, name: str, fig: figure.Figure) -> None:
     fig.savefig(file, format="png", dpi=100)
 
 
-def save_results(config: Config, results: pd.DataFrame, tables: Mapping[str, str]) -> None:
+def save_results(
+  config: Config, results: pd.DataFrame, tables: Mapping[str, str]
+) -> None:
   """Writes every run's record and the titled tables, and prints the tables."""
   folder = pathlib.Path(config.output_dir)
   _write(folder / "results.json", results.to_json(orient="records", indent=1))
@@ -103,7 +105,9 @@ def _parse(name: str, presets: Mapping[str, Any], argv: list[str]) -> Any:
   for field, value in given.items():
     if isinstance(value, list):
       given[field] = tuple(map(type(getattr(usual, field)[0]), value))
-  return dataclasses.replace(presets[values.preset], **{"output_dir": f"results/{name}"} | given)
+  return dataclasses.replace(
+    presets[values.preset], **{"output_dir": f"results/{name}"} | given
+  )
 
 
 def execute(

@@ -74,7 +74,9 @@ def local(config: harness.Config, name: str) -> pathlib.Path | None:
 
 
 @functools.lru_cache(8)
-def load(config: harness.Config, name: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+def load(
+  config: harness.Config, name: str, split: str
+) -> tuple[np.ndarray, np.ndarray]:
   """Reads a set through TFDS: from the data folder, or else the stock one."""
   source = local(config, name) or _STOCK_NAMES.get(name, name)
   return pipelines.load_images(source, split, data_dir=config.data_dir or None)

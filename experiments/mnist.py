@@ -18,7 +18,9 @@ PRESETS = {
 
 def run(config: image_sets.Config) -> None:
   """Compares all recipes and baselines."""
-  results = image_sets.compare(config, "mnist", functools.partial(image_sets.mnist, config))
+  results = image_sets.compare(
+    config, "mnist", functools.partial(image_sets.mnist, config)
+  )
   harness.save_comparison(config, results)
 
 

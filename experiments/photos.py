@@ -36,18 +36,24 @@ def _photos(config: Config, seed: int) -> comparison.Protocol:
   classes = np.random.default_rng(seed).permutation(np.unique(y))[: config.known + 3]
   rows = [np.flatnonzero(y == c) for c in classes]
   train = np.concatenate([r[: config.train_images] for r in rows[:-3]])
-  test = np.concatenate([r[config.train_images :][: config.test_images] for r in rows[:-3]])
+  test = np.concatenate(
+    [r[config.train_images :][: config.test_images] for r in rows[:-3]]
+  )
   unknown = np.concatenate([r[: 2 * config.test_images] for r in rows[-3:]])
   for i in train:
     path = pathlib.Path(config.output_dir, f"folder{seed}", f"class{y[i]}", f"{i}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(x[i]).save(path)
-  return comparison.Protocol(x[train], y[train], x[test], y[test], {f"folder {seed}": x[unknown]})
+  return comparison.Protocol(
+    x[train], y[train], x[test], y[test], {f"folder {seed}": x[unknown]}
+  )
 
 
 def _cosine_neighbor(trial: comparison.Trial) -> comparison.Predictor:
   """Nearest neighbour on the normalised embeddings themselves."""
-  score = baselines.nearest_neighbor(baselines.Activations(trial.x, trial.x), trial.labels)
+  score = baselines.nearest_neighbor(
+    baselines.Activations(trial.x, trial.x), trial.labels
+  )
   unit = trial.x / np.linalg.norm(trial.x, axis=1, keepdims=True)
   return lambda x: comparison.Prediction(
     trial.labels[(x @ unit.T).argmax(axis=1)], score(baselines.Activations(x, x))
@@ -59,7 +65,10 @@ def run(config: Config) -> None:
   encode = functools.partial(
     aosr.load_pretrained(config.encoder_weights or None), description="Encoding"
   )
-  photos, seeds = functools.cache(functools.partial(_photos, config)), config.seed_range()
+  photos, seeds = (
+    functools.cache(functools.partial(_photos, config)),
+    config.seed_range(),
+  )
 
   def embedded(seed: int) -> comparison.Protocol:
     data = photos(seed)

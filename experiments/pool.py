@@ -24,12 +24,17 @@ class Config(harness.Config):
   epochs: float = 0.0
 
 
-PRESETS = {"cpu": Config(), "paper": Config(seeds=10, sets=(*table_sets.MAIN, "mnist"), image_rows=60_000)}
+PRESETS = {
+  "cpu": Config(),
+  "paper": Config(seeds=10, sets=(*table_sets.MAIN, "mnist"), image_rows=60_000),
+}
 
 
 def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
   if name == "mnist":
-    x, y = (part[: config.image_rows] for part in image_sets.load(config, name, "train"))
+    x, y = (
+      part[: config.image_rows] for part in image_sets.load(config, name, "train")
+    )
     x_test, y_test = image_sets.load(config, name, "test")
   else:
     (x, y), (x_test, y_test) = table_sets.train_and_test(config, name, seed)
@@ -38,12 +43,18 @@ def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
   clean = x[known & pooled]
   mixed = np.concatenate([clean, rng.permutation(x[~known])[: len(clean) // 4]])
   records = []
-  for title, pool in {"no pool": None, "20% unknown": mixed, "no unknowns": clean}.items():
+  for title, pool in {
+    "no pool": None,
+    "20% unknown": mixed,
+    "no unknowns": clean,
+  }.items():
     model = aosr.OpenSetClassifier(random_state=seed, epochs=config.epochs or None)
     model.fit(x[known & ~pooled], y[known & ~pooled], unlabeled=pool)
     auroc = metrics.auroc(~np.isin(y_test, classes), model.unknown_score(x_test))
     share = model.pool_unknown_share_
-    records.append({"seed": seed, "pool": title, "set": name, "auroc": auroc, "share": share})
+    records.append(
+      {"seed": seed, "pool": title, "set": name, "auroc": auroc, "share": share}
+    )
   return records
 
 
@@ -53,7 +64,9 @@ def run(config: Config) -> None:
   results = pd.DataFrame([record for each in runs for record in _one(config, *each)])
   tables = {
     "AUROC": comparison.table(results, "auroc", "pool", "set"),
-    "Estimated unknown share": comparison.table(results.dropna(), "share", "pool", "set"),
+    "Estimated unknown share": comparison.table(
+      results.dropna(), "share", "pool", "set"
+    ),
   }
   harness.save_results(config, results, tables)
 

@@ -69,7 +69,9 @@ def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, 
 def known_classes(name: str, y: np.ndarray, seed: int) -> np.ndarray:
   """Draws 60% of the classes, or the percentage that ends the set's name."""
   classes, percent = np.unique(y), int((re.findall(r"\d+$", name) or [60])[0])
-  return np.random.default_rng(seed).permutation(classes)[: round(len(classes) * percent / 100)]
+  return np.random.default_rng(seed).permutation(classes)[
+    : round(len(classes) * percent / 100)
+  ]
 
 
 def protocol(config: harness.Config, name: str, seed: int) -> comparison.Protocol:

@@ -21,7 +21,10 @@ class Config(harness.Config):
   epochs: float = 0.0
 
 
-PRESETS = {"cpu": Config(), "paper": Config(seeds=10, sets=table_sets.MAIN + table_sets.FURTHER)}
+PRESETS = {
+  "cpu": Config(),
+  "paper": Config(seeds=10, sets=table_sets.MAIN + table_sets.FURTHER),
+}
 _WITHOUT = {
   "no weights": {"weighting": "none"},
   "KuLSIF on the features": {"weighting": "kulsif"},
@@ -39,7 +42,9 @@ def _terms(*kept: str, epochs: float | None) -> comparison.Method:
     fusion = fitted.scorer.fusion
     assert fusion is not None
     scale = np.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
-    scorer = dataclasses.replace(fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale))
+    scorer = dataclasses.replace(
+      fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale)
+    )
     fitted = dataclasses.replace(fitted, scorer=scorer)
     return functools.partial(comparison.predict_with, fitted)
 
@@ -57,7 +62,10 @@ def methods(config: Config) -> dict[str, comparison.Method]:
   terms = scores.TERMS
   return {
     **default,
-    **{name: comparison.recipe(epochs=epochs, **parts) for name, parts in _WITHOUT.items()},
+    **{
+      name: comparison.recipe(epochs=epochs, **parts)
+      for name, parts in _WITHOUT.items()
+    },
     **{f"no {t} term": _terms(*(set(terms) - {t}), epochs=epochs) for t in terms},
   }
 

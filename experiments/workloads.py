@@ -82,14 +82,20 @@ def exact(config: Any, peer: bool) -> Job:
   s, t = _gaussians(config, 8000, 8000, 10)
 
   def reference() -> np.ndarray:
-    gram, cross = (np.exp(spatial.distance.cdist(t, x, "sqeuclidean") / -8) for x in (t, s))
+    gram, cross = (
+      np.exp(spatial.distance.cdist(t, x, "sqeuclidean") / -8) for x in (t, s)
+    )
     gram /= len(t)
     gram[np.diag_indices(len(t))] += 1e-3
-    return linalg.cho_solve(linalg.cho_factor(gram, overwrite_a=True), cross.mean(axis=1))
+    return linalg.cho_solve(
+      linalg.cho_factor(gram, overwrite_a=True), cross.mean(axis=1)
+    )
 
   def error(ratio: Any) -> str:
     truth = np.maximum(reference(), 0)
-    return f"relative error {np.linalg.norm(ratio(t) - truth) / np.linalg.norm(truth):.0e}"
+    return (
+      f"relative error {np.linalg.norm(ratio(t) - truth) / np.linalg.norm(truth):.0e}"
+    )
 
   if peer:
     return reference, _silent
@@ -122,7 +128,9 @@ def letter_predict(config: Any, peer: bool) -> Job:
   """A million Letter-like rows. Ours also reports the saved model and one row's latency."""
   x, y, *_ = _letter(config)
   rng = np.random.default_rng(0)
-  rows = rng.choice(x, config.rows(10**6)) + rng.normal(0, 0.5, (config.rows(10**6), x.shape[1]))
+  rows = rng.choice(x, config.rows(10**6)) + rng.normal(
+    0, 0.5, (config.rows(10**6), x.shape[1])
+  )
   if peer:
     search = neighbors.NearestNeighbors(n_neighbors=1).fit(x)
     return lambda: search.kneighbors(rows), _silent
@@ -152,7 +160,9 @@ def small_fits(config: Any, peer: bool) -> Job:
     keys = jax.random.split(jax.random.key(seed), 3)
     known, labels = double_moon.moons(keys[0], 500)
     auxiliary = aosr.box_sampler(keys[1], known, 1500)
-    ratio = aosr.nystrom_kulsif(keys[1], known, auxiliary, bandwidth=0.2, regularization=1e-2, rank=64)
+    ratio = aosr.nystrom_kulsif(
+      keys[1], known, auxiliary, bandwidth=0.2, regularization=1e-2, rank=64
+    )
     values = aosr.unknown_weight(ratio(auxiliary), tau=0.5, beta=1.0)
     head = aosr.Head(3, (32, 32))
     objective = aosr.Objective(head, config.rows(300), 0.01, mu=mu)
@@ -160,7 +170,11 @@ def small_fits(config: Any, peer: bool) -> Job:
     logits = (head.apply(variables, x) for x in (known, auxiliary))
     return aosr.proxy_risk(next(logits), labels, next(logits), values)
 
-  seeds, mus, one = np.arange(32), np.linspace(0.5, 2, 32, dtype=np.float32), jax.jit(fit)
+  seeds, mus, one = (
+    np.arange(32),
+    np.linspace(0.5, 2, 32, dtype=np.float32),
+    jax.jit(fit),
+  )
 
   def loop() -> np.ndarray:
     return np.array([one(*pair) for pair in zip(seeds, mus, strict=True)])
@@ -169,7 +183,11 @@ def small_fits(config: Any, peer: bool) -> Job:
     count = len(traces)
     return f"{count} compilation; risks within {np.abs(risks - loop()).max():.0e} of the loop's"
 
-  return (loop, _silent) if peer else (lambda: aosr.sweep(fit, seed=seeds, mu=mus), agreement)
+  return (
+    (loop, _silent)
+    if peer
+    else (lambda: aosr.sweep(fit, seed=seeds, mu=mus), agreement)
+  )
 
 
 def large_fit(config: Any, n: int, d: int, classes: int, m: int | None = None) -> Job:

@@ -27,8 +27,13 @@ def pytest_configure(config):
 def shared_compilations(tmp_path_factory):
   """Lets workers and subprocesses reuse each other's compiled programs."""
   base = tmp_path_factory.getbasetemp()
-  folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
-  settings = {"compilation_cache_dir": folder, "persistent_cache_min_compile_time_secs": 0.05}
+  folder = str(
+    (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
+  )
+  settings = {
+    "compilation_cache_dir": folder,
+    "persistent_cache_min_compile_time_secs": 0.05,
+  }
   for name, value in settings.items():
     jax.config.update(f"jax_{name}", value)
     os.environ[f"JAX_{name.upper()}"] = str(value)
@@ -40,7 +45,9 @@ def loopback_only(monkeypatch):
   resolve = socket.getaddrinfo
 
   def guarded(host, *args, **kwargs):
-    assert host in ("127.0.0.1", "localhost", "::1", None), f"A test reached for {host}."
+    assert host in ("127.0.0.1", "localhost", "::1", None), (
+      f"A test reached for {host}."
+    )
     return resolve(host, *args, **kwargs)
 
   monkeypatch.setattr(socket, "getaddrinfo", guarded)

@@ -22,14 +22,18 @@ def kulsif(known, auxiliary, bandwidth, regularization):
 
 def nystrom(known, auxiliary, centers, bandwidth, regularization):
   cross = kernel(auxiliary, centers, bandwidth)
-  system = cross.T @ cross / len(auxiliary) + regularization * kernel(centers, centers, bandwidth)
+  system = cross.T @ cross / len(auxiliary) + regularization * kernel(
+    centers, centers, bandwidth
+  )
   a = np.linalg.lstsq(system, kernel(centers, known, bandwidth).mean(1), rcond=1e-15)[0]
   return lambda x: np.maximum(kernel(x, centers, bandwidth) @ a, 0)
 
 
 def objective(coefficients, centers, known, auxiliary, bandwidth, regularization):
   """KuLSIF's J."""
-  s, t, z = (kernel(x, centers, bandwidth) @ coefficients for x in (known, auxiliary, centers))
+  s, t, z = (
+    kernel(x, centers, bandwidth) @ coefficients for x in (known, auxiliary, centers)
+  )
   return np.mean(t**2) / 2 - s.mean() + regularization * coefficients @ z / 2
 
 
@@ -47,7 +51,10 @@ def unknown_weight(x, tau, beta):
 
 def risks(known_logits, labels, auxiliary_logits, weights, gamma, mu):
   """Returns the auxiliary and the proxy risk."""
-  s, t = (-special.log_softmax(np.asarray(x, float), 1) for x in (known_logits, auxiliary_logits))
+  s, t = (
+    -special.log_softmax(np.asarray(x, float), 1)
+    for x in (known_logits, auxiliary_logits)
+  )
   r_s, r_t = s[np.arange(len(s)), labels].mean(), np.mean(weights * t[:, -1])
   return gamma * (r_s + max(r_t - s[:, -1].mean(), 0)), gamma * (r_s + mu * r_t)
 

@@ -14,7 +14,12 @@ from aosr.learning import dinov2
 ROOT = pathlib.Path(__file__).parents[1]
 CENTERS = 6 * np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0.7, 0.7, 0.7, 0.7]])
 QUICK = {"epochs": 8}
-QUICK_IMAGES = {"encoder_epochs": 12, "epochs": 3, "num_auxiliary": 384, "mirror": False}
+QUICK_IMAGES = {
+  "encoder_epochs": 12,
+  "epochs": 3,
+  "num_auxiliary": 384,
+  "mirror": False,
+}
 
 
 def blobs(n=600, seed=0, classes=(0, 1, 2)):
@@ -45,9 +50,17 @@ def write_images(folder, images, labels, suffix="png"):
 def write_dinov2(folder):
   """Writes a two-layer DINOv2 with random weights, in the published files' layout."""
   config = dinov2.Config(width=8, layers=2, heads=2, patch=4, grid=3)
-  shapes = jax.eval_shape(dinov2.Dinov2(config).init, jax.random.key(0), np.zeros((1, 8, 8, 3)))
-  scopes = {"projection": "patch_embeddings.", "dense": "attention.output.", "fc1": "mlp."}
-  scopes |= {"fc2": "mlp."} | dict.fromkeys(("query", "key", "value"), "attention.attention.")
+  shapes = jax.eval_shape(
+    dinov2.Dinov2(config).init, jax.random.key(0), np.zeros((1, 8, 8, 3))
+  )
+  scopes = {
+    "projection": "patch_embeddings.",
+    "dense": "attention.output.",
+    "fc1": "mlp.",
+  }
+  scopes |= {"fc2": "mlp."} | dict.fromkeys(
+    ("query", "key", "value"), "attention.attention."
+  )
   rng, tensors = np.random.default_rng(0), {}
   for path, spec in traverse_util.flatten_dict(shapes["params"]).items():
     name = ".".join(scopes.get(part, "") + part for part in path)
@@ -56,13 +69,24 @@ def write_dinov2(folder):
       name = "encoder.layer." + name[5:] + ".lambda1" * ("layer_scale" in name)
     elif path[0] != "layernorm":
       name = "embeddings." + name
-    shape = spec.shape[::-1][:2] + spec.shape[:-2] if path[-1] == "kernel" else spec.shape
+    shape = (
+      spec.shape[::-1][:2] + spec.shape[:-2] if path[-1] == "kernel" else spec.shape
+    )
     tensors[name] = rng.normal(0, 0.4, shape).astype(np.float32)
   folder.mkdir(exist_ok=True)
   safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-  model = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 4}
+  model = {
+    "hidden_size": 8,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "mlp_ratio": 4,
+  }
   model |= {"patch_size": 4, "image_size": 12, "layer_norm_eps": 1e-6}
-  images = {"size": {"shortest_edge": 10}, "crop_size": {"height": 8, "width": 8}, "resample": 3}
+  images = {
+    "size": {"shortest_edge": 10},
+    "crop_size": {"height": 8, "width": 8},
+    "resample": 3,
+  }
   images |= {"image_mean": [0.5, 0.4, 0.3], "image_std": [0.2, 0.3, 0.4]}
   (folder / "config.json").write_text(json.dumps(model))
   (folder / "preprocessor_config.json").write_text(json.dumps(images))

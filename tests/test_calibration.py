@@ -27,7 +27,9 @@ def _assert_on_target(measured, calibration_rows):
 def test_fits_over_many_seeds_keep_the_promise():
   measured = []
   for seed in range(30):
-    model = aosr.OpenSetClassifier(random_state=seed, **samples.QUICK).fit(*samples.blobs(seed=seed))
+    model = aosr.OpenSetClassifier(random_state=seed, **samples.QUICK).fit(
+      *samples.blobs(seed=seed)
+    )
     measured.append(_rates(model, samples.blobs(2000, seed=100 + seed)[0]))
   _assert_on_target(measured, 120)
 
@@ -52,7 +54,9 @@ def _unbalanced(n, seed):
 
 
 def test_per_class_calibration_protects_a_rare_wide_class():
-  model = aosr.OpenSetClassifier(calibration="per_class", **samples.QUICK).fit(*_unbalanced(600, 0))
+  model = aosr.OpenSetClassifier(calibration="per_class", **samples.QUICK).fit(
+    *_unbalanced(600, 0)
+  )
   assert model.calibration_counts_.min() >= 19
   found = {"overall": [], "per_class": []}
   for seed in range(1, 41):
@@ -69,7 +73,9 @@ def test_per_class_calibration_protects_a_rare_wide_class():
 
 def test_too_few_rows_warn_overall_and_raise_per_class(fitted):
   x, y = samples.blobs()
-  with pytest.warns(UserWarning, match="at least 999 calibration rows.*nothing will be rejected"):
+  with pytest.warns(
+    UserWarning, match="at least 999 calibration rows.*nothing will be rejected"
+  ):
     model = aosr.OpenSetClassifier(known_rejection=0.001, **samples.QUICK).fit(x, y)
     assert not model.is_unknown(x + 100).any()
   assert model.rejection_interval() == (0, 0)
@@ -80,17 +86,24 @@ def test_too_few_rows_warn_overall_and_raise_per_class(fitted):
     copy.copy(fitted).calibrate(x, y + 1)
 
 
-@pytest.mark.parametrize(("rate", "needed"), [(0.05, 19), (0.1, 9), (0.03, 33), (1 / 49, 48), (0.6, 1)])
+@pytest.mark.parametrize(
+  ("rate", "needed"), [(0.05, 19), (0.1, 9), (0.03, 33), (1 / 49, 48), (0.6, 1)]
+)
 def test_rows_needed(rate, needed):
   assert holdout.Rule(rate, False).rows_needed == needed
 
 
 def test_calibration_rows_inform_nothing_else():
   x, y = samples.blobs()
-  _, held = holdout.split(np.random.default_rng(0), y, None, None, holdout.Rule(0.05, False))
+  _, held = holdout.split(
+    np.random.default_rng(0), y, None, None, holdout.Rule(0.05, False)
+  )
   spoiled = x.copy()
   spoiled[held] += 50
-  a, b = (aosr.OpenSetClassifier(**samples.QUICK).fit(rows, y, unlabeled=x + 1) for rows in (x, spoiled))
+  a, b = (
+    aosr.OpenSetClassifier(**samples.QUICK).fit(rows, y, unlabeled=x + 1)
+    for rows in (x, spoiled)
+  )
   np.testing.assert_array_equal(a.unknown_score(x), b.unknown_score(x))
   assert not np.allclose(a.p_value(x), b.p_value(x))
 

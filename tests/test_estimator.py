@@ -26,11 +26,15 @@ def test_it_classifies_the_known_and_rejects_the_rest(fitted):
 
 
 def test_the_outputs_agree_with_each_other(fitted):
-  logits, proba, p = (f(X_TEST) for f in (fitted.logits, fitted.predict_proba, fitted.p_value))
+  logits, proba, p = (
+    f(X_TEST) for f in (fitted.logits, fitted.predict_proba, fitted.p_value)
+  )
   assert (logits.shape, proba.shape) == ((400, 4), (400, 3))
   np.testing.assert_allclose(proba.sum(1), 1)
   np.testing.assert_array_equal(fitted.is_unknown(X_TEST), p <= 0.05)
-  np.testing.assert_array_equal(fitted.predict(X_TEST), np.where(p <= 0.05, -1, proba.argmax(1)))
+  np.testing.assert_array_equal(
+    fitted.predict(X_TEST), np.where(p <= 0.05, -1, proba.argmax(1))
+  )
   assert (np.diff(p[np.argsort(fitted.unknown_score(X_TEST))]) <= 0).all()
   by_argmax = copy.copy(fitted).set_params(known_rejection=None)
   np.testing.assert_array_equal(by_argmax.is_unknown(X_TEST), logits.argmax(1) == 3)
@@ -39,7 +43,9 @@ def test_the_outputs_agree_with_each_other(fitted):
 
 def test_a_row_scores_the_same_in_any_batch_with_no_new_compilation(fitted):
   whole, compiled = fitted.unknown_score(X_TEST), []
-  jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append(name))
+  jax.monitoring.register_event_duration_secs_listener(
+    lambda name, *_, **__: compiled.append(name)
+  )
   for rows in (slice(0, 1), slice(7, 90), slice(None, None, -1)):
     np.testing.assert_array_equal(fitted.unknown_score(X_TEST[rows]), whole[rows])
   fitted.predict(np.tile(X_TEST, (3, 1)))
@@ -65,10 +71,15 @@ def test_the_seed_alone_decides_and_offsets_change_nothing():
 
 def test_the_default_keeps_its_accuracy_on_digits():
   x, y = datasets.load_digits(return_X_y=True)
-  x, x_test, y, y_test = model_selection.train_test_split(x, y, test_size=0.4, random_state=0)
+  x, x_test, y, y_test = model_selection.train_test_split(
+    x, y, test_size=0.4, random_state=0
+  )
   model = aosr.OpenSetClassifier().fit(x[y < 6], y[y < 6])
   assert evaluation.auroc(y_test >= 6, model.unknown_score(x_test)) > 0.975
-  assert np.mean(model.predict_proba(x_test[y_test < 6]).argmax(1) == y_test[y_test < 6]) > 0.98
+  assert (
+    np.mean(model.predict_proba(x_test[y_test < 6]).argmax(1) == y_test[y_test < 6])
+    > 0.98
+  )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +92,9 @@ def test_the_default_keeps_its_accuracy_on_digits():
   ids=str,
 )
 def test_the_papers_recipes_learn_the_unknown_class(params):
-  model = aosr.OpenSetClassifier(known_rejection=None, epochs=60, num_auxiliary=2000, **params)
+  model = aosr.OpenSetClassifier(
+    known_rejection=None, epochs=60, num_auxiliary=2000, **params
+  )
   said = model.fit(X, Y).predict(X_TEST)
   assert np.mean(said[Y_TEST < 3] == Y_TEST[Y_TEST < 3]) > 0.75
   assert np.mean(said[Y_TEST == 3] == -1) > 0.7
@@ -91,7 +104,11 @@ def test_the_papers_recipes_learn_the_unknown_class(params):
   "part",
   [
     {"sampler": "mixture"},
-    {"sampler": lambda key, known, count: 3 * jax.random.normal(key, (count, known.shape[1]))},
+    {
+      "sampler": lambda key, known, count: (
+        3 * jax.random.normal(key, (count, known.shape[1]))
+      )
+    },
     {"weighting": "none"},
     {"weighting": lambda key, known, auxiliary: np.abs(auxiliary[:, 0])},
     {"risk": lambda *args, **kwargs: aosr.proxy_risk(*args, mu=9.0, **kwargs)},
@@ -178,7 +195,12 @@ def test_labels_come_back_as_given(classes, requested, expected):
     ({"encoder": "tiny"}, X, Y, "would be ignored"),
     ({"work_dir": "work"}, X, Y, "would be ignored"),
     ({"sampler": lambda key, known, count: known}, X, Y, "sampler must return"),
-    ({"weighting": lambda key, known, t: -np.ones(len(t))}, X, Y, "weighting must return"),
+    (
+      {"weighting": lambda key, known, t: -np.ones(len(t))},
+      X,
+      Y,
+      "weighting must return",
+    ),
     ({"learning_rate": 1e30}, X, Y, "diverged"),
   ],
 )
@@ -202,9 +224,12 @@ def test_a_pool_teaches_the_unknowns_that_occur():
   known, new = samples.blobs(800, seed=2)[0], between + rng.normal(size=(500, 4))
   test, is_new = np.r_[X_TEST[Y_TEST < 3], new[200:]], np.arange(600) >= 300
   plain, mixed, clean = (
-    quick(epochs=40).fit(X, Y, unlabeled=pool) for pool in (None, np.r_[known, new[:200]], known)
+    quick(epochs=40).fit(X, Y, unlabeled=pool)
+    for pool in (None, np.r_[known, new[:200]], known)
   )
-  errors = [1 - evaluation.auroc(is_new, m.unknown_score(test)) for m in (plain, mixed, clean)]
+  errors = [
+    1 - evaluation.auroc(is_new, m.unknown_score(test)) for m in (plain, mixed, clean)
+  ]
   assert errors[1] < errors[0] / 2
   assert abs(errors[2] - errors[0]) < 0.01
   assert mixed.pool_weights_[800:].mean() > 0.6 > 0.1 > mixed.pool_weights_[:800].mean()
@@ -214,23 +239,34 @@ def test_a_pool_teaches_the_unknowns_that_occur():
 
 
 def test_pickle_pipeline_and_grid_search(fitted):
-  np.testing.assert_array_equal(pickle.loads(pickle.dumps(fitted)).p_value(X), fitted.p_value(X))
+  np.testing.assert_array_equal(
+    pickle.loads(pickle.dumps(fitted)).p_value(X), fitted.p_value(X)
+  )
   steps = pipeline.make_pipeline(preprocessing.StandardScaler(), quick())
   grid = {"opensetclassifier__known_rejection": [0.5, 0.05]}
-  search = model_selection.GridSearchCV(steps, grid, cv=2, refit=False).fit(*samples.blobs(1200))
+  search = model_selection.GridSearchCV(steps, grid, cv=2, refit=False).fit(
+    *samples.blobs(1200)
+  )
   assert search.best_params_ == {"opensetclassifier__known_rejection": 0.05}
 
 
 def test_data_frames_match_by_name_and_fill_gaps(rng):
-  frame = pd.DataFrame(X[:, :2], columns=["a", 7]).assign(kind=np.array(["x", "y", "y"])[Y])
+  frame = pd.DataFrame(X[:, :2], columns=["a", 7]).assign(
+    kind=np.array(["x", "y", "y"])[Y]
+  )
   frame.loc[3, "a"] = np.nan
   with pytest.warns(UserWarning, match="Filled 1 empty cell .*'a'"):
     model = quick().fit(frame, Y)
   assert model.categories_ == {"kind": ["x", "y"]}
   rows = frame.iloc[10:40]
   shuffled = rows[["kind", 7, "a"]].assign(extra=1)
-  pd.testing.assert_frame_equal(model.predict_frame(shuffled), model.predict_frame(rows))
-  assert model.unknown_score(rows.assign(kind="new")).mean() > model.unknown_score(rows).mean()
+  pd.testing.assert_frame_equal(
+    model.predict_frame(shuffled), model.predict_frame(rows)
+  )
+  assert (
+    model.unknown_score(rows.assign(kind="new")).mean()
+    > model.unknown_score(rows).mean()
+  )
   with pytest.raises(ValueError, match="lacks 1 of the model's columns: 'a'"):
     model.predict(rows.drop(columns="a"))
 
@@ -244,7 +280,11 @@ EXPECTED_FAILURES = {
 
 @pytest.mark.filterwarnings("ignore")
 @estimator_checks.parametrize_with_checks(
-  [aosr.OpenSetClassifier(epochs=30, num_auxiliary=64, head_widths=(), weighting="none", learning_rate=0.1)],
+  [
+    aosr.OpenSetClassifier(
+      epochs=30, num_auxiliary=64, head_widths=(), weighting="none", learning_rate=0.1
+    )
+  ],
   expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_scikit_learn_conventions(estimator, check):

@@ -24,7 +24,9 @@ class Mine(nn.Module):
   @nn.compact
   def __call__(self, x, train):
     x = nn.Dense(self.width)(x.reshape(len(x), -1))
-    return nn.Dropout(0.1, deterministic=not train)(nn.relu(nn.BatchNorm(not train, momentum=0.5)(x)))
+    return nn.Dropout(0.1, deterministic=not train)(
+      nn.relu(nn.BatchNorm(not train, momentum=0.5)(x))
+    )
 
 
 def fit(**params):
@@ -32,7 +34,10 @@ def fit(**params):
 
 
 def assert_works(model):
-  assert np.mean(model.predict_proba(X_TEST[Y_TEST < 3]).argmax(1) == Y_TEST[Y_TEST < 3]) > 0.95
+  assert (
+    np.mean(model.predict_proba(X_TEST[Y_TEST < 3]).argmax(1) == Y_TEST[Y_TEST < 3])
+    > 0.95
+  )
   assert evaluation.auroc(Y_TEST == 3, model.unknown_score(X_TEST)) > 0.9
 
 
@@ -45,7 +50,9 @@ def test_the_default_picks_an_encoder_and_saves_it(tmp_path):
   for reopened in (aosr.load(tmp_path / "m.aosr"), pickle.loads(pickle.dumps(model))):
     np.testing.assert_array_equal(reopened.unknown_score(X_TEST), scores)
   # Batch norm is in test mode, and pixels are divided by 255 once.
-  np.testing.assert_allclose(model.unknown_score(X_TEST[:1] / 255), scores[:1], atol=1e-3)
+  np.testing.assert_allclose(
+    model.unknown_score(X_TEST[:1] / 255), scores[:1], atol=1e-3
+  )
   with pytest.warns(UserWarning, match="floats from 0 to 1"):
     assert model.is_unknown(1e3 * X_TEST).all()
   with pytest.raises(ValueError, match="shape"):
@@ -56,7 +63,9 @@ def test_a_users_module_needs_to_be_given_again(tmp_path):
   model, path = fit(encoder=Mine()), tmp_path / "m.aosr"
   assert_works(model)
   model.save(path)
-  np.testing.assert_array_equal(aosr.load(path, encoder=Mine()).logits(X), model.logits(X))
+  np.testing.assert_array_equal(
+    aosr.load(path, encoder=Mine()).logits(X), model.logits(X)
+  )
   with pytest.raises(ValueError, match=r"aosr.load\(path, encoder=module\)"):
     aosr.load(path)
   with pytest.raises(ValueError, match="do not match"):
@@ -64,13 +73,20 @@ def test_a_users_module_needs_to_be_given_again(tmp_path):
 
 
 def test_a_frozen_function_as_encoder():
-  model = aosr.OpenSetClassifier(encoder=lambda x: x[:, 1::5, 1::5].reshape(len(x), 4), epochs=40)
+  model = aosr.OpenSetClassifier(
+    encoder=lambda x: x[:, 1::5, 1::5].reshape(len(x), 4), epochs=40
+  )
   assert_works(model.fit(X, Y))
 
 
 def test_a_pool_of_images():
-  pool = np.r_[samples.stripes(150, seed=2)[0], samples.stripes(50, seed=3, classes=[3])[0]] / 255
-  model = aosr.OpenSetClassifier(encoder=Mine(), **samples.QUICK_IMAGES).fit(X, Y, unlabeled=pool)
+  pool = (
+    np.r_[samples.stripes(150, seed=2)[0], samples.stripes(50, seed=3, classes=[3])[0]]
+    / 255
+  )
+  model = aosr.OpenSetClassifier(encoder=Mine(), **samples.QUICK_IMAGES).fit(
+    X, Y, unlabeled=pool
+  )
   assert model.pool_weights_[150:].mean() > 0.7 > 0.2 > model.pool_weights_[:150].mean()
   assert_works(model)
 
@@ -98,14 +114,18 @@ def run_with_checkpoints(path):
   x, y = samples.stripes()
   objective = aosr.Objective(aosr.ImageClassifier(Mine(), 4), 400, 0.01)
   checkpoint = path and aosr.Checkpoint(path, {"run": 1}, interval=0)
-  return training.train(objective, aosr.Batches(x / np.float32(255), y, 0), checkpoint=checkpoint)
+  return training.train(
+    objective, aosr.Batches(x / np.float32(255), y, 0), checkpoint=checkpoint
+  )
 
 
 def test_a_killed_run_resumes_to_the_same_result(tmp_path):
   path = tmp_path / "run.checkpoint"
   script = "import pathlib, sys; from tests import conftest, test_images as t; "
   script += "t.run_with_checkpoints(pathlib.Path(sys.argv[1]))"
-  with subprocess.Popen([sys.executable, "-c", script, path], cwd=samples.ROOT) as child:
+  with subprocess.Popen(
+    [sys.executable, "-c", script, path], cwd=samples.ROOT
+  ) as child:
     while not path.exists() and child.poll() is None:
       time.sleep(0.005)
     child.kill()
@@ -113,5 +133,7 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
   assert 0 < archive.read(path, "checkpoint")["state"][".step"] < 400
   objective = aosr.Objective(aosr.ImageClassifier(Mine(), 4), 400, 0.01)
   data = aosr.Batches(X / np.float32(255), Y, 0)
-  resumed = training.train(objective, data, checkpoint=aosr.Checkpoint(path, {"run": 1}))
+  resumed = training.train(
+    objective, data, checkpoint=aosr.Checkpoint(path, {"run": 1})
+  )
   np.testing.assert_equal(resumed, run_with_checkpoints(None))

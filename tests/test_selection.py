@@ -22,7 +22,9 @@ def test_selection_finds_the_true_ratio():
 
 
 def test_small_samples_are_solved_exactly_and_lemma_2_sets_lambda():
-  ratio = aosr.select_kulsif(KEY, S[:100], T[:200], bandwidth=1.0, regularization="lemma2")
+  ratio = aosr.select_kulsif(
+    KEY, S[:100], T[:200], bandwidth=1.0, regularization="lemma2"
+  )
   np.testing.assert_allclose(ratio.regularization, 100**-0.9, rtol=1e-6)
   expected = oracles.kulsif(S[:100], T[:200], 1.0, 100**-0.9)(T)
   assert oracles.relative_error(selection.ratio_values(ratio, T), expected) < 1e-4
@@ -30,7 +32,9 @@ def test_small_samples_are_solved_exactly_and_lemma_2_sets_lambda():
 
 def test_tiny_lambda_is_refused_in_float32_and_solved_in_float64():
   def solve():
-    return aosr.select_kulsif(KEY, S[:100], T[:200], bandwidth=1.0, regularization=1e-8)(T[:200])
+    return aosr.select_kulsif(
+      KEY, S[:100], T[:200], bandwidth=1.0, regularization=1e-8
+    )(T[:200])
 
   with pytest.raises(ValueError, match="residual.*float64"):
     solve()
@@ -39,7 +43,10 @@ def test_tiny_lambda_is_refused_in_float32_and_solved_in_float64():
     found = solve()
   finally:
     jax.config.update("jax_enable_x64", False)
-  assert oracles.relative_error(found, oracles.kulsif(S[:100], T[:200], 1.0, 1e-8)(T[:200])) < 1e-5
+  assert (
+    oracles.relative_error(found, oracles.kulsif(S[:100], T[:200], 1.0, 1e-8)(T[:200]))
+    < 1e-5
+  )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ from aosr.storage import atomic
 def run(values: flags.FlagValues) -> None:
   """Writes `x`, and `y` and `file` where the source has them."""
   if values.encoder not in (None, recipes.PRETRAINED):
-    raise ValueError(f"--encoder must be {recipes.PRETRAINED}, the one that is pretrained.")
+    raise ValueError(
+      f"--encoder must be {recipes.PRETRAINED}, the one that is pretrained."
+    )
   if not values.output.lower().endswith(".npz"):
     raise ValueError(f"--output must end in .npz, and {values.output} does not.")
   outputs.check_writable(values.output, values.data)

@@ -21,7 +21,9 @@ def run(values: flags.FlagValues) -> None:
   rows = labelled.read(values, sources.Layout.of(model), "test")
   y = labelled.matched(np.asarray(rows.labels), model.classes_)
   found = model.predict_frame(rows.x)
-  answers = (found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score"))
+  answers = (
+    found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score")
+  )
   measured = metrics.open_set_metrics(y, *answers, model.classes_)  # type: ignore[call-arg]
   unknown_rows = int((labels.indices(model.classes_, y) < 0).sum())
   if values.report:
@@ -35,11 +37,16 @@ def run(values: flags.FlagValues) -> None:
     )
     atomic.write_text(values.report, page)
     outputs.note(f"Wrote {values.report}.")
-  defined = {name: None if math.isnan(value) else value for name, value in measured.items()}
+  defined = {
+    name: None if math.isnan(value) else value for name, value in measured.items()
+  }
   if values.json:
     counts = {"rows": len(y), "unknown_rows": unknown_rows}
     print(json.dumps(defined | {"known_rejection": model.known_rejection} | counts))
     return
-  facts = {report.MEANINGS[k][0]: "n/a" if v is None else f"{v:.3f}" for k, v in defined.items()}
+  facts = {
+    report.MEANINGS[k][0]: "n/a" if v is None else f"{v:.3f}"
+    for k, v in defined.items()
+  }
   counted = f"{len(y):,}, of which {unknown_rows:,} unknown"
   outputs.show({"Rows": counted, **facts, "Promise": outputs.promise(model)})

@@ -20,7 +20,11 @@ _PARAMS = "known_rejection calibration recipe sampler encoder_weights encoder_ep
 
 def announce_pretrained(folder: str | None) -> None:
   """Says that the pretrained encoder will be used, and what that costs."""
-  origin = f"from {folder}" if folder else f"a {dinov2.DOWNLOAD_MEGABYTES} MB download, unless cached"
+  origin = (
+    f"from {folder}"
+    if folder
+    else f"a {dinov2.DOWNLOAD_MEGABYTES} MB download, unless cached"
+  )
   outputs.note(f"Using the pretrained encoder {recipes.PRETRAINED} ({origin}).")
 
 
@@ -33,7 +37,9 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
   if path.exists() and images.holds_images(path):
     count, (height, width, channels) = images.survey(path)
     large = max(height, width) > _MAX_SCRATCH_SIDE
-    photos = large or (channels == 3 and min(height, width) >= 32 and count < _ENOUGH_FOR_SCRATCH)
+    photos = large or (
+      channels == 3 and min(height, width) >= 32 and count < _ENOUGH_FOR_SCRATCH
+    )
     scratch = side or values.encoder_epochs or values.work_dir or values.sampler
     if encoder is None and (values.encoder_weights or (photos and not scratch)):
       encoder = recipes.PRETRAINED
@@ -42,7 +48,9 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
   elif side and not path.exists():
     shape = (side, side, 3)
   if side and (shape is None or encoder == recipes.PRETRAINED):
-    raise ValueError("--image_size applies to image files and TFDS sets trained from scratch.")
+    raise ValueError(
+      "--image_size applies to image files and TFDS sets trained from scratch."
+    )
   if encoder == recipes.PRETRAINED:
     announce_pretrained(values.encoder_weights)
     shape = shape and sources.PRETRAINED_SHAPE
@@ -61,9 +69,13 @@ def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
 
 
 def _with_categories(rows: sources.Rows, specs: list[str]) -> sources.Rows:
-  marked = [sources.find_column(spec, rows.layout.names, "--categorical") for spec in specs]
+  marked = [
+    sources.find_column(spec, rows.layout.names, "--categorical") for spec in specs
+  ]
   if others := [name for name in marked if name not in rows.x]:
-    raise ValueError(f"--categorical: {columns.listed(others)} is not a feature column.")
+    raise ValueError(
+      f"--categorical: {columns.listed(others)} is not a feature column."
+    )
   return dataclasses.replace(rows, x=rows.x.astype(dict.fromkeys(marked, "category")))
 
 
@@ -72,27 +84,47 @@ def run(values: flags.FlagValues) -> None:
   started = time.perf_counter()
   outputs.check_writable(values.model, values.data, values.unlabeled)
   encoder, shape = _encoder_and_shape(values)
-  rows = labelled.read(values, sources.Layout(groups=values.groups, shape=shape), "train")
+  rows = labelled.read(
+    values, sources.Layout(groups=values.groups, shape=shape), "train"
+  )
   layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
-  if not layout.names and (values.id or values.categorical or (values.groups and rows.groups is None)):
-    raise ValueError("--id, --categorical and --groups name columns, and --data has none.")
+  if not layout.names and (
+    values.id or values.categorical or (values.groups and rows.groups is None)
+  ):
+    raise ValueError(
+      "--id, --categorical and --groups name columns, and --data has none."
+    )
   if values.categorical:
     rows = _with_categories(rows, values.categorical)
-  withheld = _withheld(values.withhold, y) if values.withhold else np.zeros(len(y), bool)
+  withheld = (
+    _withheld(values.withhold, y) if values.withhold else np.zeros(len(y), bool)
+  )
   train = rows.take(~withheld) if withheld.any() else rows
 
   pool = None
   if values.unlabeled:
     features = list(rows.x) if layout.names else []
-    like = dataclasses.replace(layout, groups=None, features=features, shape=rows.x.shape[1:])
+    like = dataclasses.replace(
+      layout, groups=None, features=features, shape=rows.x.shape[1:]
+    )
     pool = sources.read(values.unlabeled, values, like, split="train", labelled=False).x
-  params = {name: value for name in _PARAMS.split() if (value := values[name].value) is not None}
+  params = {
+    name: value for name in _PARAMS.split() if (value := values[name].value) is not None
+  }
   if values.unknown_label is not None:
     label = np.array([values.unknown_label], object)
-    params["unknown_label"] = (label if y.dtype.kind in "OU" else labelled.typed(label))[0]
-  model = estimator.OpenSetClassifier(encoder=encoder, random_state=values.seed, **params)
+    params["unknown_label"] = (
+      label if y.dtype.kind in "OU" else labelled.typed(label)
+    )[0]
+  model = estimator.OpenSetClassifier(
+    encoder=encoder, random_state=values.seed, **params
+  )
   model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups)
-  model.metadata_["table"] = {"label": layout.label, "ids": layout.ids, "names": layout.names}
+  model.metadata_["table"] = {
+    "label": layout.label,
+    "ids": layout.ids,
+    "names": layout.names,
+  }
   model.save(values.model)
 
   facts = outputs.summary(model)
@@ -102,4 +134,6 @@ def run(values: flags.FlagValues) -> None:
       f"{recall:.1%} on {withheld.sum():,} withheld rows (the saved model has not seen "
       f"{columns.listed(values.withhold)})"
     )
-  outputs.show(facts | {"Time": f"{time.perf_counter() - started:.1f} s", "Saved": values.model})
+  outputs.show(
+    facts | {"Time": f"{time.perf_counter() - started:.1f} s", "Saved": values.model}
+  )

@@ -73,7 +73,9 @@ def main(argv: list[str] | None = None) -> int:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 141
   except OSError as error:
-    return _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    return _fail(
+      f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    )
   except MemoryError:
     return _fail("Out of memory. Use fewer rows, or a smaller --image_size.")
   except ValueError as error:

@@ -11,27 +11,59 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "model": (_STRING, None, "The model file."),
   "output": (_STRING, None, "The file to write."),
   "output_dir": (_STRING, "aosr-demo", "The folder for the pictures."),
-  "label": (_STRING, None, "The label column: a name, or a position from 0 (-1 is last)."),
-  "id": (_LIST, [], "Columns that are no features, and that predict copies to its output."),
+  "label": (
+    _STRING,
+    None,
+    "The label column: a name, or a position from 0 (-1 is last).",
+  ),
+  "id": (
+    _LIST,
+    [],
+    "Columns that are no features, and that predict copies to its output.",
+  ),
   "categorical": (_LIST, [], "Columns whose numbers are categories."),
-  "groups": (_STRING, None, "A column whose groups stay on one side of the calibration split."),
+  "groups": (
+    _STRING,
+    None,
+    "A column whose groups stay on one side of the calibration split.",
+  ),
   "unlabeled": (_STRING, None, "Rows like --data that mix known and unknown classes."),
-  "withhold": (_LIST, [], "Classes to leave out and treat as unknown, to estimate recall."),
+  "withhold": (
+    _LIST,
+    [],
+    "Classes to leave out and treat as unknown, to estimate recall.",
+  ),
   "known_rejection": (
     _FLOAT,
     None,
     "The share of known-class rows that may be called unknown: by default 0.05, or the model's.",
   ),
-  "calibration": (_STRING, None, "overall, or per_class to keep that rate within each class."),
+  "calibration": (
+    _STRING,
+    None,
+    "overall, or per_class to keep that rate within each class.",
+  ),
   "unknown_label": (_STRING, None, "What to call unknowns: by default unknown, or -1."),
   "recipe": (_STRING, "default", "default, theory or published."),
   "sampler": (_STRING, None, "U. Use image_no_rotation for images with no upright."),
-  "encoder": (_STRING, None, "dinov2-small, tiny, small, paper_mnist, resnet18 or vgg."),
+  "encoder": (
+    _STRING,
+    None,
+    "dinov2-small, tiny, small, paper_mnist, resnet18 or vgg.",
+  ),
   "encoder_weights": (_STRING, None, "A local folder with the files of dinov2-small."),
   "encoder_epochs": (_FLOAT, None, "Passes in training an encoder from scratch."),
   "epochs": (_FLOAT, None, "Passes in the open-set stage."),
-  "image_size": (_INTEGER, None, "The side to scale images to, when training from scratch."),
-  "work_dir": (_STRING, None, "A folder for checkpoints, from which image training resumes."),
+  "image_size": (
+    _INTEGER,
+    None,
+    "The side to scale images to, when training from scratch.",
+  ),
+  "work_dir": (
+    _STRING,
+    None,
+    "A folder for checkpoints, from which image training resumes.",
+  ),
   "seed": (_INTEGER, 0, "The source of all randomness."),
   "report": (_STRING, None, "Write a self-contained HTML report to this file."),
   "json": (_BOOL, False, "Print one JSON object."),
@@ -40,14 +72,22 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "header": (_BOOL, None, "Whether a text table's first row names the columns."),
   "skip_rows": (_INTEGER, 0, "Lines to ignore at the top of a text table."),
   "encoding": (_STRING, "utf-8", "Of a text table: utf-8, latin-1 or utf-16."),
-  "split": (_STRING, None, "The part of a TFDS set or .npz file: train to fit, else test."),
+  "split": (
+    _STRING,
+    None,
+    "The part of a TFDS set or .npz file: train to fit, else test.",
+  ),
   "data_dir": (_STRING, None, "Where TFDS keeps its data sets."),
 }
 _READING = "delimiter decimal header skip_rows encoding split data_dir"
 
 # Each command's summary, required flags and other flags.
 COMMANDS = {
-  "demo": ("Train on six digit classes, test on all ten, and draw pictures.", "", "output_dir"),
+  "demo": (
+    "Train on six digit classes, test on all ten, and draw pictures.",
+    "",
+    "output_dir",
+  ),
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",

@@ -16,7 +16,9 @@ def check_writable(output: str, *inputs: str | None) -> None:
     raise ValueError(f"Cannot write {output}: it is a folder.")
   for source in filter(None, inputs):
     if path.exists() and pathlib.Path(source).exists() and path.samefile(source):
-      raise ValueError(f"Writing {output} would overwrite an input. Choose another name.")
+      raise ValueError(
+        f"Writing {output} would overwrite an input. Choose another name."
+      )
   if path.is_file() or not path.exists():
     try:
       tempfile.TemporaryFile(dir=path.resolve().parent).close()

@@ -27,7 +27,9 @@ def _verdict(model: estimator.OpenSetClassifier, rejected: int, total: int) -> s
 def _csv(ids: pd.DataFrame, found: pd.DataFrame, header: bool) -> bytes:
   ids = ids.rename(columns=lambda name: f"input_{name}" if name in found else name)
   frame = pd.concat([ids, found.set_axis(ids.index)], axis=1)
-  frame = pd.DataFrame({name: cells.spreadsheet_safe(column) for name, column in frame.items()})
+  frame = pd.DataFrame(
+    {name: cells.spreadsheet_safe(column) for name, column in frame.items()}
+  )
   names = list(cells.spreadsheet_safe(pd.Series(frame.columns)))
   text = frame.to_csv(index=False, header=header and names, lineterminator="\n")
   return text.encode(errors="surrogateescape")
@@ -40,9 +42,15 @@ def run(values: flags.FlagValues) -> None:
   model = labelled.open_model(values)
   layout = sources.Layout.of(model)
   rejected = total = 0
-  target = atomic.replacing(values.output) if values.output else contextlib.nullcontext(sys.stdout.buffer)
+  target = (
+    atomic.replacing(values.output)
+    if values.output
+    else contextlib.nullcontext(sys.stdout.buffer)
+  )
   with target as file:
-    for rows in sources.chunks(values.data, values, layout, split="test", labelled=False):
+    for rows in sources.chunks(
+      values.data, values, layout, split="test", labelled=False
+    ):
       found = model.predict_frame(rows.x)
       file.write(_csv(rows.ids, found, header=total == 0))
       rejected, total = rejected + int(found["is_unknown"].sum()), total + len(found)

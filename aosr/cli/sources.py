@@ -67,7 +67,9 @@ class Rows:
     """Returns the rows that `keep` marks."""
     index = np.flatnonzero(keep)
     labels, groups = (a if a is None else a[index] for a in (self.labels, self.groups))
-    return Rows(inputs.take(self.x, index), labels, self.ids.iloc[index], self.layout, groups)
+    return Rows(
+      inputs.take(self.x, index), labels, self.ids.iloc[index], self.layout, groups
+    )
 
   def names(self) -> list[Any]:
     """Returns something to call each row by."""
@@ -78,7 +80,9 @@ def _format(values: flags.FlagValues) -> tables.Format:
   if values.decimal not in (None, ".", ","):
     raise ValueError(f"--decimal must be . or , and not {values.decimal!r}.")
   delimiter = "\t" if values.delimiter in ("tab", r"\t") else values.delimiter
-  return tables.Format(delimiter, values.decimal, values.header, values.skip_rows, values.encoding)
+  return tables.Format(
+    delimiter, values.decimal, values.header, values.skip_rows, values.encoding
+  )
 
 
 def _is_position(spec: str) -> bool:
@@ -92,14 +96,20 @@ def find_column(spec: str, names: Sequence[str], flag: str) -> str:
   if _is_position(spec) and -len(names) <= int(spec) < len(names):
     return names[int(spec)]
   advice = " If the file has more columns, pass --delimiter." * (len(names) == 1)
-  raise ValueError(f"{flag}: there is no column {spec!r} among {columns.listed(names)}.{advice}")
+  raise ValueError(
+    f"{flag}: there is no column {spec!r} among {columns.listed(names)}.{advice}"
+  )
 
 
 def _names(table: tables.Table, layout: Layout) -> list[str]:
   """Names a headerless file's columns after the training file's."""
   if table.named or not layout.names:
     return table.names
-  for names in (layout.names, [n for n in layout.names if n != layout.label], layout.features):
+  for names in (
+    layout.names,
+    [n for n in layout.names if n != layout.label],
+    layout.features,
+  ):
     if len(names) == len(table.names):
       return list(names)
   raise ValueError(
@@ -112,7 +122,9 @@ def _label_text(column: pd.Series) -> np.ndarray:
   typed = column.astype("string").fillna("")
   text = columns.as_text(column).str.normalize("NFC")
   if typed.nunique() > text.nunique():
-    warnings.warn("Some labels differ only in the spacing around them; merged.", stacklevel=2)
+    warnings.warn(
+      "Some labels differ only in the spacing around them; merged.", stacklevel=2
+    )
   return text.to_numpy(object)
 
 
@@ -120,7 +132,9 @@ def _table_rows(
   path: pathlib.Path, values: flags.FlagValues, layout: Layout, labelled: bool
 ) -> Iterator[Rows]:
   form = _format(values)
-  named_label = [layout.label] if layout.label and not _is_position(layout.label) else []
+  named_label = (
+    [layout.label] if layout.label and not _is_position(layout.label) else []
+  )
   table = tables.open_table(path, form, layout.features or named_label)
   names = _names(table, layout)
 
@@ -129,10 +143,20 @@ def _table_rows(
     return None if place is None else names[place]
 
   if labelled and layout.label is None:
-    raise ValueError(f"Say which column is the label, with --label: {columns.listed(names)}.")
-  label = find_column(layout.label or "", names, "--label") if labelled else present(layout.label)
+    raise ValueError(
+      f"Say which column is the label, with --label: {columns.listed(names)}."
+    )
+  label = (
+    find_column(layout.label or "", names, "--label")
+    if labelled
+    else present(layout.label)
+  )
   ids = [name for name in map(present, layout.ids) if name]
-  ids += [find_column(spec, names, "--id") for spec in getattr(values, "id", ()) if path == pathlib.Path(values.data)]
+  ids += [
+    find_column(spec, names, "--id")
+    for spec in getattr(values, "id", ())
+    if path == pathlib.Path(values.data)
+  ]
   groups = layout.groups and find_column(layout.groups, names, "--groups")
   layout = dataclasses.replace(
     layout, label=label, ids=list(dict.fromkeys(ids)), groups=groups, names=names
@@ -162,16 +186,26 @@ def _numbered(start: int, count: int, **ids: Any) -> pd.DataFrame:
 
 def _array_rows(path: pathlib.Path, split: str, layout: Layout) -> Iterator[Rows]:
   x, y, everything = arrays.read_arrays(path, split, layout.label)
-  wanted = {name: everything.get(name.lower()) for name in ("file", layout.groups or "file")}
+  wanted = {
+    name: everything.get(name.lower()) for name in ("file", layout.groups or "file")
+  }
   groups = wanted.get(layout.groups or "")
   if layout.groups and (groups is None or groups.shape != (len(x),)):
-    raise ValueError(f"--groups: {path} has no array {layout.groups!r} with one id a row.")
+    raise ValueError(
+      f"--groups: {path} has no array {layout.groups!r} with one id a row."
+    )
   files = wanted["file"] if np.shape(wanted["file"]) == (len(x),) else None
   for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
     rows = slice(start, start + _ARRAY_CHUNK)
-    ids = _numbered(start, len(x[rows]), **({} if files is None else {"file": files[rows]}))
-    labels = None if y is None else y[rows].astype(str) if y.dtype.kind == "S" else y[rows]
-    yield Rows(np.asarray(x[rows]), labels, ids, layout, None if groups is None else groups[rows])
+    ids = _numbered(
+      start, len(x[rows]), **({} if files is None else {"file": files[rows]})
+    )
+    labels = (
+      None if y is None else y[rows].astype(str) if y.dtype.kind == "S" else y[rows]
+    )
+    yield Rows(
+      np.asarray(x[rows]), labels, ids, layout, None if groups is None else groups[rows]
+    )
 
 
 def chunks(
@@ -182,7 +216,9 @@ def chunks(
   if not path.exists() and re.fullmatch(r"[a-z]\w*(/\w+)?(:[\d.*]+)?", source):
     from aosr.data import pipelines  # TFDS is slow to import.
 
-    x, y = pipelines.load_images(source, split, data_dir=values.data_dir, shape=layout.shape)
+    x, y = pipelines.load_images(
+      source, split, data_dir=values.data_dir, shape=layout.shape
+    )
     yield Rows(x, y, _numbered(0, len(x)), layout)
   elif images.holds_images(path):
     found = images.read_images(path, layout.shape)
@@ -205,8 +241,12 @@ def read(source: str, values: flags.FlagValues, layout: Layout, **options: Any) 
     first, *rest = pieces = [getattr(part, name) for part in parts]
     if first is None or not rest:
       return first
-    return pd.concat(pieces) if isinstance(first, pd.DataFrame) else np.concatenate(pieces)
+    return (
+      pd.concat(pieces) if isinstance(first, pd.DataFrame) else np.concatenate(pieces)
+    )
 
   if not len(parts[0].x):
     raise ValueError(f"{source} has no rows.")
-  return Rows(joined("x"), joined("labels"), joined("ids"), parts[0].layout, joined("groups"))
+  return Rows(
+    joined("x"), joined("labels"), joined("ids"), parts[0].layout, joined("groups")
+  )

@@ -135,7 +135,9 @@ def nystrom_kulsif(
   centers = draw_centers(key, s, t, rank, axis_name)
   dot, constant = kernels.matmul, jax.lax.stop_gradient
 
-  def mean(term: Callable[..., jax.Array], rows: jax.Array, mask: jax.Array) -> jax.Array:
+  def mean(
+    term: Callable[..., jax.Array], rows: jax.Array, mask: jax.Array
+  ) -> jax.Array:
     def block(rows: jax.Array, mask: jax.Array) -> jax.Array:
       return term(kernels.gaussian_kernel(rows, centers, bandwidth=bandwidth), mask)
 

@@ -49,7 +49,9 @@ class References:
       least = kernels.matmul(flat, queries).reshape(classes, each, -1).min(axis=1).T
       to_row = jnp.maximum(least + jnp.sum(rows**2, axis=1, keepdims=True), 0)
       to_mean = kernels.squared_distances(rows, self.means)
-      near, central = (jnp.log(squared + self.floor) / 2 for squared in (to_row, to_mean))
+      near, central = (
+        jnp.log(squared + self.floor) / 2 for squared in (to_row, to_mean)
+      )
       return near + self.pull * (central - near)
 
     return reductions.map_blocks(block, x, max(256, _BLOCK_ENTRIES // len(flat)))
@@ -103,5 +105,7 @@ class Fusion:
 def fit_fusion(logits: jax.Array, distances: jax.Array) -> Fusion:
   """Standardises the score's terms on known rows that are not among the references."""
   least = _terms(logits, distances).min(axis=2)
-  floor = jnp.full(len(least), 0.02).at[0].set(0.5)  # Few or identical rows have no spread.
+  floor = (
+    jnp.full(len(least), 0.02).at[0].set(0.5)
+  )  # Few or identical rows have no spread.
   return Fusion(least.mean(axis=1), jnp.maximum(least.std(axis=1), floor))

@@ -50,7 +50,9 @@ def read_arrays(
     )
   x = x[..., None] if x.ndim == 3 else x
   if x.ndim not in (2, 4):
-    raise ValueError(f"{path} must hold rows [n, d] or images [n, h, w, c], not {x.shape}.")
+    raise ValueError(
+      f"{path} must hold rows [n, d] or images [n, h, w, c], not {x.shape}."
+    )
   y = arrays.get((label or "").lower(), arrays.get(f"y{suffix}"))
   if y is not None and y.size != len(x):
     raise ValueError(f"{path} has {len(x)} rows but {y.size} labels.")

@@ -58,7 +58,9 @@ def is_header(rows: pd.DataFrame, expected: Sequence[str], told: bool | None) ->
 
 def _grouped(cells: pd.Series, mark: str) -> pd.Series:
   """Marks numbers with thousands separators, given the decimal mark."""
-  return cells.str.fullmatch(_GROUPED.format(group="." if mark == "," else ",", mark=mark))
+  return cells.str.fullmatch(
+    _GROUPED.format(group="." if mark == "," else ",", mark=mark)
+  )
 
 
 def _text_columns(frame: pd.DataFrame) -> list[str]:
@@ -100,7 +102,10 @@ def plain_numbers(frame: pd.DataFrame, mark: str | None) -> pd.DataFrame:
     cells = frame[name].str.strip()
     grouped = _grouped(cells, mark)
     # A column that has points which cannot be separators uses them for decimals.
-    if mark == "." or not (_is_number(cells) & cells.str.contains(r"\.") & ~grouped).any():
+    if (
+      mark == "."
+      or not (_is_number(cells) & cells.str.contains(r"\.") & ~grouped).any()
+    ):
       cells = cells.mask(grouped, cells.str.replace(group, "", regex=False))
     if mark == ",":
       cells = cells.mask(_is_number(cells), cells.str.replace(",", ".", regex=False))

@@ -59,14 +59,18 @@ def _list(path: pathlib.Path, stack: contextlib.ExitStack) -> dict[str, Opener]:
   """Returns the files in the order that reads fastest."""
   if path.is_dir():
     files = (f for top in path.iterdir() for f in (top, *top.rglob("*")) if f.is_file())
-    return {f.relative_to(path).as_posix(): functools.partial(f.open, "rb") for f in files}
+    return {
+      f.relative_to(path).as_posix(): functools.partial(f.open, "rb") for f in files
+    }
   if path.name.lower().endswith(_SUFFIXES):
     path.stat()
     return {path.name: functools.partial(path.open, "rb")}
   if path.suffix.lower() == ".zip":
     zipped = stack.enter_context(zipfile.ZipFile(path))
     arrays.check_unpacked(path, sum(info.file_size for info in zipped.infolist()))
-    return {n.replace("\\", "/"): functools.partial(zipped.open, n) for n in zipped.namelist()}
+    return {
+      n.replace("\\", "/"): functools.partial(zipped.open, n) for n in zipped.namelist()
+    }
   tar, found = stack.enter_context(tarfile.open(path)), {}  # noqa: SIM115
   for member in tar:
     arrays.check_unpacked(path, member.offset_data + member.size)
@@ -81,7 +85,9 @@ def _pictures(path: pathlib.Path) -> Iterator[dict[str, Opener]]:
     try:
       found = {k: v for k, v in _list(path, stack).items() if _is_picture(k)}
     except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
-      raise ValueError(f"{path} is not a readable archive; it may be truncated.") from error
+      raise ValueError(
+        f"{path} is not a readable archive; it may be truncated."
+      ) from error
     if not found:
       raise ValueError(f"{path} holds no image files.")
     yield found
@@ -97,7 +103,9 @@ def _read(path: pathlib.Path, name: str, opener: Any, use: Callable[..., Any]) -
         raise ValueError(f"the limit is {MAX_PIXELS:,} pixels")
       return use(image)
   except Exception as error:  # Decoders fail in many ways.
-    cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+    cause = (
+      "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
+    )
     raise ValueError(f"Cannot read the image {name} in {path}: {cause}.") from error
 
 
@@ -144,7 +152,9 @@ def survey(path: str | pathlib.Path) -> tuple[int, tuple[int, int, int]]:
   return len(found), (height, width, 3 if any(h[2] for h in headers) else 1)
 
 
-def read_images(path: str | pathlib.Path, shape: tuple[int, ...] | None = None) -> ImageSet:
+def read_images(
+  path: str | pathlib.Path, shape: tuple[int, ...] | None = None
+) -> ImageSet:
   """Reads a picture, or a folder or archive of them, with or without class folders.
 
   Stray and hidden files are skipped. EXIF rotation is honoured, and transparency
@@ -161,7 +171,9 @@ def read_images(path: str | pathlib.Path, shape: tuple[int, ...] | None = None) 
   path = pathlib.Path(path)
   shape = shape or survey(path)[1]
   if len(shape) != 3 or shape[2] not in (1, 3):
-    raise ValueError(f"{path} holds images, which cannot become inputs of shape {shape}.")
+    raise ValueError(
+      f"{path} holds images, which cannot become inputs of shape {shape}."
+    )
   with _pictures(path) as found, progress.bar("Reading images", len(found)) as bar:
     arrays.check_unpacked(path, len(found) * int(np.prod(shape)))
     places = {name: i for i, name in enumerate(sorted(found))}

@@ -36,10 +36,14 @@ class AosrLocal(tfds.core.GeneratorBasedBuilder):
     super().__init__(file_format="array_record", **options)
 
   def _info(self) -> tfds.core.DatasetInfo:
-    image = tfds.features.Tensor(shape=self._x.shape[1:], dtype=np.uint8, encoding="bytes")
+    image = tfds.features.Tensor(
+      shape=self._x.shape[1:], dtype=np.uint8, encoding="bytes"
+    )
     label = np.int64 if self._y.dtype.kind in "iu" else tfds.features.Text()
     features = tfds.features.FeaturesDict({"image": image, "label": label})
-    return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+    return tfds.core.DatasetInfo(
+      builder=self, features=features, disable_shuffling=True
+    )
 
   def _split_generators(self, _: Any) -> dict[str, Any]:
     return {"train": self._generate_examples()}
@@ -70,9 +74,13 @@ def _local_builder(
       x, labels, _ = arrays.read_arrays(path, split)
       y = np.full(len(x), -1) if labels is None else labels
     if x.ndim != 4 or x.dtype != np.uint8:
-      raise ValueError(f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}.")
+      raise ValueError(
+        f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}."
+      )
     y = y if y.dtype.kind in "iu" else y.astype(str)
-    _prepare(AosrLocal(x, y, data_dir=data_dir, config=tfds.core.BuilderConfig(name=name)))
+    _prepare(
+      AosrLocal(x, y, data_dir=data_dir, config=tfds.core.BuilderConfig(name=name))
+    )
   return tfds.builder_from_directory(folder)
 
 
@@ -99,7 +107,9 @@ def _stock_builder(name: str, data_dir: str) -> Any:
       return builder
     builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
   except (tfds.core.DatasetNotFoundError, ValueError) as error:
-    raise ValueError(f"{name} is neither a file nor the name of a TFDS data set.") from error
+    raise ValueError(
+      f"{name} is neither a file nor the name of a TFDS data set."
+    ) from error
   _need_tensorflow(f"Preparing the TFDS set {name}")
   try:
     _check_reachable(builder, data_dir)
@@ -122,7 +132,9 @@ def _examples(builder: Any, split: str) -> tuple[Iterable[dict[str, Any]], int]:
   if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
     source = builder.as_data_source(split=split)
     blocks = (list(range(i, min(i + 1024, count))) for i in range(0, count, 1024))
-    return (example for block in blocks for example in source.__getitems__(block)), count
+    return (
+      example for block in blocks for example in source.__getitems__(block)
+    ), count
   _need_tensorflow(f"Reading {builder.name}, which was prepared as tfrecord,")
   return tfds.as_numpy(builder.as_dataset(split=split)), count
 

@@ -52,7 +52,9 @@ def omniglot(characters: np.ndarray, seed: int) -> np.ndarray:
 def resized(images: np.ndarray, side: int) -> np.ndarray:
   """Scales images to a square, with antialiasing."""
   planes = images[..., 0] if images.shape[-1] == 1 else images
-  scaled = [Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in planes]
+  scaled = [
+    Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in planes
+  ]
   return np.stack(scaled).reshape(len(images), side, side, -1)
 
 
@@ -60,4 +62,6 @@ def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:
   """Cuts a square from a random place in each image."""
   room = np.array(images.shape[1:3]) - side + 1
   corners = np.random.default_rng(seed).integers(0, room, (len(images), 2))
-  return np.stack([x[i : i + side, j : j + side] for x, (i, j) in zip(images, corners, strict=True)])
+  return np.stack(
+    [x[i : i + side, j : j + side] for x, (i, j) in zip(images, corners, strict=True)]
+  )

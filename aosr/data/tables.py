@@ -89,7 +89,11 @@ def _raw_chunks(path: pathlib.Path, form: Format) -> Iterator[pd.DataFrame]:
     reader = database.sql(
       f"FROM read_csv({shared}, auto_detect = false, delim = $delimiter, columns = $columns,"
       " null_padding = true, nullstr = chr(1), parallel = false, hive_partitioning = false)",
-      params=values | {"delimiter": delimiter, "columns": {f"c{i}": "VARCHAR" for i in range(width + 1)}},
+      params=values
+      | {
+        "delimiter": delimiter,
+        "columns": {f"c{i}": "VARCHAR" for i in range(width + 1)},
+      },
     ).to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width))
     for batch in reader:
       yield _without_blank_rows(batch.to_pandas())
@@ -112,7 +116,9 @@ def _find_start(
   filled = (top.fillna("") != "").sum(axis=1).to_numpy()
   whole = top.iloc[:, -1].notna().to_numpy()
   first = int((whole & (filled > filled.max() / 2)).argmax())
-  if header is not False and cells.is_header(raw.iloc[first:_SAMPLE_ROWS], expected, header):
+  if header is not False and cells.is_header(
+    raw.iloc[first:_SAMPLE_ROWS], expected, header
+  ):
     return first, True
   while first and whole[first - 1] and cells.has_number(top.iloc[first - 1]):
     first -= 1  # A row of data with many gaps.
@@ -153,7 +159,9 @@ def _open_text(path: pathlib.Path, form: Format, expected: Sequence[str]) -> Tab
   first, named = _find_start(raw.iloc[:_SAMPLE_ROWS, :width], form.header, expected)
   if first:
     skipped = columns.listed(raw.iloc[:first, 0], 3)
-    warnings.warn(f"Skipped {first} row(s) above the table in {path}: {skipped}.", stacklevel=2)
+    warnings.warn(
+      f"Skipped {first} row(s) above the table in {path}: {skipped}.", stacklevel=2
+    )
   given = raw.iloc[first, :width].fillna("") if named else [""] * width
   names = [name.strip() or f"column_{i}" for i, name in enumerate(given)]
   columns.names_of(pd.DataFrame(columns=names))
@@ -218,7 +226,9 @@ def read_table(
   if missing := [name for name in text if name not in frame]:
     raise ValueError(f"{path} has no column {columns.listed(missing)}.")
   rest = frame.drop(columns=list(text))
-  for name, column in cells.plain_numbers(rest, decimal or cells.decimal_mark(rest)).items():
+  for name, column in cells.plain_numbers(
+    rest, decimal or cells.decimal_mark(rest)
+  ).items():
     values, stray = columns.parse_numbers(column)
     frame[name] = column if stray.any() else values
   return frame

@@ -4,7 +4,15 @@ from aosr import lazy
 
 _EXPORTS = {
   "baselines": ("BASELINES",),
-  "comparison": ("Prediction", "Protocol", "Trial", "compare", "recipe", "scorer", "table"),
+  "comparison": (
+    "Prediction",
+    "Protocol",
+    "Trial",
+    "compare",
+    "recipe",
+    "scorer",
+    "table",
+  ),
   "metrics": (
     "auroc",
     "closed_set_accuracy",

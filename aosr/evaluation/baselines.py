@@ -36,7 +36,9 @@ def softmax_probability(train: Activations, labels: np.ndarray) -> Score:
 
   def score(rows: Activations) -> np.ndarray:
     # It ranks as the top probability does, but does not saturate at 1.
-    ordered = np.sort(np.pad(rows.logits, ((0, 0), (1, 0)), constant_values=-1e30), axis=1)
+    ordered = np.sort(
+      np.pad(rows.logits, ((0, 0), (1, 0)), constant_values=-1e30), axis=1
+    )
     return special.logsumexp(ordered[:, :-1], axis=1) - ordered[:, -1]
 
   return score
@@ -53,7 +55,9 @@ def energy(train: Activations, labels: np.ndarray) -> Score:
 
 
 def _class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-  return np.stack([x[labels == c].mean(axis=0, dtype=float) for c in range(labels.max() + 1)])
+  return np.stack(
+    [x[labels == c].mean(axis=0, dtype=float) for c in range(labels.max() + 1)]
+  )
 
 
 def openmax(train: Activations, labels: np.ndarray) -> Score:
@@ -65,7 +69,9 @@ def openmax(train: Activations, labels: np.ndarray) -> Score:
   fits = []
   for c, mean in enumerate(means):
     tail = np.sort(np.linalg.norm(logits[labels == c] - mean, axis=1))[-20:] + 1e-6
-    fits.append(stats.weibull_min.fit(tail, floc=0) if np.ptp(tail) else (50, 0, tail[0]))
+    fits.append(
+      stats.weibull_min.fit(tail, floc=0) if np.ptp(tail) else (50, 0, tail[0])
+    )
   top = min(10, len(means))
 
   def score(rows: Activations) -> np.ndarray:

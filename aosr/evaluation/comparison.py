@@ -89,8 +89,12 @@ class Trial:
       if unexpected := parts.keys() - set(recipes.PARTS):
         raise TypeError(f"{unexpected} is not among the parts {recipes.PARTS}.")
       params = self._params | {"recipe": name} | parts
-      job = dataclasses.replace(self.plan.job, settings=planning.settings(params, self.x.shape[1:]))
-      on_logits = self.x.ndim == 4 and not job.settings.fine_tune and not parts.keys() & _SHARED
+      job = dataclasses.replace(
+        self.plan.job, settings=planning.settings(params, self.x.shape[1:])
+      )
+      on_logits = (
+        self.x.ndim == 4 and not job.settings.fine_tune and not parts.keys() & _SHARED
+      )
       if on_logits:
         job = dataclasses.replace(job, x=self.activations(self.x).logits)
       fit = fitting.fit_features if job.x.ndim == 2 else image_fitting.fit_images
@@ -124,7 +128,9 @@ def _closed_set_mlp(job: fitting.Job) -> Callable[[np.ndarray], baselines.Activa
   objective = steps.Objective(
     head, job.step_count(job.settings.epochs or 1), job.settings.learning_rate
   )
-  variables = training.train(objective, batches.Batches(scale(job.x), job.labels, job.seed))
+  variables = training.train(
+    objective, batches.Batches(scale(job.x), job.labels, job.seed)
+  )
   describe = functools.partial(head.apply, method="describe")
   run = devices.RowMap(jax.tree_util.Partial(describe, variables), 1024)
   return lambda x: baselines.Activations(*run(inputs := scale(x)), inputs)  # type: ignore[call-arg]
@@ -138,7 +144,9 @@ def recipe(name: str = "default", **parts: Any) -> Method:
 
   def method(trial: Trial) -> Predictor:
     fitted, on_logits = trial.fit(name, parts)
-    return lambda x: predict_with(fitted, trial.activations(x).logits if on_logits else x)
+    return lambda x: predict_with(
+      fitted, trial.activations(x).logits if on_logits else x
+    )
 
   return method
 
@@ -146,7 +154,9 @@ def recipe(name: str = "default", **parts: Any) -> Method:
 def predict_with(fitted: model.Model, x: np.ndarray) -> Prediction:
   """Returns a fitted model's answer."""
   return fitted.map(
-    x, lambda out: Prediction(out.logits[:, :-1].argmax(1), out.class_scores.min(1)), "Scoring"
+    x,
+    lambda out: Prediction(out.logits[:, :-1].argmax(1), out.class_scores.min(1)),
+    "Scoring",
   )
 
 
@@ -172,7 +182,9 @@ def scorer(baseline: baselines.Baseline) -> Method:
 
 def standard_methods(images: bool) -> dict[str, Method]:
   """Returns the three recipes, and every baseline that suits the input."""
-  usable = {k: v for k, v in baselines.BASELINES.items() if not (images and "input" in k)}
+  usable = {
+    k: v for k, v in baselines.BASELINES.items() if not (images and "input" in k)
+  }
   return {name: recipe(name) for name in recipes.NAMES} | {
     name: scorer(baseline) for name, baseline in usable.items()
   }
@@ -189,7 +201,9 @@ def _measure(
     y_true = np.concatenate([truth, np.full(len(rows), -1)])
     for rate in rates:
       said = np.where(holdout.p_values(calibration, scores) <= rate, -1, best)
-      found = metrics.open_set_metrics(y_true, said, best, scores, range(len(plan.classes)))
+      found = metrics.open_set_metrics(
+        y_true, said, best, scores, range(len(plan.classes))
+      )
       yield {"unknowns": name, "known_rejection": rate, **found}
 
 
@@ -229,7 +243,10 @@ def compare(
       images = data.x_train.ndim == 4
       params = shared | {"known_rejection": min(rates)}
       trial = Trial(data.x_train, data.y_train, seed, work_dir or scratch, **params)
-      chosen = {**(standard_methods(images) if methods is None else methods), **(extra or {})}
+      chosen = {
+        **(standard_methods(images) if methods is None else methods),
+        **(extra or {}),
+      }
       for name, method in chosen.items():
         for record in _measure(trial, data, method(trial), rates):
           records.append({"seed": seed, "method": name, **record})

@@ -30,7 +30,9 @@ def macro_f1(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
   """Returns the mean F1 over all C+1 labels. One that never occurs scores 0."""
   every = np.arange(-1, np.size(classes))
   truth, said = _indices(classes, y_true, y_pred)
-  return float(metrics.f1_score(truth, said, labels=every, average="macro", zero_division=0))
+  return float(
+    metrics.f1_score(truth, said, labels=every, average="macro", zero_division=0)
+  )
 
 
 def known_rejection(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
@@ -45,7 +47,9 @@ def unknown_recall(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> 
   return _mean(said[truth < 0] < 0)
 
 
-def closed_set_accuracy(y_true: ArrayLike, best_known: ArrayLike, classes: ArrayLike) -> float:
+def closed_set_accuracy(
+  y_true: ArrayLike, best_known: ArrayLike, classes: ArrayLike
+) -> float:
   """Returns the accuracy on known-class rows when nothing is rejected."""
   truth, best = _indices(classes, y_true, best_known)
   return _mean((truth == best)[truth >= 0])
@@ -54,7 +58,9 @@ def closed_set_accuracy(y_true: ArrayLike, best_known: ArrayLike, classes: Array
 def auroc(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the chance that an unknown row outscores a known one; ties count half."""
   unknown = np.asarray(is_unknown, bool)
-  return np.nan if _one_sided(unknown) else float(metrics.roc_auc_score(unknown, scores))
+  return (
+    np.nan if _one_sided(unknown) else float(metrics.roc_auc_score(unknown, scores))
+  )
 
 
 def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:

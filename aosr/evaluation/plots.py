@@ -63,10 +63,21 @@ def plot_tradeoff(
   axes.plot(*metrics.roc_curve(unknown, scores)[:2], color=KNOWN)
   if rejected is not None:
     said = np.asarray(rejected, bool)
-    axes.plot(said[~unknown].mean(), said[unknown].mean(), "o", color=UNKNOWN, label="this model")
+    axes.plot(
+      said[~unknown].mean(),
+      said[unknown].mean(),
+      "o",
+      color=UNKNOWN,
+      label="this model",
+    )
     axes.legend(frameon=False, loc="lower right")
   axes.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
-  axes.set(xlabel="known rows rejected", ylabel="unknown rows caught", xlim=(0, 1), ylim=(0, 1.02))
+  axes.set(
+    xlabel="known rows rejected",
+    ylabel="unknown rows caught",
+    xlim=(0, 1),
+    ylim=(0, 1.02),
+  )
   axes.set_xticks([0, 0.01, 0.05, 0.1, 0.25, 0.5, 1])
   for axis in (axes.xaxis, axes.yaxis):
     axis.set_major_formatter(ticker.PercentFormatter(1, 0))
@@ -81,7 +92,9 @@ def plot_class_rejection(
   classes = np.asarray(classes)
   truth, said = (labels.indices(classes, np.asarray(y)) for y in (y_true, y_pred))
   counts = np.bincount(truth[truth >= 0], minlength=len(classes))
-  shares = np.bincount(truth[(truth >= 0) & (said < 0)], minlength=len(classes)) / counts.clip(1)
+  shares = np.bincount(
+    truth[(truth >= 0) & (said < 0)], minlength=len(classes)
+  ) / counts.clip(1)
   present = np.flatnonzero(counts)
   shown = present[np.argsort(-shares[present], kind="stable")][:_MOST_CLASSES]
   fig, axes = _axes(height=1.3 + 0.2 * max(len(shown), 8))
@@ -98,7 +111,9 @@ def plot_class_rejection(
   return fig
 
 
-def plot_confusion(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> figure.Figure:
+def plot_confusion(
+  y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike
+) -> figure.Figure:
   """Draws the confusion matrix, shaded by row share. Past 25 classes, the worst 25."""
   classes = np.asarray(classes)
   truth, said = (labels.indices(classes, np.asarray(y)) for y in (y_true, y_pred))
@@ -118,7 +133,9 @@ def plot_confusion(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> 
   for i, j in np.argwhere(counts):
     color = "white" if shares[i, j] > 0.4 else "black"
     axes.text(j, i, counts[i, j], ha="center", va="center", size=8, color=color)
-  axes.set_xticks(range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor")
+  axes.set_xticks(
+    range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor"
+  )
   axes.set_yticks(range(len(names)), names)
   axes.set(xlabel="predicted", ylabel="true")
   if len(shown) < len(classes):
@@ -127,7 +144,10 @@ def plot_confusion(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> 
 
 
 def plot_images(
-  rows: dict[str, np.ndarray], *, captions: dict[str, Sequence[Any]] | None = None, columns: int = 12
+  rows: dict[str, np.ndarray],
+  *,
+  captions: dict[str, Sequence[Any]] | None = None,
+  columns: int = 12,
 ) -> figure.Figure:
   """Draws one titled strip for each named set of `[n, h, w, c]` images."""
   fig = figure.Figure((0.75 * columns, 1.2 * len(rows)), layout="constrained")
@@ -138,7 +158,9 @@ def plot_images(
       axes.set_axis_off()
       if i < len(images):
         pixels = encoding.unit_range(images[i]).clip(0, 1)
-        axes.imshow(pixels if pixels.shape[-1] == 3 else pixels[..., 0], "gray", vmin=0, vmax=1)
+        axes.imshow(
+          pixels if pixels.shape[-1] == 3 else pixels[..., 0], "gray", vmin=0, vmax=1
+        )
         if captions:
           axes.set_title(_literal(captions[name][i], 12), size=8)
   return fig
@@ -151,12 +173,18 @@ def plot_regions(
   x = np.asarray(x)
   classes, index = np.unique(y, return_inverse=True)
   low, high = x.min(axis=0), x.max(axis=0)
-  grid = np.meshgrid(*np.linspace(low - (high - low) / 4, high + (high - low) / 4, 240).T)
-  palette = np.array([colors.to_rgb(f"C{c % 10}") for c in range(len(classes))] + [(0.6,) * 3])
+  grid = np.meshgrid(
+    *np.linspace(low - (high - low) / 4, high + (high - low) / 4, 240).T
+  )
+  palette = np.array(
+    [colors.to_rgb(f"C{c % 10}") for c in range(len(classes))] + [(0.6,) * 3]
+  )
   fig = figure.Figure((4.2 * len(predictors), 3.3), layout="constrained")
   panels = fig.subplots(1, len(predictors), squeeze=False).ravel()
   for axes, (name, predict) in zip(panels, predictors.items(), strict=True):
-    said = labels.indices(classes, np.asarray(predict(np.stack(grid, -1).reshape(-1, 2))))
+    said = labels.indices(
+      classes, np.asarray(predict(np.stack(grid, -1).reshape(-1, 2)))
+    )
     axes.pcolormesh(*grid, (0.68 + 0.32 * palette)[said.reshape(240, 240)])
     axes.scatter(*x[:800].T, c=palette[index[:800]], s=3, linewidths=0)
     axes.set(title=_literal(name, 50), xticks=[], yticks=[])

@@ -21,8 +21,14 @@ MEANINGS = {
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
   "fpr_at_95_tpr": ("FPR at 95% TPR", "known rows rejected to catch 95% of unknowns"),
   "oscr": ("OSCR", "accuracy, averaged over all thresholds"),
-  "closed_set_accuracy": ("Closed-set accuracy", "on known rows, with nothing rejected"),
-  "measured_known_rejection": ("Known rejection", "known rows that were called unknown"),
+  "closed_set_accuracy": (
+    "Closed-set accuracy",
+    "on known rows, with nothing rejected",
+  ),
+  "measured_known_rejection": (
+    "Known rejection",
+    "known rows that were called unknown",
+  ),
   "unknown_recall": ("Unknown recall", "unknown rows that were called unknown"),
 }
 _STYLE = """
@@ -49,7 +55,10 @@ def _picture(source: figure.Figure | np.ndarray, alt: str) -> str:
     size = f' width="{source.get_figwidth() * 90:.0f}"'
   else:
     pixels = (encoding.unit_range(source).clip(0, 1) * 255).astype(np.uint8)
-    image, size = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]), ""
+    image, size = (
+      Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]),
+      "",
+    )
     image.thumbnail((112, 112))
     image.save(buffer, "PNG")
   data = base64.b64encode(buffer.getvalue()).decode()
@@ -60,7 +69,9 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
   def line(tag: str, cells: Sequence[Any]) -> str:
     return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-  return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+  return (
+    f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+  )
 
 
 def _section(title: str, body: str) -> str:
@@ -72,7 +83,9 @@ def _mistakes(found: pd.DataFrame, images: np.ndarray | None) -> str:
   accepted = found[~found["is_unknown"]].sort_values("unknown_score")
   kinds = {
     "Unknown rows that were accepted": accepted[accepted["index"] < 0],
-    "Known rows given the wrong class": accepted[(accepted["index"] >= 0) & ~accepted["right"]],
+    "Known rows given the wrong class": accepted[
+      (accepted["index"] >= 0) & ~accepted["right"]
+    ],
     "Known rows that were rejected": found[
       found["is_unknown"] & (found["index"] >= 0)
     ].sort_values("unknown_score", ascending=False),
@@ -81,7 +94,9 @@ def _mistakes(found: pd.DataFrame, images: np.ndarray | None) -> str:
   for title, rows in kinds.items():
     shown = rows.head(_MISTAKES)
     if images is None:
-      cells = shown[["name", "truth", "best_known"]].assign(p=shown["p_value"].map("{:.3f}".format))
+      cells = shown[["name", "truth", "best_known"]].assign(
+        p=shown["p_value"].map("{:.3f}".format)
+      )
       body = _table(("row", "true label", "closest class", "p-value"), cells.to_numpy())
     else:
       cards = (
@@ -129,11 +144,18 @@ def render(
   if not unknown.any():
     intro += " With no unknown rows, the unknown label scores 0 within macro-F1."
   threshold = None
-  if model.calibration == "overall" and rate is not None and rejected.any() and not rejected.all():
+  if (
+    model.calibration == "overall"
+    and rate is not None
+    and rejected.any()
+    and not rejected.all()
+  ):
     threshold = (scores[rejected].min() + scores[~rejected].max()) / 2
   tradeoff = '<p class="note">This needs both known and unknown rows.</p>'
   if unknown.any() and not unknown.all():
-    tradeoff = _picture(plots.plot_tradeoff(unknown, scores, rejected=rejected), "Trade-off")
+    tradeoff = _picture(
+      plots.plot_tradeoff(unknown, scores, rejected=rejected), "Trade-off"
+    )
   histogram = plots.plot_scores(unknown, scores, threshold=threshold)
   by_class = plots.plot_class_rejection(y, said, classes, rate=rate)
   found = predictions.reset_index(drop=True).assign(
@@ -147,7 +169,9 @@ def render(
     _section("What other thresholds would give", tradeoff),
     "</div>",
     _section("Rejection by class", _picture(by_class, "Rejection by class")),
-    _section("Confusion matrix", _picture(plots.plot_confusion(y, said, classes), "Confusion")),
+    _section(
+      "Confusion matrix", _picture(plots.plot_confusion(y, said, classes), "Confusion")
+    ),
     _section("Most confident mistakes", _mistakes(found, images)),
   ]
   return (
@@ -170,5 +194,7 @@ def write_report(
   predictions = model.predict_frame(x)
   images = np.asarray(x) if np.ndim(x) == 4 else None
   y = labels.check(y, len(predictions))
-  page = render(model, predictions, y, names=predictions.index, images=images, title=title)
+  page = render(
+    model, predictions, y, names=predictions.index, images=images, title=title
+  )
   atomic.write_text(path, page)

@@ -46,7 +46,9 @@ def _cubic_resampler(source: int, target: int) -> np.ndarray:
   position = (np.arange(target) + 0.5) * source / target - 0.5
   taps = np.floor(position)[:, None] + np.arange(-1, 3)
   t = np.abs(taps - position[:, None])
-  weights = np.where(t <= 1, (1.25 * t - 2.25) * t * t + 1, -0.75 * (t - 1) * (t - 2) ** 2)
+  weights = np.where(
+    t <= 1, (1.25 * t - 2.25) * t * t + 1, -0.75 * (t - 1) * (t - 2) ** 2
+  )
   matrix = np.zeros((target, source), np.float32)
   columns = np.clip(taps, 0, source - 1).astype(int)
   np.add.at(matrix, (np.arange(target)[:, None], columns), weights)
@@ -116,7 +118,9 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
     raise ValueError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
   if count and not -0.5 <= images.min() <= images.max() <= 1.5:
     raise ValueError("DINOv2 takes uint8 pixels, or floats from 0 to 1.")
-  size = [int(side * config.shortest_edge / min(height, width)) for side in (width, height)]
+  size = [
+    int(side * config.shortest_edge / min(height, width)) for side in (width, height)
+  ]
   rows, columns = config.crop
   top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
   out = np.empty((count, rows, columns, 3), np.float32)

@@ -58,7 +58,11 @@ def train(
     state = state.replace(variables=variables)
   if checkpoint is not None:
     state = checkpoint.restore(state)
-  start, total, saved_at = int(state.step), int(np.asarray(objective.steps)), time.time()
+  start, total, saved_at = (
+    int(state.step),
+    int(np.asarray(objective.steps)),
+    time.time(),
+  )
 
   def prepare(first: int) -> steps.Batch:
     return jax.tree.map(lambda x: devices.split(x, 1), data.take(first, stride))

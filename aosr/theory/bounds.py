@@ -58,7 +58,9 @@ def auxiliary_deviation_bound(
   """Returns equation 11: how far `R_T` may lie from its mean, for any `|w| <= B`."""
   complexity = norm_bound * jnp.maximum(1, beta / tau) / jnp.sqrt(m)
   complexity += (norm_bound + beta) * _growth(m, dimension, num_classes)
-  return loss_bound * rademacher_bound(complexity, m, bound=norm_bound + beta, delta=delta)
+  return loss_bound * rademacher_bound(
+    complexity, m, bound=norm_bound + beta, delta=delta
+  )
 
 
 @jax.jit
@@ -80,20 +82,28 @@ def proxy_deviation_bound(
 
 
 @jax.jit
-def transfer_bound(discrepancy: ArrayLike, combined: ArrayLike, *, alpha: ArrayLike) -> jax.Array:
+def transfer_bound(
+  discrepancy: ArrayLike, combined: ArrayLike, *, alpha: ArrayLike
+) -> jax.Array:
   """Returns `alpha (d + Lambda)`: Theorem 1's bound, and Theorem 4's added term."""
   return alpha * jnp.add(discrepancy, combined)
 
 
 @jax.jit
-def transition_mass(ratio: jax.Array, auxiliary_mass: jax.Array, *, tau: ArrayLike) -> jax.Array:
+def transition_mass(
+  ratio: jax.Array, auxiliary_mass: jax.Array, *, tau: ArrayLike
+) -> jax.Array:
   """Returns `b = U(0 < r <= 2 tau)`: known ground that the weights treat as unknown."""
   return jnp.sum(auxiliary_mass, where=(ratio > 0) & (ratio <= 2 * tau))
 
 
 @jax.jit
 def auxiliary_bias(
-  transition: ArrayLike, *, beta: ArrayLike, gamma: ArrayLike, loss_bound: ArrayLike = 1.0
+  transition: ArrayLike,
+  *,
+  beta: ArrayLike,
+  gamma: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
 ) -> jax.Array:
   """Returns `gamma c beta b`, the bias of Lemma 5 and of Theorems 3 and 4."""
   return jnp.multiply(gamma * loss_bound * beta, transition)
@@ -101,7 +111,11 @@ def auxiliary_bias(
 
 @jax.jit
 def auxiliary_excess_bias(
-  transition: ArrayLike, *, beta: ArrayLike, gamma: ArrayLike, loss_bound: ArrayLike = 1.0
+  transition: ArrayLike,
+  *,
+  beta: ArrayLike,
+  gamma: ArrayLike,
+  loss_bound: ArrayLike = 1.0,
 ) -> jax.Array:
   """Returns `4 gamma c beta b`, the bias of Theorem 5."""
   return 4 * auxiliary_bias(transition, beta=beta, gamma=gamma, loss_bound=loss_bound)

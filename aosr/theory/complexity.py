@@ -15,7 +15,9 @@ MAX_HYPOTHESES = 1024
 
 
 @functools.partial(jax.jit, static_argnames="draws")
-def rademacher_complexity(key: jax.Array, values: ArrayLike, *, draws: int = 1000) -> jax.Array:
+def rademacher_complexity(
+  key: jax.Array, values: ArrayLike, *, draws: int = 1000
+) -> jax.Array:
   """Estimates `E sup_f mean_i(sigma_i f(z_i))` (equation 5) from random signs.
 
   Args:

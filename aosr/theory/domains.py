@@ -72,7 +72,11 @@ def ideal_auxiliary_weights(
 
 @jax.jit
 def disparity_discrepancy(
-  hypothesis: jax.Array, hypotheses: jax.Array, p: jax.Array, q: jax.Array, loss: jax.Array
+  hypothesis: jax.Array,
+  hypotheses: jax.Array,
+  p: jax.Array,
+  q: jax.Array,
+  loss: jax.Array,
 ) -> jax.Array:
   """Returns the most, over h' in `hypotheses`, of `|E_p l(h, h') - E_q l(h, h')|`."""
   chex.assert_rank([hypothesis, hypotheses], [1, 2])

@@ -15,7 +15,9 @@ X, Y = samples.blobs(90)
 class VariantsTest(chex.TestCase):
   @chex.all_variants(without_device=False)
   def test_p_values_count_ties_against_rejection(self):
-    found = self.variant(aosr.conformal_p_values)(np.array([2.0, 1, 2, 3]), np.arange(5.0))
+    found = self.variant(aosr.conformal_p_values)(
+      np.array([2.0, 1, 2, 3]), np.arange(5.0)
+    )
     np.testing.assert_allclose(found, [1, 1, 0.8, 0.4, 0.2])
 
   @chex.variants(with_jit=True, with_pmap=True)
@@ -30,7 +32,9 @@ def test_p_values_are_valid_with_many_ties_and_equal_the_hosts(rng):
   scores = rng.integers(0, 6, (4000, 20)).astype(np.float32)
   p = np.asarray(jax.vmap(aosr.conformal_p_values)(scores[:, 1:], scores[:, 0]))
   assert all(np.mean(p <= rate) <= rate for rate in (0.05, 0.1, 0.3))
-  np.testing.assert_allclose(p[:50], [holdout.p_values(np.sort(s[1:]), s[0]) for s in scores[:50]], 1e-6)
+  np.testing.assert_allclose(
+    p[:50], [holdout.p_values(np.sort(s[1:]), s[0]) for s in scores[:50]], 1e-6
+  )
 
 
 def test_the_mixture_has_mass_near_the_data_where_the_box_has_none(rng):
@@ -44,9 +48,13 @@ def test_the_mixture_has_mass_near_the_data_where_the_box_has_none(rng):
 
 def test_differences_stay_in_the_span_of_the_data_and_spread_wider(rng):
   x = np.pad(rng.normal(size=(500, 2)), ((0, 0), (0, 1)), constant_values=7)
-  rows = jax.vmap(lambda key: aosr.difference_sampler(key, x, 4000))(jax.random.split(KEY))
+  rows = jax.vmap(lambda key: aosr.difference_sampler(key, x, 4000))(
+    jax.random.split(KEY)
+  )
   np.testing.assert_allclose(rows[..., 2], 7)
-  np.testing.assert_allclose(rows[0, :, 0].var() / x[:, 0].var(), 1 + 2 * 0.992 / 2.4, rtol=0.1)
+  np.testing.assert_allclose(
+    rows[0, :, 0].var() / x[:, 0].var(), 1 + 2 * 0.992 / 2.4, rtol=0.1
+  )
   assert not np.allclose(rows[0], rows[1])
 
 
@@ -66,7 +74,10 @@ def test_references_blend_the_nearest_row_with_the_mean():
   for c in range(3):
     own = X[:48][Y[:48] == c]
     nearest = spatial.distance.cdist(queries, own).min(1)
-    expected = np.log(nearest) * 2 / 3 + np.log(np.linalg.norm(queries - own.mean(0), axis=1)) / 3
+    expected = (
+      np.log(nearest) * 2 / 3
+      + np.log(np.linalg.norm(queries - own.mean(0), axis=1)) / 3
+    )
     np.testing.assert_allclose(references(queries)[:, c], expected, atol=5e-3)
   assert aosr.choose_references(X, Y, 3, limit=30).rows.shape[:2] == (3, 10)
 
@@ -78,4 +89,7 @@ def test_fusion_adds_standardised_terms_and_distrusts_the_head_far_away(rng):
   head, near, margin = ((t - t.min(1).mean()) / t.min(1).std() for t in terms)
   expected = np.maximum(head, near - 4) + near + margin
   np.testing.assert_allclose(fusion(logits, distances), expected, atol=1e-4)
-  assert fusion(np.array([[1e9, 0, -1e9]]), np.full((1, 2), 12.0)).min() > expected.min(1).max()
+  assert (
+    fusion(np.array([[1e9, 0, -1e9]]), np.full((1, 2), 12.0)).min()
+    > expected.min(1).max()
+  )

@@ -24,7 +24,9 @@ class VariantsTest(chex.TestCase):
   def test_weights_match_the_oracle_on_both_sides_of_each_threshold(self):
     x = np.array([0, 0.1, 0.25, 0.26, 0.4, 0.5, 0.51, 3], np.float32)
     for name in ("auxiliary_weight", "unknown_weight"):
-      found = self.variant(lambda x, t, name=name: getattr(aosr, name)(x, tau=t, beta=2.0))
+      found = self.variant(
+        lambda x, t, name=name: getattr(aosr, name)(x, tau=t, beta=2.0)
+      )
       for tau in (0.0, 0.25):
         expected = [getattr(oracles, name)(value, tau, 2) for value in x]
         np.testing.assert_allclose(found(x, tau), expected, atol=1e-5)
@@ -33,7 +35,9 @@ class VariantsTest(chex.TestCase):
   def test_risks_match_the_oracle(self):
     @self.variant
     def both(*rows):
-      return aosr.auxiliary_risk(*rows, gamma=0.7), aosr.proxy_risk(*rows, gamma=0.7, mu=0.3)
+      return aosr.auxiliary_risk(*rows, gamma=0.7), aosr.proxy_risk(
+        *rows, gamma=0.7, mu=0.3
+      )
 
     for scale in (1, 0.1):  # Delta is positive, then clipped.
       rows = (*ROWS[:3], scale * ROWS[3])
@@ -43,14 +47,25 @@ class VariantsTest(chex.TestCase):
 @pytest.mark.parametrize("weight", [aosr.auxiliary_weight, aosr.unknown_weight])
 def test_weight_gradients_are_finite_at_tau_zero(weight):
   gradient = jax.grad(lambda x, tau: weight(x, tau=tau, beta=1.0).sum(), (0, 1))
-  chex.assert_tree_all_finite(jax.vmap(gradient, (None, 0))(jnp.arange(3.0), jnp.array([0, 0.7])))
+  chex.assert_tree_all_finite(
+    jax.vmap(gradient, (None, 0))(jnp.arange(3.0), jnp.array([0, 0.7]))
+  )
 
 
 def test_constants_by_hand():
   rule = aosr.weight_parameters(np.full(5, 2.0), np.array([0, 1, 1.5, 3]))
-  found = rule.tau, rule.unknown_mass, rule.beta, rule.gamma, rule.alpha, rule.gamma_prime
+  found = (
+    rule.tau,
+    rule.unknown_mass,
+    rule.beta,
+    rule.gamma,
+    rule.alpha,
+    rule.gamma_prime,
+  )
   np.testing.assert_allclose(found, [1, 0.5, 2, 0.5, 0.5, 1])
-  rule = aosr.weight_parameters(np.ones(5), np.array([0, 1, 1.5, 3]), tau=0.1, beta=12.0)
+  rule = aosr.weight_parameters(
+    np.ones(5), np.array([0, 1, 1.5, 3]), tau=0.1, beta=12.0
+  )
   np.testing.assert_allclose([rule.gamma, rule.alpha * rule.gamma_prime], 0.25)
   nothing_unknown = aosr.weight_parameters(np.ones(5), np.ones(4))
   assert (nothing_unknown.gamma, nothing_unknown.gamma_prime) == (1, np.inf)
@@ -67,7 +82,9 @@ def test_a_custom_loss_and_a_sweep_over_mu():
   def zero_one(logits, labels):
     return (logits.argmax(1) != labels).astype(float)
 
-  found = jax.vmap(lambda mu: aosr.proxy_risk(*ROWS, mu=mu, loss=zero_one))(jnp.array([0.0, 2.0]))
+  found = jax.vmap(lambda mu: aosr.proxy_risk(*ROWS, mu=mu, loss=zero_one))(
+    jnp.array([0.0, 2.0])
+  )
   known = np.mean(ROWS[0].argmax(1) != ROWS[1])
   unknown = np.mean(ROWS[3] * (ROWS[2].argmax(1) != 3))
   np.testing.assert_allclose(found, [known, known + 2 * unknown], rtol=1e-6)
@@ -82,10 +99,19 @@ def test_masked_shards_give_the_global_value_and_gradient(risk):
 
   real = ROWS[0][:6], ROWS[1][:6], ROWS[2][:11], ROWS[3][:11]
   expected = jax.value_and_grad(of_scale)(1.0, *real)
-  rows, sharded = (*ROWS, np.arange(8) < 6, np.arange(12) < 11), functools.partial(of_scale, axis_name="i")
-  mapped = jax.pmap(lambda *a: jax.lax.pmean(jax.value_and_grad(sharded)(1.0, *a), "i"), "i")
+  rows, sharded = (
+    (*ROWS, np.arange(8) < 6, np.arange(12) < 11),
+    functools.partial(of_scale, axis_name="i"),
+  )
+  mapped = jax.pmap(
+    lambda *a: jax.lax.pmean(jax.value_and_grad(sharded)(1.0, *a), "i"), "i"
+  )
   found = mapped(*(x.reshape(4, -1, *x.shape[1:]) for x in rows))
   np.testing.assert_allclose(np.array(found).T, [expected] * 4, rtol=1e-5)
   spec, mesh = jax.sharding.PartitionSpec, jax.sharding.Mesh(jax.devices(), ("i",))
-  mapped = jax.shard_map(sharded, mesh=mesh, in_specs=(spec(), *[spec("i")] * 6), out_specs=spec())
-  np.testing.assert_allclose(jax.jit(jax.value_and_grad(mapped))(1.0, *rows), expected, rtol=1e-5)
+  mapped = jax.shard_map(
+    sharded, mesh=mesh, in_specs=(spec(), *[spec("i")] * 6), out_specs=spec()
+  )
+  np.testing.assert_allclose(
+    jax.jit(jax.value_and_grad(mapped))(1.0, *rows), expected, rtol=1e-5
+  )

@@ -23,21 +23,31 @@ X = X.astype(np.float32)
 @pytest.mark.parametrize("images", [False, True])
 def test_four_devices_give_one_devices_gradients(images):
   x, y = samples.stripes(32) if images else (X, Y)
-  batch = steps.Batch(x[:16] / np.float32(9), y[:16], x[16:] / np.float32(9), np.arange(16.0))
+  batch = steps.Batch(
+    x[:16] / np.float32(9), y[:16], x[16:] / np.float32(9), np.arange(16.0)
+  )
 
   def gradients(batch, axis_name=None):
-    network = aosr.ImageClassifier("tiny", 4, axis_name) if images else aosr.Head(4, (8,))
+    network = (
+      aosr.ImageClassifier("tiny", 4, axis_name) if images else aosr.Head(4, (8,))
+    )
     objective = aosr.Objective(network, 10, 0.1, feedback_gain=1e-3)
     state = steps.initial_state(KEY, objective, batch.known[:1])
     return steps.gradients(objective, state, batch, axis_name)
 
-  found = jax.pmap(functools.partial(gradients, axis_name="i"), "i")(jax.tree.map(devices.split, batch))
-  chex.assert_trees_all_close(devices.unreplicate(found), jax.jit(gradients)(batch), rtol=1e-3, atol=1e-3)
+  found = jax.pmap(functools.partial(gradients, axis_name="i"), "i")(
+    jax.tree.map(devices.split, batch)
+  )
+  chex.assert_trees_all_close(
+    devices.unreplicate(found), jax.jit(gradients)(batch), rtol=1e-3, atol=1e-3
+  )
 
 
 def test_four_devices_give_one_devices_predictions(fitted):
   x = samples.blobs(301, seed=3)[0]
-  alone = jax.jit(lambda scorer, z: scorer(z))(fitted._model.scorer, fitted._model.scaled(x))
+  alone = jax.jit(lambda scorer, z: scorer(z))(
+    fitted._model.scorer, fitted._model.scaled(x)
+  )
   np.testing.assert_allclose(fitted.logits(x), alone[0], rtol=1e-5, atol=1e-5)
   np.testing.assert_allclose(fitted.unknown_score(x), alone[1].min(1), atol=1e-3)
 
@@ -81,9 +91,13 @@ def test_two_processes_agree_with_one(tmp_path):
 
 
 def _image_step(x):
-  objective = aosr.Objective(aosr.ImageClassifier("small", 4), 9, 0.1, optimizer=steps.muon)
+  objective = aosr.Objective(
+    aosr.ImageClassifier("small", 4), 9, 0.1, optimizer=steps.muon
+  )
   batch = steps.Batch(x, Y[:2], x, np.ones(2, np.float32))
-  return steps.train_step(objective, steps.initial_state(KEY, objective, x), batch).variables
+  return steps.train_step(
+    objective, steps.initial_state(KEY, objective, x), batch
+  ).variables
 
 
 def _dinov2(x):
@@ -97,13 +111,35 @@ IMAGES = np.zeros((2, 8, 8, 3), np.float32)
 STAGES = {
   "exact": (lambda x: aosr.kulsif(x, x + 1, **SOLVE)(x), X, True),
   "iterative": (lambda x: aosr.kulsif(x, x + 1, **SOLVE)(x), np.tile(X, (70, 1)), True),
-  "nystrom": (lambda x: aosr.nystrom_kulsif(KEY, x, x + 1, rank=8, **SOLVE)(x), X, True),
-  "search": (lambda x: cross_validation.held_out_objective(KEY, x, x, x[0], x[1]), X, True),
+  "nystrom": (
+    lambda x: aosr.nystrom_kulsif(KEY, x, x + 1, rank=8, **SOLVE)(x),
+    X,
+    True,
+  ),
+  "search": (
+    lambda x: cross_validation.held_out_objective(KEY, x, x, x[0], x[1]),
+    X,
+    True,
+  ),
   "distances": (aosr.choose_references(X, Y, 3).__call__, X, True),
   "fusion": (lambda x: aosr.fit_fusion(x, x[:, :3])(x, x[:, :3]), X, False),
-  "rule": (lambda x: aosr.conformal_p_values(x[0], aosr.weight_parameters(x, x).tau), X, False),
-  "samplers": (lambda x: aosr.mixture_sampler(KEY, aosr.difference_sampler(KEY, x, 8), 8), X, False),
-  "head": (lambda x: aosr.train_head(KEY, aosr.Objective(aosr.Head(4), 5, 0.1), x, Y, x, x[:, 0]), X, False),
+  "rule": (
+    lambda x: aosr.conformal_p_values(x[0], aosr.weight_parameters(x, x).tau),
+    X,
+    False,
+  ),
+  "samplers": (
+    lambda x: aosr.mixture_sampler(KEY, aosr.difference_sampler(KEY, x, 8), 8),
+    X,
+    False,
+  ),
+  "head": (
+    lambda x: aosr.train_head(
+      KEY, aosr.Objective(aosr.Head(4), 5, 0.1), x, Y, x, x[:, 0]
+    ),
+    X,
+    False,
+  ),
   "image sampler": (lambda x: aosr.image_sampler(KEY, x, 6), IMAGES, False),
   "image step": (_image_step, IMAGES, False),
   "dinov2": (_dinov2, IMAGES, False),
@@ -117,15 +153,28 @@ def test_stages_lower_for_accelerators_in_float32(stage):
   assert not re.search(r"[<x]f64>", text)
   if precise:
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert products and all(
+      "precision = [HIGHEST, HIGHEST]" in line for line in products
+    )
 
 
 @pytest.mark.parametrize(
   ("name", "side", "features", "parameters"),
-  [("paper_mnist", 28, 500, 816_911), ("resnet18", 32, 512, 11_174_475), ("vgg", 32, 1024, None)],
+  [
+    ("paper_mnist", 28, 500, 816_911),
+    ("resnet18", 32, 512, 11_174_475),
+    ("vgg", 32, 1024, None),
+  ],
 )
-def test_the_papers_encoders_have_their_published_sizes(name, side, features, parameters):
-  network, x = networks.ImageClassifier(name, 11), np.zeros((2, side, side, 1 if side == 28 else 3))
-  (_, found, _), variables = jax.eval_shape(lambda: network.init_with_output(KEY, x, method="describe"))
+def test_the_papers_encoders_have_their_published_sizes(
+  name, side, features, parameters
+):
+  network, x = (
+    networks.ImageClassifier(name, 11),
+    np.zeros((2, side, side, 1 if side == 28 else 3)),
+  )
+  (_, found, _), variables = jax.eval_shape(
+    lambda: network.init_with_output(KEY, x, method="describe")
+  )
   assert found.shape == (2, features)
   assert parameters in (None, sum(p.size for p in jax.tree.leaves(variables["params"])))

@@ -19,8 +19,12 @@ def _gradients(objective, state, batch):
 
 def measure(rows, batch_rows):
   x, y, key = X[rows], Y[rows], jax.random.key(0)
-  ratio = aosr.select_kulsif(key, x, 1.5 * x, bandwidth=2.0, regularization=0.01, solver="nystrom", rank=64)
-  batch = jax.tree.map(lambda a: devices.split(a[:16][batch_rows]), steps.Batch(X, Y, X + 2, X[:, 0] ** 2))
+  ratio = aosr.select_kulsif(
+    key, x, 1.5 * x, bandwidth=2.0, regularization=0.01, solver="nystrom", rank=64
+  )
+  batch = jax.tree.map(
+    lambda a: devices.split(a[:16][batch_rows]), steps.Batch(X, Y, X + 2, X[:, 0] ** 2)
+  )
   objective = aosr.Objective(aosr.Head(4, ()), 1, 0.1)
   placed = devices.place((objective, steps.initial_state(key, objective, X[:1])))
   gradients = devices.unreplicate(devices.collective(_gradients)(*placed, batch))
@@ -39,7 +43,11 @@ if __name__ == "__main__":
   jax.config.update("jax_num_cpu_devices", 2)
   jax.config.update("jax_enable_compilation_cache", False)
   jax.distributed.initialize(
-    address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
+    address,
+    2,
+    rank,
+    cluster_detection_method="deactivate",
+    coordinator_bind_address=address,
   )
   found = measure((slice(251), slice(251, None))[rank], slice(8 * rank, 8 * rank + 8))
   found.pop("model").save(f"{folder}/{rank}.aosr")
