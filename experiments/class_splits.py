@@ -10,10 +10,12 @@ from aosr.data import protocols
 from aosr.evaluation import comparison
 from experiments import harness, image_sets
 
+SETS = (*protocols.KNOWN_CLASSES, "cifar_plus", "fashion_mnist")
+
 
 @dataclasses.dataclass(frozen=True)
 class Config(image_sets.Config):
-  """`sets` chooses among mnist, svhn, cifar10 and cifar_plus. The seed picks the split."""
+  """`sets` chooses among `SETS`. The seed picks the split."""
 
   sets: tuple[str, ...] = ("mnist", "cifar10")
   seeds: int = 5
@@ -22,10 +24,8 @@ class Config(image_sets.Config):
 
 
 PRESETS = {
-  "cpu": Config(encoder_epochs=2.0, num_auxiliary=30_000),
-  "paper": Config(
-    sets=(*protocols.KNOWN_CLASSES, "cifar_plus"), encoder="vgg", encoder_epochs=120.0
-  ),
+  "cpu": Config(encoder="tiny", num_auxiliary=30_000),
+  "paper": Config(sets=SETS[:-1], encoder="vgg", encoder_epochs=120.0),
 }
 
 
@@ -45,7 +45,7 @@ def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
       for n in (10, 50)
     }
   else:
-    known = protocols.known_classes(name, seed)
+    known = protocols.known_classes(name.removeprefix("fashion_"), seed)
     unknowns = {name: x_test[~np.isin(y_test, known)]}
   train, test = np.isin(y, known), np.isin(y_test, known)
   return comparison.Protocol(x[train], y[train], x_test[test], y_test[test], unknowns)
@@ -53,16 +53,15 @@ def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
 
 def run(config: Config) -> None:
   """Compares all recipes and baselines on each set."""
-  every = [*protocols.KNOWN_CLASSES, "cifar_plus"]
-  if not set(config.sets) <= set(every):
-    raise ValueError(f"--sets must be among {', '.join(every)}.")
+  if not set(config.sets) <= set(SETS):
+    raise ValueError(f"--sets must be among {', '.join(SETS)}.")
   results = [
     image_sets.compare(
       config, f"{name}_splits", functools.partial(protocol, config, name)
     )
     for name in config.sets
   ]
-  absent = ", ".join(name for name in every if name not in config.sets)
+  absent = ", ".join(name for name in SETS if name not in config.sets)
   harness.save_comparison(config, pd.concat(results), absent)
 
 

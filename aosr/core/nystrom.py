@@ -176,9 +176,12 @@ def nystrom_kulsif(
 
   target = project(mean(lambda kernel, mask: dot(mask, kernel), *s))
   tolerance = float(jnp.finfo(dtype).eps) ** 0.6
+  # Under shard_map, the solver's gradient needs a right side that varies like the rows.
+  start = target + 0 * auxiliary_mask.sum()
   u, _ = jax.scipy.sparse.linalg.cg(
-    apply, target, x0=constant(target), tol=tolerance, maxiter=_MAX_PASSES
+    apply, start, x0=constant(start), tol=tolerance, maxiter=_MAX_PASSES
   )
+  u = u if axis_name is None else jax.lax.pmean(u, axis_name)
   a = coefficients(u)
   # The step that the system without jitter would still take, relative to the result.
   step = target - apply(u) + regularization * jitter * project(a)

@@ -73,12 +73,12 @@ def test_references_blend_the_nearest_row_with_the_mean():
   queries = samples.blobs(7, seed=1)[0]
   for c in range(3):
     own = X[:48][Y[:48] == c]
-    nearest = spatial.distance.cdist(queries, own).min(1)
-    expected = (
-      np.log(nearest) * 2 / 3
-      + np.log(np.linalg.norm(queries - own.mean(0), axis=1)) / 3
+    near, central = (
+      np.log(spatial.distance.cdist(queries, rows).min(1) ** 2 + references.floor) / 2
+      for rows in (own, [own.mean(0)])
     )
-    np.testing.assert_allclose(references(queries)[:, c], expected, atol=5e-3)
+    expected = near * 2 / 3 + central / 3
+    np.testing.assert_allclose(references(queries)[:, c], expected, atol=1e-4)
   assert aosr.choose_references(X, Y, 3, limit=30).rows.shape[:2] == (3, 10)
 
 
