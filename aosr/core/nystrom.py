@@ -126,13 +126,16 @@ def nystrom_kulsif(
   chex.assert_equal_shape_suffix([known, auxiliary], 1)
   chex.assert_scalar_positive(rank)
   dtype = jnp.result_type(known, auxiliary)
-  bandwidth = jnp.asarray(bandwidth, dtype)
-  regularization = jnp.asarray(regularization, dtype)
+  settings = jnp.asarray(bandwidth, dtype), jnp.asarray(regularization, dtype)
   known_mask = reductions.row_mask(known, known_mask).astype(dtype)
   auxiliary_mask = reductions.row_mask(auxiliary, auxiliary_mask).astype(dtype)
   s = jnp.where(known_mask[:, None] > 0, known, 0).astype(dtype), known_mask
   t = jnp.where(auxiliary_mask[:, None] > 0, auxiliary, 0).astype(dtype), auxiliary_mask
-  centers = draw_centers(key, s, t, rank, axis_name)
+  drawn = draw_centers(key, s, t, rank, axis_name)
+  # Under shard_map, JAX differentiates a solve only if all that it uses varies over the
+  # devices as the rows do. Adding this zero marks a value so.
+  zero = 0 * auxiliary_mask.sum()
+  centers, bandwidth, regularization = (x + zero for x in (drawn, *settings))
   dot, constant = kernels.matmul, jax.lax.stop_gradient
 
   def mean(
@@ -143,7 +146,7 @@ def nystrom_kulsif(
 
     total = reductions.sum_blocks(block, rows, mask, ratio.block_rows(len(centers)))
     total, count = reductions.global_sum((total, mask.sum()), axis_name)
-    return total / jnp.maximum(count, 1)
+    return total / jnp.maximum(count, 1) + zero
 
   def second_moment(kernel: jax.Array, mask: jax.Array) -> jax.Array:
     features = dot(kernel, basis)
@@ -176,14 +179,13 @@ def nystrom_kulsif(
 
   target = project(mean(lambda kernel, mask: dot(mask, kernel), *s))
   tolerance = float(jnp.finfo(dtype).eps) ** 0.6
-  # Under shard_map, the solver's gradient needs a right side that varies like the rows.
-  start = target + 0 * auxiliary_mask.sum()
   u, _ = jax.scipy.sparse.linalg.cg(
-    apply, start, x0=constant(start), tol=tolerance, maxiter=_MAX_PASSES
+    apply, target, x0=constant(target), tol=tolerance, maxiter=_MAX_PASSES
   )
-  u = u if axis_name is None else jax.lax.pmean(u, axis_name)
   a = coefficients(u)
   # The step that the system without jitter would still take, relative to the result.
   step = target - apply(u) + regularization * jitter * project(a)
   residual = size(constant(step)) / jnp.maximum(size(constant(u)), 0.1)
-  return ratio.DensityRatio(centers, a, bandwidth, regularization, residual)
+  if axis_name is not None:
+    a, residual = jax.lax.pmean((a, residual), axis_name)
+  return ratio.DensityRatio(drawn, a, *settings, residual)

@@ -20,8 +20,10 @@ CIFAR100_ANIMALS = (
 
 
 def known_classes(name: str, split: int) -> list[int]:
-  """Returns the six known classes of one of the five usual splits."""
-  return [int(digit) for digit in KNOWN_CLASSES[name][split % 5]]
+  """Returns six known classes: the five usual splits, and then random ones."""
+  if split >= len(KNOWN_CLASSES[name]):
+    return np.random.default_rng(split).permutation(10)[:6].tolist()
+  return [int(digit) for digit in KNOWN_CLASSES[name][split]]
 
 
 def animal_classes(count: int, seed: int) -> np.ndarray:
