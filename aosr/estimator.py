@@ -347,6 +347,13 @@ def load(path: atomic.Path, *, encoder: Any = None) -> OpenSetClassifier:
     encoder: Your own Flax module or function, if the model was fitted with one.
   """
   state = archive.read(path, "model")
+  try:
+    return _restored(state, encoder)
+  except (KeyError, TypeError) as error:
+    raise ValueError(f"{path} is not a whole aosr model ({error!r}).") from error
+
+
+def _restored(state: dict[str, Any], encoder: Any) -> OpenSetClassifier:
   params = state["params"]
   if params["head_widths"] is not None:
     params["head_widths"] = tuple(params["head_widths"])

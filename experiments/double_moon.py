@@ -26,13 +26,17 @@ _NOISE = 0.1
 
 @dataclasses.dataclass(frozen=True)
 class Config(harness.Config):
-  """The head is `hidden`, then a layer of each of `widths` in turn, then 3 logits."""
+  """The head is `hidden`, then a layer of each of `widths` in turn, then 3 logits.
+
+  `steps` trains it. `epochs` is for the regions' models; 0 leaves each recipe's own.
+  """
 
   seeds: int = 100
   rows: int = 2000
   widths: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
   hidden: tuple[int, ...] = (16,)
   steps: int = 600
+  epochs: float = 0.0
 
 
 PRESETS = {
@@ -95,7 +99,9 @@ def _accuracy(
 
 def _regions(config: Config) -> figure.Figure:
   x, y = datasets.make_moons(config.rows, noise=_NOISE, random_state=config.first_seed)
-  fit = functools.partial(aosr.OpenSetClassifier, random_state=config.first_seed)
+  fit = functools.partial(
+    aosr.OpenSetClassifier, random_state=config.first_seed, epochs=config.epochs or None
+  )
   models = {
     "Closed-set training": fit(
       recipe="theory", weighting="none", mu=0, known_rejection=None

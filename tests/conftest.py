@@ -9,6 +9,7 @@ import pytest
 from absl import flags
 
 import aosr
+from aosr.learning import devices
 from tests import samples
 
 # With one device, chex would skip its pmap variants rather than fail them.
@@ -17,6 +18,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 # Tests are mostly compilation, of programs too small to be worth optimising.
 jax.config.update("jax_disable_most_optimizations", True)
 os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true", "JAX_PLATFORMS": "cpu"}
+# Simulated devices wait for each other at every step, so tests must ask for them.
+_ALL_DEVICES, devices.local = devices.local, lambda: _ALL_DEVICES()[:1]
 
 
 def pytest_configure(config):
@@ -57,6 +60,11 @@ def loopback_only(monkeypatch):
 def fitted(shared_compilations):
   """The default recipe on three blobs. Copy it before changing it."""
   return aosr.OpenSetClassifier(epochs=40).fit(*samples.blobs())
+
+
+@pytest.fixture
+def four_devices(monkeypatch):
+  monkeypatch.setattr(devices, "local", _ALL_DEVICES)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import pathlib
 
+import flax.linen as nn
 import jax
 import numpy as np
 import safetensors.numpy
@@ -37,6 +38,21 @@ def stripes(n=180, seed=0, classes=(0, 1, 2), side=8, channels=1):
   shapes = np.stack([row < 2, column < 2, (row > 4) & (column > 4), row + column == 7])
   pixels = 170 * shapes[y][..., None] + rng.integers(0, 80, (n, side, side, channels))
   return pixels.astype(np.uint8), y
+
+
+class Mine(nn.Module):
+  width: int = 16
+
+  @nn.compact
+  def __call__(self, x, train):
+    x = nn.Dense(self.width)(x.reshape(len(x), -1))
+    return nn.Dropout(0.1, deterministic=not train)(
+      nn.relu(nn.BatchNorm(not train, momentum=0.5)(x))
+    )
+
+
+def four_pixels(images):
+  return images[:, 1::5, 1::5].reshape(len(images), 4)
 
 
 def write_images(folder, images, labels, suffix="png"):

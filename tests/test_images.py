@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 
-import flax.linen as nn
 import numpy as np
 import pytest
 
@@ -16,17 +15,6 @@ from tests import samples
 
 X, Y = samples.stripes()
 X_TEST, Y_TEST = samples.stripes(120, seed=1, classes=range(4))
-
-
-class Mine(nn.Module):
-  width: int = 16
-
-  @nn.compact
-  def __call__(self, x, train):
-    x = nn.Dense(self.width)(x.reshape(len(x), -1))
-    return nn.Dropout(0.1, deterministic=not train)(
-      nn.relu(nn.BatchNorm(not train, momentum=0.5)(x))
-    )
 
 
 def fit(**params):
@@ -60,22 +48,20 @@ def test_the_default_picks_an_encoder_and_saves_it(tmp_path):
 
 
 def test_a_users_module_needs_to_be_given_again(tmp_path):
-  model, path = fit(encoder=Mine()), tmp_path / "m.aosr"
+  model, path = fit(encoder=samples.Mine()), tmp_path / "m.aosr"
   assert_works(model)
   model.save(path)
   np.testing.assert_array_equal(
-    aosr.load(path, encoder=Mine()).logits(X), model.logits(X)
+    aosr.load(path, encoder=samples.Mine()).logits(X), model.logits(X)
   )
   with pytest.raises(ValueError, match=r"aosr.load\(path, encoder=module\)"):
     aosr.load(path)
   with pytest.raises(ValueError, match="do not match"):
-    aosr.load(path, encoder=Mine(8))
+    aosr.load(path, encoder=samples.Mine(8))
 
 
 def test_a_frozen_function_as_encoder():
-  model = aosr.OpenSetClassifier(
-    encoder=lambda x: x[:, 1::5, 1::5].reshape(len(x), 4), epochs=40
-  )
+  model = aosr.OpenSetClassifier(encoder=samples.four_pixels, epochs=40)
   assert_works(model.fit(X, Y))
 
 
@@ -84,7 +70,7 @@ def test_a_pool_of_images():
     np.r_[samples.stripes(150, seed=2)[0], samples.stripes(50, seed=3, classes=[3])[0]]
     / 255
   )
-  model = aosr.OpenSetClassifier(encoder=Mine(), **samples.QUICK_IMAGES).fit(
+  model = aosr.OpenSetClassifier(encoder=samples.Mine(), **samples.QUICK_IMAGES).fit(
     X, Y, unlabeled=pool
   )
   assert model.pool_weights_[150:].mean() > 0.7 > 0.2 > model.pool_weights_[:150].mean()
@@ -98,21 +84,23 @@ def test_mirror_symmetry_is_read_from_the_data(rng):
 
 
 def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
-  fit(encoder=Mine(), work_dir=tmp_path)
+  fit(encoder=samples.Mine(), work_dir=tmp_path)
   written = (tmp_path / "encoder.checkpoint").stat().st_mtime_ns
-  published = fit(encoder=Mine(), work_dir=tmp_path, recipe="published", epochs=300)
+  published = fit(
+    encoder=samples.Mine(), work_dir=tmp_path, recipe="published", epochs=300
+  )
   assert (tmp_path / "encoder.checkpoint").stat().st_mtime_ns == written
   assert published.settings_["head_widths"] == []
   assert published.held_out_accuracy_ > 0.9
   with pytest.raises(ValueError, match=r"other settings \(steps\)"):
-    fit(encoder=Mine(), work_dir=tmp_path, encoder_epochs=5)
+    fit(encoder=samples.Mine(), work_dir=tmp_path, encoder_epochs=5)
   with pytest.raises(ValueError, match=r"other settings \(seed, data\)"):
-    fit(encoder=Mine(), work_dir=tmp_path, random_state=1)
+    fit(encoder=samples.Mine(), work_dir=tmp_path, random_state=1)
 
 
 def run_with_checkpoints(path):
   x, y = samples.stripes()
-  objective = aosr.Objective(aosr.ImageClassifier(Mine(), 4), 400, 0.01)
+  objective = aosr.Objective(aosr.ImageClassifier(samples.Mine(), 4), 400, 0.01)
   checkpoint = path and aosr.Checkpoint(path, {"run": 1}, interval=0)
   return training.train(
     objective, aosr.Batches(x / np.float32(255), y, 0), checkpoint=checkpoint
@@ -131,7 +119,7 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
     child.kill()
   assert child.returncode == -signal.SIGKILL
   assert 0 < archive.read(path, "checkpoint")["state"][".step"] < 400
-  objective = aosr.Objective(aosr.ImageClassifier(Mine(), 4), 400, 0.01)
+  objective = aosr.Objective(aosr.ImageClassifier(samples.Mine(), 4), 400, 0.01)
   data = aosr.Batches(X / np.float32(255), Y, 0)
   resumed = training.train(
     objective, data, checkpoint=aosr.Checkpoint(path, {"run": 1})

@@ -56,6 +56,13 @@ def is_header(rows: pd.DataFrame, expected: Sequence[str], told: bool | None) ->
   return True
 
 
+def overlooked_separator(rows: pd.DataFrame) -> str | None:
+  """Returns the true separator of rows that were split at their decimal commas."""
+  split = [row for row in rows.iloc[:50].to_numpy() if pd.notna(row[1])]
+  lines = ["".join(row[pd.notna(row)]) for row in split]
+  return next((s for s in ";\t" if lines and all(s in line for line in lines)), None)
+
+
 def _grouped(cells: pd.Series, mark: str) -> pd.Series:
   """Marks numbers with thousands separators, given the decimal mark."""
   return cells.str.fullmatch(

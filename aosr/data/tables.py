@@ -8,6 +8,7 @@ import pathlib
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import duckdb
 import pandas as pd
@@ -20,6 +21,8 @@ from aosr.data import cells
 _CHUNK_CELLS = 2**21
 _MAX_TITLE_ROWS = 50
 _SAMPLE_ROWS = 2000
+_DIALECT = {"header": False, "quote": '"', "escape": '"', "comment": ""}
+_DIALECT |= {"strict_mode": False, "null_padding": True}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,36 +69,33 @@ def _explained(path: pathlib.Path) -> Iterator[None]:
 
 def _raw_chunks(path: pathlib.Path, form: Format) -> Iterator[pd.DataFrame]:
   """Yields every row as text, with one spare column, and NA where a row ends early."""
-  config = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
-  with _explained(path), duckdb.connect(config=config) as database:  # type: ignore[arg-type]
+  config: Any = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
+  with _explained(path), duckdb.connect(config=config) as database:
     database.execute("SET enable_progress_bar = false")
-    shared = (
-      """$path, header = false, skip = $skip, encoding = $encoding, quote = '"',"""
-      """ escape = '"', comment = '', strict_mode = false"""
-    )
-    values = {
-      "path": glob.escape(str(path.resolve())),
-      "skip": form.skip_rows,
-      "encoding": form.encoding.lower(),
-    }
-    given = {"delimiter": form.delimiter} if form.delimiter else {}
-    [(delimiter, width)] = database.execute(
-      f"SELECT Delimiter, len(Columns) FROM sniff_csv({shared}, all_varchar = true,"
-      f" null_padding = true, sample_size = {_SAMPLE_ROWS}"
-      f" {', delim = $delimiter' * bool(given)})",
-      values | given,
-    ).fetchall()
+    name = glob.escape(str(path.resolve()))
+    options = _DIALECT | {"encoding": form.encoding.lower()}
+    options |= {"delim": form.delimiter} if form.delimiter else {}
+    options |= {"skip": form.skip_rows} if form.skip_rows else {}
+
+    def call(function: str, **more: Any) -> duckdb.DuckDBPyRelation:
+      named = ", ".join(f"{key} = ${key}" for key in options | more)
+      query = f"FROM {function}($path, {named})"
+      return database.sql(query, params=options | more | {"path": name})
+
+    dialect = call("sniff_csv", all_varchar=True, sample_size=_SAMPLE_ROWS)
+    [(delimiter, width)] = dialect.select("Delimiter, len(Columns)").fetchall()
     columns.check_width(width - 1)
-    reader = database.sql(
-      f"FROM read_csv({shared}, auto_detect = false, delim = $delimiter, columns = $columns,"
-      " null_padding = true, nullstr = chr(1), parallel = false, hive_partitioning = false)",
-      params=values
-      | {
-        "delimiter": delimiter,
-        "columns": {f"c{i}": "VARCHAR" for i in range(width + 1)},
-      },
-    ).to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width))
-    for batch in reader:
+    rows = call(
+      "read_csv",
+      auto_detect=False,
+      delim=delimiter,
+      skip=form.skip_rows,  # The sniffer would drop rows without saying so.
+      columns={f"c{i}": "VARCHAR" for i in range(width + 1)},
+      nullstr="\x01",
+      parallel=False,
+      hive_partitioning=False,
+    )
+    for batch in rows.to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width)):
       yield _without_blank_rows(batch.to_pandas())
 
 
@@ -153,6 +153,8 @@ def _open_text(path: pathlib.Path, form: Format, expected: Sequence[str]) -> Tab
   if raw is None:
     raise ValueError(f"{path} is empty.")
   sample = raw.iloc[:_SAMPLE_ROWS]
+  if form.delimiter is None and (overlooked := cells.overlooked_separator(sample)):
+    return _open_text(path, dataclasses.replace(form, delimiter=overlooked), expected)
   width = int(sample.notna().sum(axis=1).mode().max())
   while width > 1 and (sample.iloc[:, width - 1].fillna("").str.strip() == "").all():
     width -= 1  # A separator at the end of each line.

@@ -20,9 +20,14 @@ from aosr.learning import progress
 AXIS = "devices"
 
 
+def local() -> tuple[Any, ...]:
+  """Returns the devices that this process drives."""
+  return tuple(jax.local_devices())
+
+
 def local_count() -> int:
-  """Returns the number of devices that this process drives."""
-  return jax.local_device_count()
+  """Returns their number."""
+  return len(local())
 
 
 def processes() -> int:
@@ -37,7 +42,7 @@ def process() -> int:
 
 def share(total: int) -> int:
   """Returns this process's part of `total` rows, rounded up to fill its devices."""
-  return -(-total // jax.device_count()) * local_count()
+  return -(-total // (processes() * local_count())) * local_count()
 
 
 @functools.cache
@@ -47,8 +52,8 @@ def collective(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def _local(fn: Callable[..., Any]) -> Callable[..., Any]:
-  return jax.pmap(fn, AXIS, devices=jax.local_devices())
+def _on(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
+  return jax.pmap(fn, AXIS, devices=chosen)
 
 
 def replicate(tree: Any) -> Any:
@@ -138,7 +143,7 @@ class RowMap:
     """
     scale = 1 if jax.default_backend() == "cpu" else 8
     self._rows = batch_size * scale * local_count()
-    self._fn = _local(_identity)(replicate(fn))
+    self._fn = _on(local(), _identity)(replicate(fn))
     self._prepare = prepare
 
   def __call__(self, x: np.ndarray, description: str | None = None) -> Any:
@@ -152,7 +157,7 @@ class RowMap:
     with progress.bar(description, len(x)) as bar:
       for start in range(0, max(len(x), 1), self._rows):
         rows = self._prepare(x[start : start + self._rows])
-        pending.append(_local(_apply)(self._fn, split(pad(rows, self._rows))))
+        pending.append(_on(local(), _apply)(self._fn, split(pad(rows, self._rows))))
         if len(pending) > 2:  # Keeps the devices busy, and memory bounded.
           fetch()
         bar.update(len(rows))
@@ -171,8 +176,8 @@ def _joined(x: jax.Array) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _swept(fn: Callable[..., Any]) -> Callable[..., Any]:
-  return jax.pmap(jax.vmap(lambda row: fn(**row)), devices=jax.local_devices())
+def _swept(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
+  return jax.pmap(jax.vmap(lambda row: fn(**row)), devices=chosen)
 
 
 def sweep(fn: Callable[..., Any], /, **values: ArrayLike) -> Any:
@@ -195,5 +200,5 @@ def sweep(fn: Callable[..., Any], /, **values: ArrayLike) -> Any:
     raise ValueError(f"sweep needs non-empty arrays of one length; got {lengths}.")
   each = -(-runs // local_count())
   index = split(np.minimum(np.arange(each * local_count()), runs - 1))
-  results = _swept(fn)({name: x[index] for name, x in arrays.items()})
+  results = _swept(local(), fn)({name: x[index] for name, x in arrays.items()})
   return jax.tree.map(lambda x: _joined(x)[:runs], results)

@@ -1,4 +1,5 @@
 import functools
+import pickle
 import re
 import socket
 import subprocess
@@ -21,7 +22,7 @@ X = X.astype(np.float32)
 
 
 @pytest.mark.parametrize("images", [False, True])
-def test_four_devices_give_one_devices_gradients(images):
+def test_four_devices_give_one_devices_gradients(images, four_devices):
   x, y = samples.stripes(32) if images else (X, Y)
   batch = steps.Batch(
     x[:16] / np.float32(9), y[:16], x[16:] / np.float32(9), np.arange(16.0)
@@ -43,16 +44,26 @@ def test_four_devices_give_one_devices_gradients(images):
   )
 
 
-def test_four_devices_give_one_devices_predictions(fitted):
-  x = samples.blobs(301, seed=3)[0]
-  alone = jax.jit(lambda scorer, z: scorer(z))(
-    fitted._model.scorer, fitted._model.scaled(x)
-  )
-  np.testing.assert_allclose(fitted.logits(x), alone[0], rtol=1e-5, atol=1e-5)
-  np.testing.assert_allclose(fitted.unknown_score(x), alone[1].min(1), atol=1e-3)
+def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request):
+  x, y = samples.blobs()
+
+  def results():
+    ratio = aosr.select_kulsif(KEY, x[:251], 1.5 * x, **worker.SOLVE)
+    reopened = pickle.loads(pickle.dumps(fitted))
+    refitted = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+    return [
+      f(x[:301])
+      for f in (ratio, reopened.logits, reopened.unknown_score, refitted.logits)
+    ]
+
+  one = results()
+  request.getfixturevalue("four_devices")
+  assert devices.local_count() == 4
+  for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 0.02), strict=True):
+    np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
-def test_a_sweep_compiles_once_and_equals_a_loop():
+def test_a_sweep_compiles_once_and_equals_a_loop(four_devices):
   def fit(key, mu):
     objective = aosr.Objective(aosr.Head(4, (8,)), 20, 0.01, mu=mu)
     return aosr.train_head(key, objective, X, Y, X + 3, np.arange(32.0))
@@ -161,7 +172,7 @@ def test_stages_lower_for_accelerators_in_float32(stage):
 @pytest.mark.parametrize(
   ("name", "side", "features", "parameters"),
   [
-    ("paper_mnist", 28, 500, 816_911),
+    ("paper_mnist", 28, 500, 817_411),
     ("resnet18", 32, 512, 11_174_475),
     ("vgg", 32, 1024, None),
   ],

@@ -10,6 +10,7 @@ from aosr.learning import devices, steps
 from tests import samples
 
 X, Y = samples.blobs()
+SOLVE = {"bandwidth": 2.0, "regularization": 0.01, "solver": "nystrom", "rank": 64}
 TEST = samples.blobs(200, seed=1, classes=range(4))[0]
 
 
@@ -19,16 +20,14 @@ def _gradients(objective, state, batch):
 
 def measure(rows, batch_rows):
   x, y, key = X[rows], Y[rows], jax.random.key(0)
-  ratio = aosr.select_kulsif(
-    key, x, 1.5 * x, bandwidth=2.0, regularization=0.01, solver="nystrom", rank=64
-  )
+  ratio = aosr.select_kulsif(key, x, 1.5 * x, **SOLVE)
   batch = jax.tree.map(
     lambda a: devices.split(a[:16][batch_rows]), steps.Batch(X, Y, X + 2, X[:, 0] ** 2)
   )
   objective = aosr.Objective(aosr.Head(4, ()), 1, 0.1)
   placed = devices.place((objective, steps.initial_state(key, objective, X[:1])))
   gradients = devices.unreplicate(devices.collective(_gradients)(*placed, batch))
-  model = aosr.OpenSetClassifier(epochs=40).fit(x, np.array(["a", "b", "c"])[y])
+  model = aosr.OpenSetClassifier(epochs=15).fit(x, np.array(["a", "b", "c"])[y])
   return {
     "ratio": np.asarray(ratio(TEST)),
     "gradient": gradients["Dense_0"]["kernel"],

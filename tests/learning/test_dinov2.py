@@ -1,0 +1,83 @@
+import dataclasses
+
+import huggingface_hub
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+import aosr
+from aosr import encoding
+from aosr.learning import dinov2
+from tests import samples
+
+
+def reference(tensors, image):
+  """The published architecture in float64, read straight from PyTorch's layout."""
+
+  def linear(x, name):
+    weight = tensors[f"{name}.weight"]
+    return x @ weight.reshape(len(weight), -1).T + tensors[f"{name}.bias"]
+
+  def norm(x, name):
+    x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-6)
+    return x * tensors[f"{name}.weight"] + tensors[f"{name}.bias"]
+
+  patches = image.reshape(3, 4, 3, 4, 3).transpose(0, 2, 4, 1, 3).reshape(9, -1)
+  x = linear(patches, "embeddings.patch_embeddings.projection")
+  x = np.r_[tensors["embeddings.cls_token"][0], x]
+  x = x + tensors["embeddings.position_embeddings"][0]
+  for layer in ("encoder.layer.0", "encoder.layer.1"):
+    y = norm(x, f"{layer}.norm1")
+    parts = [
+      linear(y, f"{layer}.attention.attention.{n}") for n in ("query", "key", "value")
+    ]
+    heads = zip(*(np.split(part, 2, axis=1) for part in parts), strict=True)
+    y = np.hstack([special.softmax(q @ k.T / 2, axis=1) @ v for q, k, v in heads])
+    y = linear(y, f"{layer}.attention.output.dense")
+    x = x + y * tensors[f"{layer}.layer_scale1.lambda1"]
+    y = linear(norm(x, f"{layer}.norm2"), f"{layer}.mlp.fc1")
+    y = linear(y * special.ndtr(y), f"{layer}.mlp.fc2")
+    x = x + y * tensors[f"{layer}.layer_scale2.lambda1"]
+  return norm(x, "layernorm")[0]
+
+
+def test_the_architecture_on_random_weights(tmp_path, rng):
+  tensors, images = samples.write_dinov2(tmp_path), rng.normal(size=(2, 12, 12, 3))
+  config, params = dinov2.load(tmp_path)
+  expected = [reference(tensors, image) for image in images]
+  np.testing.assert_allclose(
+    dinov2.embedder(config)(params, images), expected, atol=1e-4
+  )
+
+
+def test_preprocessing_follows_the_configuration(tmp_path):
+  samples.write_dinov2(tmp_path)
+  wide = np.zeros((1, 10, 30, 1), np.float32)
+  wide[:, 1:9, 11:19] = 1
+  config, _ = dinov2.load(tmp_path)
+  expected = np.broadcast_to([0.5 / 0.2, 0.6 / 0.3, 0.7 / 0.4], (1, 8, 8, 3))
+  np.testing.assert_allclose(dinov2.preprocess(config, wide), expected, 1e-5)
+  with pytest.raises(ValueError, match="floats from 0 to 1"):
+    dinov2.preprocess(config, 255 * wide)
+  with pytest.raises(ValueError, match="does not hold DINOv2's"):
+    aosr.load_pretrained(tmp_path / "absent")
+
+
+PICTURE = (np.indices((60, 90, 3)).prod(0) % 251).astype(np.uint8)[None]
+# The first values that transformers' Dinov2Model gives for PICTURE, by crop size.
+PUBLISHED = {
+  224: [-0.7722, 0.4411, -0.6808, -2.1124, -1.7079, -1.9207],
+  112: [1.2457, 0.3335, 0.226, -1.8006, -0.943, -0.8588],
+}
+
+
+@pytest.mark.parametrize("side", PUBLISHED)
+def test_the_real_weights_match_transformers(side):
+  if not huggingface_hub.try_to_load_from_cache(dinov2.REPOSITORY, "model.safetensors"):
+    pytest.skip("Call aosr.load_pretrained() once, to cache the weights.")
+  config, params = dinov2.load()
+  config = dataclasses.replace(config, crop=(side, side))
+  pixels = dinov2.preprocess(config, encoding.unit_range(PICTURE))
+  found = jax.jit(dinov2.embedder(config))(params, pixels)[0, :6]
+  np.testing.assert_allclose(found, PUBLISHED[side], atol=1e-3)

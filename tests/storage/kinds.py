@@ -1,0 +1,62 @@
+"""One small model of each kind. `python -m tests.storage.kinds` saves them as fixtures.
+
+Run it once for each new format version. A released version's files never change.
+"""
+
+import contextlib
+import json
+import pathlib
+import shutil
+import tempfile
+
+import numpy as np
+import pandas as pd
+
+import aosr
+from aosr.storage import archive
+from tests import samples
+
+FIXTURES = pathlib.Path(__file__).parent / "fixtures"
+ENCODERS = {"module": samples.Mine(), "function": samples.four_pixels}
+MODULE = {"encoder": ENCODERS["module"], "recipe": "published"} | samples.QUICK_IMAGES
+
+
+def data(kind, **options):
+  if kind in ("images", "module", "function", "pretrained"):
+    return samples.stripes(**options)
+  x, y = samples.blobs(**options)
+  if kind == "table":
+    frame = pd.DataFrame(x[:, :3], columns=["a", "b", "é"])
+    return frame.assign(c=np.where(x[:, 3] > 0, "up", "down")), np.array([*"wxyz"])[y]
+  return x, y
+
+
+def main():
+  folder, scratch = FIXTURES / f"v{archive.VERSION}", pathlib.Path(tempfile.mkdtemp())
+  folder.mkdir(parents=True)
+  samples.write_dinov2(scratch)
+  small = {"head_widths": (8,), "epochs": 60}
+  fused = small | {"max_references": 24}
+  kinds = {
+    "table": fused | {"calibration": "per_class"},
+    "theory": small | {"recipe": "theory", "known_rejection": None},
+    "images": samples.QUICK_IMAGES | {"max_references": 24},
+    "module": MODULE | {"work_dir": "work", "epochs": 300},
+    "function": fused | {"encoder": ENCODERS["function"]},
+    "pretrained": fused | {"encoder": "dinov2-small", "encoder_weights": "."},
+  }
+  expected = {}
+  with contextlib.chdir(scratch):
+    for kind, params in kinds.items():
+      pool = data(kind, seed=2, classes=range(4))[0] if kind == "table" else None
+      model = aosr.OpenSetClassifier(**params).fit(*data(kind), unlabeled=pool)
+      model.save(folder / f"{kind}.aosr")
+      x, _ = data(kind, n=8, seed=1, classes=range(4))
+      found = model.predict_frame(x).to_dict("list")
+      expected[kind] = {"x": np.asarray(x).tolist(), **found}
+  shutil.copy(scratch / "work/encoder.checkpoint", folder)
+  (folder / "expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+  main()

@@ -1,0 +1,65 @@
+"""Files that a release saved must open, whole, in every later one."""
+
+import hashlib
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import aosr
+from aosr.learning import networks
+from aosr.storage import archive
+from tests.storage import kinds
+
+MODELS = sorted(kinds.FIXTURES.glob("*/*.aosr"))
+
+
+def test_every_format_version_has_fixtures():
+  versions = {f"v{number + 1}" for number in range(archive.VERSION)}
+  assert {path.parent.name for path in MODELS} == versions
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_a_saved_model_predicts_as_it_did(path):
+  expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+  x = np.array(expected["x"], object)
+  model = aosr.load(path, encoder=kinds.ENCODERS.get(path.stem))
+  found = model.predict_frame(x.astype(np.uint8) if x.ndim == 4 else x)
+  for name in ("prediction", "best_known"):
+    assert found[name].tolist() == expected[name]
+  np.testing.assert_allclose(
+    found["unknown_score"], expected["unknown_score"], 2e-3, 5e-3
+  )
+  np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=0.03)
+
+
+@pytest.mark.parametrize("path", sorted(kinds.FIXTURES.glob("*/*.checkpoint")))
+def test_a_saved_checkpoint_is_resumed(path, tmp_path):
+  shutil.copy(path, tmp_path)
+  model = aosr.OpenSetClassifier(**kinds.MODULE, work_dir=tmp_path)
+  model.fit(*kinds.data("module")).save(tmp_path / "m.aosr")
+  then, now = (
+    archive.read(file, "model")["encoder"]["variables"]
+    for file in (path.with_name("module.aosr"), tmp_path / "m.aosr")
+  )
+  np.testing.assert_equal(now, then)
+
+
+# A digest of the names and shapes of each encoder's variables.
+LAYOUTS = {
+  "tiny": "a2a80aa985df",
+  "small": "698d1d995f80",
+  "paper_mnist": "116c1e62aeb9",
+  "resnet18": "c7be25b39288",
+  "vgg": "524e83445455",
+}
+
+
+@pytest.mark.parametrize("name", networks.ENCODERS)
+def test_a_released_encoder_keeps_its_layers(name):
+  network = aosr.ImageClassifier(name, 3)
+  shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 64, 64, 3)))
+  layout = json.dumps(jax.tree.map(lambda x: str(x.shape), shapes), sort_keys=True)
+  assert hashlib.sha256(layout.encode()).hexdigest()[:12] == LAYOUTS[name]
