@@ -76,9 +76,9 @@ class Column:
     if (bad := stray | np.isinf(values)).any():
       row = int(bad.argmax())
       raise ValueError(
-        f"Row {cells.index[row]}, column {self.name!r}: {str(cells.iloc[row])!r} is not a "
-        "finite number, but the column is numeric. Correct or empty the cell; if the "
-        "column holds categories, fit with it marked so (--categorical)."
+        f"Row {cells.index[row]}, column {self.name!r}: {str(cells.iloc[row])!r} is "
+        "not a finite number, but the column is numeric. Correct or empty the cell; "
+        "if the column holds categories, fit with it marked so (--categorical)."
       )
     empty = np.isnan(values)
     return np.where(empty, self.fill, values)[:, None], int(empty.sum())
@@ -102,15 +102,15 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
   counts = text[text != ""].value_counts().sort_index()
   if len(counts) >= 20 and len(counts) > 0.9 * counts.sum() or counts.empty:
     warnings.warn(
-      f"Column {name!r} looks like an id or free text (such as {str(cells.iloc[0])!r}), so "
-      "it is left out.",
+      f"Column {name!r} looks like an id or free text (such as "
+      f"{str(cells.iloc[0])!r}), so it is left out.",
       stacklevel=2,
     )
     return None
   if len(counts) > MAX_CATEGORIES:
     raise ValueError(
-      f"Column {name!r} has {len(counts):,} categories; the limit is {MAX_CATEGORIES:,}. "
-      + advice
+      f"Column {name!r} has {len(counts):,} categories; the limit is "
+      f"{MAX_CATEGORIES:,}. " + advice
     )
   return Column(name, str(counts.idxmax()), list(counts.index))
 
@@ -146,7 +146,8 @@ class EmptyCellsWarning(UserWarning):
   def __str__(self) -> str:
     where = ", ".join(f"{name!r}: {n:,}" for name, n in list(self.counts.items())[:8])
     total = sum(self.counts.values())
-    return f"Filled {total:,} empty cell{'s' * (total > 1)} from the training data ({where})."
+    cells = "cell" if total == 1 else "cells"
+    return f"Filled {total:,} empty {cells} from the training data ({where})."
 
 
 def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
@@ -158,8 +159,8 @@ def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
   ]
   if missing := [c.name for c, i in zip(columns, places, strict=True) if i is None]:
     raise ValueError(
-      f"The table lacks {len(missing)} of the model's columns: {listed(missing)}. It has "
-      f"{listed(names)}."
+      f"The table lacks {len(missing)} of the model's columns: {listed(missing)}. It "
+      f"has {listed(names)}."
     )
   parts = [c.encode(frame.iloc[:, i]) for c, i in zip(columns, places, strict=True)]
   if filled := {c.name: n for c, (_, n) in zip(columns, parts, strict=True) if n}:

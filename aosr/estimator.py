@@ -181,7 +181,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     return self
 
   def calibrate(self, x: Any, y: Any) -> Self:
-    """Replaces the calibration rows with known-class rows that did not train the model."""
+    """Replaces the calibration rows with known-class rows that it did not train on."""
     validation.check_is_fitted(self)
     x = self._schema.conform(inputs.check(x))
     y = labels.check(y, len(x))
@@ -216,23 +216,20 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     rule = self._rule()
     rule.check(self.classes_, self.calibration_counts_)
 
-    def decide(outputs: Outputs) -> dict[str, np.ndarray]:
+    def decide(outputs: Outputs) -> tuple[np.ndarray, ...]:
       p_value, best = self._p_values(outputs), outputs.logits[:, :-1].argmax(axis=1)
       by_argmax = outputs.logits.argmax(axis=1) != best
-      return {
-        "best_known": best,
-        "unknown_score": outputs.class_scores.min(axis=1),
-        "p_value": p_value,
-        "is_unknown": by_argmax if rule.rate is None else p_value <= rule.rate,
-      }
+      rejected = by_argmax if rule.rate is None else p_value <= rule.rate
+      return best, outputs.class_scores.min(axis=1), p_value, rejected
 
-    found = self._map(x, decide)
+    best, score, p_value, rejected = self._map(x, decide)
     choices = labels.with_unknown(self.classes_, self.unknown_label_)
-    prediction = choices[np.where(found["is_unknown"], -1, found["best_known"])]
     return {
-      "prediction": prediction,
-      **found,
-      "best_known": self.classes_[found["best_known"]],
+      "prediction": choices[np.where(rejected, -1, best)],
+      "best_known": self.classes_[best],
+      "unknown_score": score,
+      "p_value": p_value,
+      "is_unknown": rejected,
     }
 
   def predict(self, x: Any) -> np.ndarray:
@@ -268,7 +265,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     return self._map(x, lambda outputs: outputs.logits)
 
   def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
-    """Returns the accuracy. For a label outside `classes_`, unknown is the right answer."""
+    """Returns the accuracy. For a label outside `classes_`, unknown is right."""
     found = self._decide(x)
     truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
     said = np.where(
@@ -317,7 +314,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
 
   @property
   def categories_(self) -> dict[str, list[str]]:
-    """The values, in lower case, of each DataFrame column that was read as categories."""
+    """The values, in lower case, of each DataFrame column read as categories."""
     return {c.name: c.categories for c in self._schema.columns or () if c.categories}
 
   def save(self, path: atomic.Path) -> None:

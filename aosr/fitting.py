@@ -1,4 +1,4 @@
-"""Fitting AOSR on features: scale, draw T, weight it, train the head, fuse the score."""
+"""Fitting AOSR on features: scale, draw T, weight it, train the head, fuse scores."""
 
 import dataclasses
 import math

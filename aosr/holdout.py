@@ -14,7 +14,7 @@ from aosr.learning import devices
 
 @dataclasses.dataclass(frozen=True)
 class Rule:
-  """The promised rate of known rejection, if any, and whether it holds in each class."""
+  """The promised rate of known rejection, if any, and whether it is per class."""
 
   rate: float | None
   per_class: bool
@@ -48,9 +48,9 @@ class Rule:
     )
     if self.per_class and (short := counts < self.rows_needed).any():
       raise ValueError(
-        f"Per class, {need} of every class, so about {2 * self.rows_needed} rows to fit on. "
-        f"These have too few: {columns.listed(classes[short])}. Add rows, raise "
-        "known_rejection, or calibrate overall."
+        f"Per class, {need} of every class, so about {2 * self.rows_needed} rows to "
+        f"fit on. These have too few: {columns.listed(classes[short])}. Add rows, "
+        "raise known_rejection, or calibrate overall."
       )
     if counts.sum() < self.rows_needed:
       warnings.warn(
@@ -65,9 +65,8 @@ class Rule:
       raise ValueError("With known_rejection=None there is no promised rate.")
     if not 0 < confidence < 1:
       raise ValueError(f"confidence must be above 0 and below 1, not {confidence!r}.")
-    if (
-      self.per_class
-    ):  # Another class may accept a row, so only the upper end is known.
+    if self.per_class:
+      # Another class may accept a row, so only the upper end is known.
       return 0.0, max(_interval(rows, self.rate, confidence)[1] for rows in set(counts))
     return _interval(counts.sum(), self.rate, confidence)
 
@@ -151,7 +150,7 @@ def measure(fitted: model.Model, x: np.ndarray, labels: np.ndarray) -> Calibrati
 
 
 def p_values(ascending: np.ndarray, scores: np.ndarray) -> np.ndarray:
-  """`conformal_p_values` on the host: float64, with nothing to compile for a new size."""
+  """`conformal_p_values` on the host: float64, and nothing to compile."""
   return (len(ascending) + 1 - np.searchsorted(ascending, scores)) / (
     len(ascending) + 1
   )

@@ -181,7 +181,7 @@ class _View:
 
 
 def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Result:
-  """Draws T in image space, weights it in feature space, and trains the whole network."""
+  """Draws T in image space, weights it in feature space, and trains the network."""
   settings, n = job.settings, job.rows()
   usual = 2 if settings.encoder == "tiny" else 1
   settings = dataclasses.replace(

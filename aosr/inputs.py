@@ -25,15 +25,15 @@ def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:
     )
   if x.ndim not in (2, 4) or 0 in x.shape[1:]:
     raise ValueError(
-      f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. For "
-      "grey images, add the channel axis: x[..., None]."
+      f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. "
+      "For grey images, add the channel axis: x[..., None]."
     )
   return x
 
 
 def take(x: np.ndarray | pd.DataFrame, rows: np.ndarray) -> np.ndarray | pd.DataFrame:
   """Returns rows by position."""
-  return x.iloc[rows] if isinstance(x, pd.DataFrame) else x[rows]
+  return x.iloc[rows] if isinstance(x, pd.DataFrame) else np.asarray(x[rows])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Schema:
     self._check_shape(x)
     if self.unit_pixels and x.dtype != np.uint8 and x.size and x.max() > 32:
       warnings.warn(
-        f"{name} holds {x.dtype} pixels up to {x.max():g}, but the model expects uint8, or "
-        "floats from 0 to 1.",
+        f"{name} holds {x.dtype} pixels up to {x.max():g}, but the model expects "
+        "uint8, or floats from 0 to 1.",
         stacklevel=3,
       )
     return x
@@ -91,7 +91,7 @@ class Schema:
       return
     if x.ndim == 2 and len(self.shape) == 1:
       raise ValueError(
-        f"X has {x.shape[1]} features, but OpenSetClassifier is expecting {self.shape[0]} "
-        "features as input."
+        f"X has {x.shape[1]} features, but OpenSetClassifier is expecting "
+        f"{self.shape[0]} features as input."
       )
     raise ValueError(f"Inputs must have shape {('n', *self.shape)}, not {x.shape}.")

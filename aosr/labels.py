@@ -27,8 +27,8 @@ def check(y: Any, rows: int) -> np.ndarray:
   missing = ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
   if missing.any():
     raise ValueError(
-      f"y is missing (NaN, infinity or None) in {missing.sum()} rows, first at position "
-      f"{missing.argmax()}. Drop them, or pass them to fit as unlabeled."
+      f"y is missing (NaN, infinity or None) in {missing.sum()} rows, first at "
+      f"position {missing.argmax()}. Drop them, or pass them to fit as unlabeled."
     )
   if y.dtype == object and pd.api.types.infer_dtype(y) not in ("string", "empty"):
     if any(isinstance(label, str) for label in y):
@@ -60,8 +60,8 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     for alike in spellings.values():
       if len(alike) > 1:
         warnings.warn(
-          f"The labels {columns.listed(alike)} differ only in case or spacing, but count "
-          "as different classes.",
+          f"The labels {columns.listed(alike)} differ only in case or spacing, but "
+          "count as different classes.",
           stacklevel=3,
         )
   return classes

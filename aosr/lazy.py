@@ -1,14 +1,16 @@
-"""Package attributes that load on first use (PEP 562), so `aosr --help` imports no JAX."""
+"""Package attributes that load on first use, so `aosr --help` imports no JAX."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
 def attach(
-  package: str, exports: dict[str, tuple[str, ...]], subpackages: tuple[str, ...] = ()
+  package: str,
+  exports: Mapping[str, tuple[str, ...]],
+  subpackages: tuple[str, ...] = (),
 ) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
-  """Returns `__all__`, `__getattr__` and `__dir__`, given each module's public names."""
+  """Returns `__all__`, `__getattr__` and `__dir__`, given each module's names."""
   modules = {name: module for module, names in exports.items() for name in names}
   public = sorted([*modules, *subpackages])
 

@@ -1,4 +1,4 @@
-"""A fitted model: from inputs to logits and scores. It knows no labels or thresholds."""
+"""A fitted model, from inputs to logits and scores, with no labels or thresholds."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Everything that `fit` checks and decides before it trains, so that mistakes are quick."""
+"""What `fit` checks and decides before it trains, so that mistakes show at once."""
 
 import dataclasses
 import numbers
@@ -63,7 +63,7 @@ def settings(params: dict[str, Any], shape: tuple[int, ...]) -> recipes.Settings
 def plan(
   params: dict[str, Any], x: Any, y: Any, unlabeled: Any = None, groups: Any = None
 ) -> Plan:
-  """Checks the estimator's `params` and the data, and holds out the calibration rows."""
+  """Checks the estimator's `params` and the data, and holds out rows to calibrate."""
   rule = holdout.Rule.of(params["known_rejection"], params["calibration"])
   fraction = params["calibration_fraction"]
   if fraction is not None and not (recipes.is_number(fraction) and 0 <= fraction < 1):

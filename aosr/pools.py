@@ -81,14 +81,7 @@ def weigh(
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)
   coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)[:, None].astype(np.float32)
-  ratio = selection.select_kulsif(
-    key,
-    *np.split(coordinate, [count]),
-    bandwidth=0.5,
-    regularization=1e-3,
-    solver="nystrom",
-    rank=64,
-  )
+  ratio = selection.coordinate_ratio(key, *np.split(coordinate, [count]))
   # Where the ratio is r, a pool row is known with probability r (1 - share).
   chance_known = selection.ratio_values(ratio, coordinate[count:]) * (1 - share)
   values = core_weights.unknown_weight(chance_known, tau=0.35, beta=100.0)
@@ -98,7 +91,7 @@ def weigh(
 def join(
   auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool
 ) -> tuple[np.ndarray, weighting.Weights]:
-  """Adds the pool to T. If a twentieth of it or more is unknown, it gets half the mass."""
+  """Adds the pool to T. If 5% of it or more is unknown, it gets half the mass."""
   mass = max(weights.values.sum(), 1) / max(pool.weights.sum(), len(rows) / 20, 20)
   values = np.concatenate([weights.values, mass * pool.weights])
   values *= len(values) / len(auxiliary)

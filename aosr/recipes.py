@@ -1,6 +1,7 @@
 """The parts of a fit, and the three recipes that give them values."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -106,7 +107,8 @@ def describe(value: Any) -> Any:
 
 def is_number(value: Any, kind: type = numbers.Real) -> bool:
   """Says whether `value` is a finite number of that kind, and no boolean."""
-  return isinstance(value, kind) and not isinstance(value, bool) and np.isfinite(value)
+  numeric = isinstance(value, kind) and not isinstance(value, bool)
+  return numeric and math.isfinite(value)
 
 
 def _is_count(value: Any) -> bool:

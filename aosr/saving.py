@@ -51,8 +51,8 @@ def _encoder(
   name = (state or {}).get("network", "")
   if name.startswith("custom:") and given is None:
     raise ValueError(
-      f"This model was fitted with your own encoder ({name.removeprefix('custom:')}), whose "
-      "code is not in the file. Open it with aosr.load(path, encoder=module)."
+      f"This model was fitted with your own encoder ({name.removeprefix('custom:')}), "
+      "whose code is not in the file. Open it with aosr.load(path, encoder=module)."
     )
   if given is not None and not name.startswith("custom:"):
     raise ValueError("This model needs no encoder of yours; leave the argument out.")
@@ -70,7 +70,8 @@ def _encoder(
     fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
     if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, state["variables"]):
       raise ValueError("The encoder's layers do not match the saved variables.")
-  return encoding.TrainedEncoder(**state | {"network": network})
+  state["network"] = network
+  return encoding.TrainedEncoder(**state)
 
 
 def state_of(

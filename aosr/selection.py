@@ -127,25 +127,44 @@ def select_kulsif(
   if isinstance(regularization, str) and regularization == "lemma2":
     regularization = lemma2_regularization(n, m)
 
-  def solve(bandwidth: float, regularization: float) -> ratio.DensityRatio:
-    if use_exact:
-      s, t = devices.gather(known), devices.gather(auxiliary)
-      return exact.kulsif(s, t, bandwidth=bandwidth, regularization=regularization)
-    key_data, *settings = devices.replicate(
-      (jax.random.key_data(key), dtype.type(bandwidth), dtype.type(regularization))
-    )
-    shards = devices.shard(known), devices.shard(auxiliary)
-    solved = _sharded_solver(min(rank, n + m))(key_data, *shards, *settings)
-    return devices.unreplicate(solved)
+  settings = _ranked_settings(key, known, auxiliary, bandwidth, regularization)
+  rank = min(rank, n + m)
+  return _first_accurate(key, known, auxiliary, settings, None if use_exact else rank)
 
-  for setting in _ranked_settings(key, known, auxiliary, bandwidth, regularization):
-    fitted = solve(*setting)
+
+def coordinate_ratio(
+  key: jax.Array, known: np.ndarray, auxiliary: np.ndarray
+) -> ratio.DensityRatio:
+  """Fits the ratio along one standardised coordinate, `[k, 1]`, with no search."""
+  # Many equal rows can spoil float32's solve; more regularization then mends it.
+  settings = [(0.5, regularization) for regularization in (1e-3, 1e-2, 1e-1)]
+  return _first_accurate(key, known, auxiliary, settings, 64)
+
+
+def _first_accurate(
+  key: jax.Array,
+  known: np.ndarray,
+  auxiliary: np.ndarray,
+  settings: list[tuple[float, float]],
+  rank: int | None,
+) -> ratio.DensityRatio:
+  """Tries each bandwidth and regularization in turn; with no rank, exactly."""
+  for bandwidth, regularization in settings:
+    if rank is None:
+      s, t = devices.gather(known), devices.gather(auxiliary)
+      fitted = exact.kulsif(s, t, bandwidth=bandwidth, regularization=regularization)
+    else:
+      pair = np.array([bandwidth, regularization], known.dtype)
+      key_data, *values = devices.replicate((jax.random.key_data(key), *pair))
+      shards = devices.shard(known), devices.shard(auxiliary)
+      fitted = devices.unreplicate(_sharded_solver(rank)(key_data, *shards, *values))
     if fitted.residual <= MAX_RESIDUAL:
       return fitted
   raise ValueError(
-    f"The KuLSIF solve failed: its residual is {float(fitted.residual):.2g} in {dtype} "
-    f"at bandwidth {setting[0]:.3g} and regularization {setting[1]:.3g}. Raise the "
-    "regularization, or pass float64 rows with JAX's float64 turned on."
+    f"The KuLSIF solve failed: its residual is {float(fitted.residual):.2g} in "
+    f"{known.dtype} at bandwidth {bandwidth:.3g} and regularization "
+    f"{regularization:.3g}. Raise the regularization, or pass float64 rows with JAX's "
+    "float64 turned on."
   )
 
 

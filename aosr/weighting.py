@@ -62,8 +62,8 @@ def weigh(
       (values >= 0) & (values < np.inf)
     ):
       raise ValueError(
-        f"weighting must return {len(auxiliary)} finite weights of at least 0; got shape "
-        f"{values.shape}."
+        f"weighting must return {len(auxiliary)} finite weights of at least 0; got "
+        f"shape {values.shape}."
       )
     return Weights(values)
   if settings.weighting == "none":
@@ -77,15 +77,7 @@ def weigh(
     count = len(rows) - len(auxiliary)
     coordinates = distance_coordinate(devices.gather(distances[:count]), distances)
     known, auxiliary = np.split(coordinates, [count])
-    ratio = selection.select_kulsif(
-      key,
-      known,
-      auxiliary,
-      bandwidth=0.5,
-      regularization=1e-3,
-      solver="nystrom",
-      rank=64,
-    )
+    ratio = selection.coordinate_ratio(key, known, auxiliary)
   else:
     ratio = selection.select_kulsif(key, known, auxiliary)
   known = scaling.spread_sample(known, scaling.MAX_SAMPLE)

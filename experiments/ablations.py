@@ -1,4 +1,4 @@
-"""The paper's settings on MNIST, one at a time: m (Figure 10(a)), beta, t, weights, risk.
+"""The paper's settings on MNIST, in turn: m (Figure 10(a)), beta, t, weights, risk.
 
 Each row is scored twice: by the paper's argmax rule, and at a calibrated rate.
 """

@@ -1,4 +1,4 @@
-"""Times aosr beside its peers. Each job gets a fresh process; run it on a quiet machine."""
+"""Times aosr and its peers, each job in a fresh process. Use a quiet machine."""
 
 import concurrent.futures
 import dataclasses

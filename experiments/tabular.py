@@ -1,8 +1,9 @@
-"""The default recipe on tables and embeddings: against the baselines, or part by part."""
+"""The default recipe on tables and embeddings: against baselines, or part by part."""
 
 import dataclasses
 import functools
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -41,7 +42,7 @@ def _terms(*kept: str, epochs: float | None) -> comparison.Method:
     fitted, _ = trial.fit("default", {"epochs": epochs})
     fusion = fitted.scorer.fusion
     assert fusion is not None
-    scale = np.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
+    scale = jnp.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
     scorer = dataclasses.replace(
       fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale)
     )

@@ -37,7 +37,7 @@ def _gaussians(config: Any, n: int, m: int, d: int) -> tuple[np.ndarray, np.ndar
 
 
 def selected(config: Any, d: int, peer: bool) -> Job:
-  """Choosing and fitting a ratio; the error is against the true one, on fresh rows of U."""
+  """Choosing and fitting a ratio; the error is from the true one, on fresh rows."""
   s, t = _gaussians(config, 4000, 4000, d)
   fresh = np.random.default_rng(99).standard_normal((config.rows(20_000), d))
   truth = 0.8**-d * np.exp((1 - 0.8**-2) * (fresh**2).sum(axis=1) / 2)
@@ -55,7 +55,7 @@ def selected(config: Any, d: int, peer: bool) -> Job:
 
 
 def weights(config: Any, rank: int | None) -> Job:
-  """The weights of all of T, by Nystrom KuLSIF or, with no rank, the isolation forest."""
+  """The weights of all of T, by Nystrom KuLSIF or, with no rank, the forest."""
   s, t = _gaussians(config, 60_000, 900_000, 10)
   key = jax.random.key(0)
   if rank is None:
@@ -125,7 +125,7 @@ def letter_fit(config: Any, peer: bool) -> Job:
 
 
 def letter_predict(config: Any, peer: bool) -> Job:
-  """A million Letter-like rows. Ours also reports the saved model and one row's latency."""
+  """A million Letter-like rows. Ours also reports file size and one row's latency."""
   x, y, *_ = _letter(config)
   rng = np.random.default_rng(0)
   rows = rng.choice(x, config.rows(10**6)) + rng.normal(
@@ -146,7 +146,10 @@ def letter_predict(config: Any, peer: bool) -> Job:
     with tempfile.TemporaryDirectory() as folder:
       model.save(path := pathlib.Path(folder, "model.aosr"))
       size, loading = path.stat().st_size, seconds(lambda: aosr.load(path))
-    return f"one row {latency * 1e3:.2f} ms; file {size / 1e6:.2f} MB, loads in {loading * 1e3:.0f} ms"
+    return (
+      f"one row {latency * 1e3:.2f} ms; file {size / 1e6:.2f} MB, loads in "
+      f"{loading * 1e3:.0f} ms"
+    )
 
   return lambda: model.predict(rows), serving
 
@@ -181,7 +184,10 @@ def small_fits(config: Any, peer: bool) -> Job:
 
   def agreement(risks: np.ndarray) -> str:
     count = len(traces)
-    return f"{count} compilation; risks within {np.abs(risks - loop()).max():.0e} of the loop's"
+    return (
+      f"{count} compilation; risks within {np.abs(risks - loop()).max():.0e} of the "
+      "loop's"
+    )
 
   return (
     (loop, _silent)

@@ -64,3 +64,14 @@ def test_tiny_lambda_is_refused_in_float32_and_solved_in_float64():
 def test_bad_input_is_named(known, auxiliary, options, message):
   with pytest.raises(ValueError, match=message):
     aosr.select_kulsif(KEY, known, auxiliary, **options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_coordinate_with_many_equal_rows_still_solves(seed):
+  rng = np.random.default_rng(seed)
+  known, auxiliary = (
+    rng.normal(center, spread, (n, 1)).clip(0, 6).astype(np.float32)
+    for center, spread, n in ((0, 1, 5), (2 * seed - 4, 4, 2000))
+  )
+  ratio = selection.coordinate_ratio(KEY, known, auxiliary)
+  assert ratio(known).mean() > ratio(auxiliary).mean()

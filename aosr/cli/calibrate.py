@@ -15,7 +15,8 @@ def run(values: flags.FlagValues) -> None:
   y = labelled.matched(np.asarray(rows.labels), model.classes_)
   if (unseen := labels.indices(model.classes_, y) < 0).any():
     raise ValueError(
-      f"Calibration rows must be of known classes; remove {columns.listed(np.unique(y[unseen]))}."
+      "Calibration rows must be of known classes; remove "
+      f"{columns.listed(np.unique(y[unseen]))}."
     )
   model.calibrate(rows.x, y).save(values.output)
   outputs.show(outputs.summary(model) | {"Saved": values.output})

@@ -9,7 +9,7 @@ from aosr.storage import atomic
 
 
 def run(values: flags.FlagValues) -> None:
-  """Writes `x`, and `y` and `file` where the source has them."""
+  """Writes `x`, and `y` and `files` where the source has them."""
   if values.encoder not in (None, recipes.PRETRAINED):
     raise ValueError(
       f"--encoder must be {recipes.PRETRAINED}, the one that is pretrained."
@@ -26,7 +26,7 @@ def run(values: flags.FlagValues) -> None:
   if rows.labels is not None and (rows.labels.astype(str) != "").any():
     arrays["y"] = rows.labels
   if "file" in rows.ids:
-    arrays["file"] = np.array(rows.ids["file"].tolist())
+    arrays["files"] = np.array(rows.ids["file"].tolist())
   with atomic.replacing(values.output) as file:
     np.savez(file, allow_pickle=False, **arrays)
   outputs.note(f"Wrote {len(rows.x):,} embeddings to {values.output}.")

@@ -15,7 +15,8 @@ from aosr.learning import dinov2
 
 _MAX_SCRATCH_SIDE = 64
 _ENOUGH_FOR_SCRATCH = 10_000
-_PARAMS = "known_rejection calibration recipe sampler encoder_weights encoder_epochs epochs work_dir"
+_PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
+_PARAMS += " encoder_weights encoder_epochs"
 
 
 def announce_pretrained(folder: str | None) -> None:

@@ -23,8 +23,8 @@ def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> source
   )
   if missing is None or missing.all():
     raise ValueError(
-      f"{values.data} has no labels. Images need one folder for each class, and an .npz "
-      "file an array named y."
+      f"{values.data} has no labels. Images need one folder for each class, and an "
+      ".npz file an array named y."
     )
   if not missing.any():
     return rows

@@ -36,7 +36,7 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "known_rejection": (
     _FLOAT,
     None,
-    "The share of known-class rows that may be called unknown: by default 0.05, or the model's.",
+    "The share of known rows that may be rejected: by default 0.05, or the model's.",
   ),
   "calibration": (
     _STRING,

@@ -48,11 +48,10 @@ def run(values: flags.FlagValues) -> None:
     else contextlib.nullcontext(sys.stdout.buffer)
   )
   with target as file:
-    for rows in sources.chunks(
-      values.data, values, layout, split="test", labelled=False
-    ):
+    chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
+    for number, rows in enumerate(chunks):
       found = model.predict_frame(rows.x)
-      file.write(_csv(rows.ids, found, header=total == 0))
+      file.write(_csv(rows.ids, found, header=number == 0))
       rejected, total = rejected + int(found["is_unknown"].sum()), total + len(found)
     file.flush()
   outputs.note(_verdict(model, rejected, total))

@@ -55,7 +55,7 @@ class Layout:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-  """Inputs; their labels, with "" for none; their ids; and the layout as it was found."""
+  """Inputs; their labels, with "" for none; their ids; and the layout as found."""
 
   x: Any
   labels: np.ndarray | None
@@ -63,9 +63,8 @@ class Rows:
   layout: Layout
   groups: np.ndarray | None = None
 
-  def take(self, keep: np.ndarray) -> "Rows":
-    """Returns the rows that `keep` marks."""
-    index = np.flatnonzero(keep)
+  def take(self, index: np.ndarray) -> "Rows":
+    """Returns rows by position, or those that a mask marks."""
     labels, groups = (a if a is None else a[index] for a in (self.labels, self.groups))
     return Rows(
       inputs.take(self.x, index), labels, self.ids.iloc[index], self.layout, groups
@@ -113,8 +112,9 @@ def _names(table: tables.Table, layout: Layout) -> list[str]:
     if len(names) == len(table.names):
       return list(names)
   raise ValueError(
-    f"The file has no header and {len(table.names)} columns, but the model was fitted on "
-    f"{len(layout.names)} (label included). Add a header, or pass --header if it has one."
+    f"The file has no header and {len(table.names)} columns, but the model was fitted "
+    f"on {len(layout.names)} (label included). Add a header, or pass --header if it "
+    "has one."
   )
 
 
@@ -180,32 +180,22 @@ def _table_rows(
     )
 
 
-def _numbered(start: int, count: int, **ids: Any) -> pd.DataFrame:
-  return pd.DataFrame(ids, index=range(start + 1, start + 1 + count))
+def _numbered(count: int, **ids: Any) -> pd.DataFrame:
+  return pd.DataFrame(ids, index=range(1, count + 1))
 
 
 def _array_rows(path: pathlib.Path, split: str, layout: Layout) -> Iterator[Rows]:
   x, y, everything = arrays.read_arrays(path, split, layout.label)
-  wanted = {
-    name: everything.get(name.lower()) for name in ("file", layout.groups or "file")
-  }
-  groups = wanted.get(layout.groups or "")
-  if layout.groups and (groups is None or groups.shape != (len(x),)):
+  per_row = {name: a for name, a in everything.items() if a.shape == (len(x),)}
+  groups = per_row.get((layout.groups or "").lower())
+  if layout.groups and groups is None:
     raise ValueError(
-      f"--groups: {path} has no array {layout.groups!r} with one id a row."
+      f"--groups: {path} has no array {layout.groups!r} of one id a row."
     )
-  files = wanted["file"] if np.shape(wanted["file"]) == (len(x),) else None
+  ids = _numbered(len(x), **({"file": per_row["files"]} if "files" in per_row else {}))
+  whole = Rows(x, y, ids, layout, groups)
   for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
-    rows = slice(start, start + _ARRAY_CHUNK)
-    ids = _numbered(
-      start, len(x[rows]), **({} if files is None else {"file": files[rows]})
-    )
-    labels = (
-      None if y is None else y[rows].astype(str) if y.dtype.kind == "S" else y[rows]
-    )
-    yield Rows(
-      np.asarray(x[rows]), labels, ids, layout, None if groups is None else groups[rows]
-    )
+    yield whole.take(np.arange(start, min(start + _ARRAY_CHUNK, len(x))))
 
 
 def chunks(
@@ -219,10 +209,10 @@ def chunks(
     x, y = pipelines.load_images(
       source, split, data_dir=values.data_dir, shape=layout.shape
     )
-    yield Rows(x, y, _numbered(0, len(x)), layout)
+    yield Rows(x, y, _numbered(len(x)), layout)
   elif images.holds_images(path):
     found = images.read_images(path, layout.shape)
-    ids = _numbered(0, len(found.x), file=found.names)
+    ids = _numbered(len(found.x), file=found.names)
     yield Rows(found.x, found.labels, ids, layout)
   elif path.suffix.lower() in (".npz", ".npy"):
     yield from _array_rows(path, split, layout)

@@ -76,7 +76,7 @@ def proxy_risk(
   chex.assert_equal_shape_suffix([known_logits, auxiliary_logits], 1)
   known = _risk(known_logits, labels, None, loss, known_mask, axis_name)
   unknown = _risk(auxiliary_logits, None, weights, loss, auxiliary_mask, axis_name)
-  return gamma * (known + mu * unknown)
+  return (known + unknown * mu) * gamma
 
 
 @functools.partial(jax.jit, static_argnames=("loss", "axis_name"))
@@ -103,4 +103,4 @@ def auxiliary_risk(
   known = _risk(known_logits, labels, None, loss, known_mask, axis_name)
   as_unknown = _risk(known_logits, None, None, loss, known_mask, axis_name)
   total = _risk(auxiliary_logits, None, weights, loss, auxiliary_mask, axis_name)
-  return gamma * (known + jnp.maximum(total - as_unknown, 0))
+  return (known + jnp.maximum(total - as_unknown, 0)) * gamma

@@ -105,7 +105,6 @@ class Fusion:
 def fit_fusion(logits: jax.Array, distances: jax.Array) -> Fusion:
   """Standardises the score's terms on known rows that are not among the references."""
   least = _terms(logits, distances).min(axis=2)
-  floor = (
-    jnp.full(len(least), 0.02).at[0].set(0.5)
-  )  # Few or identical rows have no spread.
+  # Few or identical rows have no spread.
+  floor = jnp.full(len(least), 0.02).at[0].set(0.5)
   return Fusion(least.mean(axis=1), jnp.maximum(least.std(axis=1), floor))

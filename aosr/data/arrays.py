@@ -56,4 +56,6 @@ def read_arrays(
   y = arrays.get((label or "").lower(), arrays.get(f"y{suffix}"))
   if y is not None and y.size != len(x):
     raise ValueError(f"{path} has {len(x)} rows but {y.size} labels.")
-  return x, None if y is None else y.ravel(), arrays
+  if y is not None:
+    y = y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()
+  return x, y, arrays

@@ -50,8 +50,8 @@ def is_header(rows: pd.DataFrame, expected: Sequence[str], told: bool | None) ->
     return False
   if told is None and numeric.any():
     raise ValueError(
-      f"Cannot tell whether the first row ({columns.listed(first, 6)}) is a header. Pass "
-      "--header or --noheader."
+      f"Cannot tell whether the first row ({columns.listed(first, 6)}) is a header. "
+      "Pass --header or --noheader."
     )
   return True
 
@@ -94,8 +94,8 @@ def decimal_mark(frame: pd.DataFrame) -> str | None:
       unsure = f"Row {cells.index[0]}, column {name!r}: {cells.iloc[0]!r}"
   if unsure and not thousands:
     raise ValueError(
-      f"{unsure} has either a decimal comma or a thousands separator. Pass --decimal=, or "
-      "--decimal=. to say which mark the decimals have."
+      f"{unsure} has either a decimal comma or a thousands separator. Pass --decimal=, "
+      "or --decimal=. to say which mark the decimals have."
     )
   return "." if thousands else None
 

@@ -22,11 +22,11 @@ from aosr.learning import progress
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff")
-_SUFFIXES += (".webp", ".ppm", ".pgm", ".pbm", ".avif", ".heic")
+_KINDS = "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic"
+_SUFFIXES = tuple(f".{kind}" for kind in _KINDS.split())
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
-Opener = Callable[[], IO[bytes] | None]
+Opener = Callable[[], IO[Any] | None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -125,8 +125,8 @@ def _stock_builder(name: str, data_dir: str) -> Any:
 def _examples(builder: Any, split: str) -> tuple[Iterable[dict[str, Any]], int]:
   if split.split("[")[0] not in builder.info.splits:
     raise ValueError(
-      f"{builder.name} has no split {split!r}; it has {', '.join(builder.info.splits)}. "
-      "Choose one with --split."
+      f"{builder.name} has no split {split!r}; it has "
+      f"{', '.join(builder.info.splits)}. Choose one with --split."
     )
   count = builder.info.splits[split].num_examples
   if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
@@ -149,7 +149,7 @@ def load_images(
   """Reads an image-classification set through TFDS, preparing it if need be.
 
   Args:
-    source: A TFDS name; or an `.npz` file, folder or archive, which needs no TensorFlow.
+    source: A TFDS name, or an `.npz` file, folder or archive (no TensorFlow needed).
     split: A TFDS split, or the suffix of the `.npz` arrays (`x_train`, `y_train`).
     data_dir: Where TFDS keeps prepared sets. By default its own.
     shape: The `(h, w, c)` to scale and crop to. By default the first image's.

@@ -13,8 +13,8 @@ CIFAR10_VEHICLES = (0, 1, 8, 9)
 # fmt: off
 CIFAR100_ANIMALS = (
   1, 2, 3, 4, 6, 7, 11, 14, 15, 18, 19, 21, 24, 26, 27, 29, 30, 31, 32, 34, 35, 36, 38,
-  42, 43, 44, 45, 46, 50, 55, 63, 64, 65, 66, 67, 72, 73, 74, 75, 77, 78, 79, 80, 88, 91,
-  93, 95, 97, 98, 99,
+  42, 43, 44, 45, 46, 50, 55, 63, 64, 65, 66, 67, 72, 73, 74, 75, 77, 78, 79, 80, 88,
+  91, 93, 95, 97, 98, 99,
 )
 # fmt: on
 
@@ -57,7 +57,7 @@ def resized(images: np.ndarray, side: int) -> np.ndarray:
   scaled = [
     Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in planes
   ]
-  return np.stack(scaled).reshape(len(images), side, side, -1)
+  return np.array(scaled).reshape(len(images), side, side, -1)
 
 
 def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:

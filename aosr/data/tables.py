@@ -43,8 +43,8 @@ class Table:
   Attributes:
     names: The columns. One without a name is `column_N`, with N its position from 0.
     named: Whether the file has a header.
-    chunks: Its rows, at least one chunk of them, indexed from 1. Cells of text files are
-      text, as typed.
+    chunks: Its rows, at least one chunk of them, indexed from 1. Cells of text files
+      are text, as typed.
   """
 
   names: list[str]
@@ -141,8 +141,8 @@ def _checked(
     if bad.any():
       row = raw.loc[bad.idxmax()].dropna()
       raise ValueError(
-        f"{path}: row {row.name} ({columns.listed(row, 4)}) has {len(row)} cells, but the "
-        f"table has {width} columns. Correct or remove it, or check --delimiter."
+        f"{path}: row {row.name} ({columns.listed(row, 4)}) has {len(row)} cells, but "
+        f"the table has {width} columns. Correct or remove it, or check --delimiter."
       )
     yield raw.iloc[:, :width].set_axis(names, axis=1)
 

@@ -111,7 +111,7 @@ def relative_mahalanobis(train: Activations, labels: np.ndarray) -> Score:
 
 
 def nearest_neighbor(train: Activations, labels: np.ndarray) -> Score:
-  """The distance to the nearest training row's normalised features (Sun et al., 2022)."""
+  """The distance to the nearest normalised training features (Sun et al., 2022)."""
   references = preprocessing.normalize(train.features)
   return lambda rows: _nearest(preprocessing.normalize(rows.features), references)
 

@@ -48,7 +48,7 @@ class Protocol:
 
 
 class Prediction(NamedTuple):
-  """A method's answer for some rows: the index of the best class, and unknown scores."""
+  """A method's answer for some rows: each one's best class index and unknown score."""
 
   best_known: np.ndarray
   scores: np.ndarray

@@ -3,7 +3,7 @@
 None uses pyplot, so they need no display. A label outside `classes` is unknown.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -167,7 +167,9 @@ def plot_images(
 
 
 def plot_regions(
-  predictors: dict[str, Callable[[np.ndarray], ArrayLike]], x: ArrayLike, y: ArrayLike
+  predictors: Mapping[str, Callable[[np.ndarray], ArrayLike]],
+  x: ArrayLike,
+  y: ArrayLike,
 ) -> figure.Figure:
   """Draws each named predictor's decision regions around 2-D training rows."""
   x = np.asarray(x)

@@ -36,8 +36,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1040px;
   margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
 h2 { font-size: 1.15em; margin: 1.6em 0 .4em } h3 { font-size: 1em }
 table { border-collapse: collapse } img { max-width: 100% }
-td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8; text-align: left }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(340px, 1fr)); gap: 0 2em }
+td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8;
+  text-align: left }
+.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(340px, 1fr));
+  gap: 0 2em }
 .cards { display: flex; flex-wrap: wrap; gap: 1em } .note { color: #5a6675 }
 figure { margin: 0; width: 150px; font-size: 13px }
 figure img { width: 112px; image-rendering: pixelated }
@@ -100,7 +102,8 @@ def _mistakes(found: pd.DataFrame, images: np.ndarray | None) -> str:
       body = _table(("row", "true label", "closest class", "p-value"), cells.to_numpy())
     else:
       cards = (
-        f"<figure>{_picture(images[i], row['name'])}<figcaption><b>{_text(row['truth'])}</b>,"
+        f"<figure>{_picture(images[i], row['name'])}<figcaption>"
+        f"<b>{_text(row['truth'])}</b>,"
         f" closest to {_text(row['best_known'])}<br>p = {row['p_value']:.3f}<br>"
         f'<span class="note">{_text(row["name"])}</span></figcaption></figure>'
         for i, row in shown.iterrows()
@@ -138,8 +141,8 @@ def render(
   if rate is not None:
     low, high = model.rejection_interval()
     intro += (
-      f" The requested known rejection is {100 * rate:g}%; this model's own rate lies between "
-      f"{low:.1%} and {high:.1%}, with 95% confidence."
+      f" The requested known rejection is {100 * rate:g}%; this model's own rate lies "
+      f"between {low:.1%} and {high:.1%}, with 95% confidence."
     )
   if not unknown.any():
     intro += " With no unknown rows, the unknown label scores 0 within macro-F1."

@@ -127,7 +127,7 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   for i, pixels in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
     image = Image.fromarray(np.repeat(pixels, 3 // channels, axis=2))
     image = image.resize((size[0], size[1]), config.resample)
-    out[i] = image.crop((left, top, left + columns, top + rows))
+    out[i] = np.asarray(image)[top : top + rows, left : left + columns]
   mean, deviation = np.array([config.mean, config.deviation], np.float32)
   return (out / 255 - mean) / deviation
 
@@ -161,7 +161,8 @@ def _download(name: str) -> pathlib.Path:
     raise ValueError(
       f"Could not download {REPOSITORY}, and it is not cached. Copy its "
       f"{', '.join(_FILES)} into a folder and pass that as encoder_weights "
-      "(--encoder_weights), or train from scratch with encoder='small' (--encoder=small)."
+      "(--encoder_weights), or train from scratch with encoder='small' "
+      "(--encoder=small)."
     ) from error
 
 

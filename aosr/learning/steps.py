@@ -1,5 +1,6 @@
 """One optimisation step on an AOSR risk, for heads and whole networks alike."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -127,7 +128,7 @@ def gradients(
     mu *= objective.feedback_gain / jnp.maximum(state.rejected, 1e-3)
   rows = [x for x in (batch.known, batch.auxiliary) if x is not None]
 
-  def risk(params: Any) -> tuple[jax.Array, tuple[Variables, jax.Array]]:
+  def risk(params: Any) -> tuple[jax.Array, Any]:
     logits, statistics = objective.network.apply(
       {**state.variables, "params": params},
       jnp.concatenate(rows),
@@ -168,7 +169,8 @@ def train_step(
   done = (state.step + 0.5) / objective.steps
   rate = objective.learning_rate * jnp.minimum(done / 0.07, (1 - done) / 0.93)
   params = optax.apply_updates(params, jax.tree.map(lambda u: rate * u, updates))
-  return state.replace(
+  return dataclasses.replace(
+    state,
     variables={**state.variables, **statistics, "params": params},
     optimizer=optimizer,
     step=state.step + 1,
@@ -212,7 +214,7 @@ def train_head(
     if auxiliary is not None and cumulative is not None:
       j = jnp.searchsorted(cumulative, draws[1] * cumulative[-1], side="right")
       mean_weight = jnp.full(batch_size, cumulative[-1] / len(cumulative))
-      batch = batch.replace(auxiliary=auxiliary[j], weights=mean_weight)
+      batch = dataclasses.replace(batch, auxiliary=auxiliary[j], weights=mean_weight)
     return train_step(objective, state, batch)
 
   start = initial_state(init_key, objective, known[:1])

@@ -27,7 +27,7 @@ def _digest(members: dict[str, bytes]) -> bytes:
 
 def write(path: atomic.Path, kind: str, content: dict[str, Any]) -> None:
   """Atomically writes `content`: nested JSON values and numeric arrays."""
-  members = {}
+  members: dict[str, bytes] = {}
 
   def store(value: Any) -> Any:
     if isinstance(value, np.generic):

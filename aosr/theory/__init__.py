@@ -1,4 +1,4 @@
-"""The paper's risks, complexities and bounds, as pure functions. See `docs/theory.md`."""
+"""The paper's risks, complexities and bounds, as pure functions."""
 
 from aosr import lazy
 

@@ -38,7 +38,7 @@ def natarajan_bound(
   delta: ArrayLike,
   loss_bound: ArrayLike = 1.0,
 ) -> jax.Array:
-  """Returns Lemma 4's bound on the largest gap between true and empirical known risk."""
+  """Returns Lemma 4's bound on the gap between true and empirical known risk."""
   complexity = _growth(n, dimension, num_classes)
   return loss_bound * rademacher_bound(complexity, n, bound=1.0, delta=delta)
 
@@ -86,7 +86,7 @@ def transfer_bound(
   discrepancy: ArrayLike, combined: ArrayLike, *, alpha: ArrayLike
 ) -> jax.Array:
   """Returns `alpha (d + Lambda)`: Theorem 1's bound, and Theorem 4's added term."""
-  return alpha * jnp.add(discrepancy, combined)
+  return jnp.add(discrepancy, combined) * alpha
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """Exact risks on a finite domain of X points.
 
-A hypothesis is an array of labels, `[X]`, or `[H, X]` for a set. Labels run from 0 to C,
-and C is unknown. A loss is a table, `[C+1, C+1]`, indexed by prediction and truth.
+A hypothesis is an array of labels, `[X]`, or `[H, X]` for a set. Labels run from 0 to
+C, and C is unknown. A loss is a table, `[C+1, C+1]`, by prediction and truth.
 """
 
 import chex
@@ -25,7 +25,7 @@ def _mean(values: jax.Array, mass: jax.Array) -> jax.Array:
 
 @jax.jit
 def known_risk(hypotheses: jax.Array, joint: jax.Array, loss: jax.Array) -> jax.Array:
-  """Returns `R_k`, given the known data's distribution over points and classes, `[X, C]`."""
+  """Returns `R_k`, given the known data's mass by point and class, `[X, C]`."""
   chex.assert_shape(joint, (hypotheses.shape[-1], len(loss) - 1))
   losses = loss[hypotheses, :-1]
   return _mean(losses.reshape(*hypotheses.shape[:-1], -1), joint.ravel())

@@ -45,9 +45,7 @@ def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(run, tmp_pa
 
 
 def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeypatch):
-  import huggingface_hub
-
-  monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", "empty")
+  monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
   samples.write_images("photos", *samples.stripes(120, side=32, channels=3))
   said = aosr_command("fit --data=photos --model=m.aosr", 1).err
   assert "88 MB download" in said

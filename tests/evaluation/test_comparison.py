@@ -30,7 +30,7 @@ def test_baselines_score_unknowns_higher_and_survive_degenerate_features(name):
 
 
 def test_baselines_against_their_definitions():
-  means = np.array([X[Y == c].mean(0) for c in range(3)])
+  means = np.array([X[c == Y].mean(0) for c in range(3)])
   own, background = (
     spatial.distance.cdist(
       NEW, centers, "mahalanobis", VI=np.linalg.inv(np.cov(rows.T, bias=True))

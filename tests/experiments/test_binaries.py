@@ -29,7 +29,7 @@ RUNS = {
     "figure_10a",
     "3n",
   ),
-  "tabular": (f"{FEW} --sets=letter,clinc50", "auroc", "openmax"),
+  "tabular": (f"{FEW} --sets=clinc50", "auroc", "openmax"),
   "tabular --study=parts": (f"{FEW} --sets=letter", "auroc", "no margin term"),
   "pool": (f"{FEW} --sets=letter", None, "20% unknown"),
   "photos": (
