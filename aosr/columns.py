@@ -1,6 +1,7 @@
 """From a DataFrame's columns, numeric or text, to a matrix of numbers."""
 
 import dataclasses
+import unicodedata
 import warnings
 from typing import Any
 
@@ -10,6 +11,12 @@ import pandas as pd
 MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 1000
 _EMPTY_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
+_NUMBER_WITH_SIGNS = r"[^\w\s]{0,2}\s?[\d.,]+\s?[^\w\s]{0,2}"
+
+
+def folded(text: str) -> str:
+  """Returns text without its case, and with one code for each character."""
+  return unicodedata.normalize("NFKC", text).casefold()
 
 
 def names_of(frame: pd.DataFrame) -> list[str]:
@@ -24,7 +31,7 @@ def locate(name: str, names: list[str]) -> int | None:
   """Finds a column by name, or else by the one name that differs only in case."""
   if name in names:
     return names.index(name)
-  similar = [i for i, other in enumerate(names) if other.casefold() == name.casefold()]
+  similar = [i for i, other in enumerate(names) if folded(other) == folded(name)]
   return similar[0] if len(similar) == 1 else None
 
 
@@ -35,6 +42,11 @@ def as_text(cells: pd.Series) -> pd.Series:
   if cells.dtype.kind == "f":  # One gap turns integer codes into floats.
     return cells.astype("string").str.removesuffix(".0").fillna("")
   return cells.astype("string").str.strip().fillna("")
+
+
+def _as_categories(cells: pd.Series) -> pd.Series:
+  codes, distinct = pd.factorize(as_text(cells))
+  return pd.Series(np.array([folded(text) for text in distinct], object)[codes])
 
 
 def parse_numbers(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -68,9 +80,15 @@ class Column:
   def encode(self, cells: pd.Series) -> tuple[np.ndarray, int]:
     """Returns the features `[n, k]`, and how many cells were empty."""
     if self.categories is not None:
-      text = as_text(cells).str.casefold()
+      text = _as_categories(cells)
       empty = (text == "").to_numpy(bool)
       codes = pd.Index(self.categories).get_indexer(text.mask(empty, str(self.fill)))
+      if (codes < 0).any():
+        warnings.warn(
+          f"Column {self.name!r} has categories that training did not, which makes "
+          "their rows look unknown.",
+          stacklevel=2,
+        )
       return codes[:, None] == np.arange(len(self.categories)), int(empty.sum())
     values, stray = parse_numbers(cells)
     if (bad := stray | np.isinf(values)).any():
@@ -95,10 +113,12 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
       if whole and len(np.unique(numbers)) == len(numbers) > np.ptp(numbers) / 4:
         warnings.warn(f"Column {name!r} looks like an id. {advice}", stacklevel=2)
       return Column(name, float(np.median(numbers)))
+    if stray.any() and as_text(cells)[stray].str.fullmatch(_NUMBER_WITH_SIGNS).all():
+      return Column(name, 0.0)  # Such as $5 or (0.5): `encode` names the first.
     if not stray.any():
       warnings.warn(f"Column {name!r} is empty, so it is left out.", stacklevel=2)
       return None
-  text = as_text(cells).str.casefold()
+  text = _as_categories(cells)
   counts = text[text != ""].value_counts().sort_index()
   if len(counts) >= 20 and len(counts) > 0.9 * counts.sum() or counts.empty:
     warnings.warn(

@@ -43,7 +43,7 @@ def check(y: Any, rows: int) -> np.ndarray:
 
 def spelling(label: str) -> str:
   """Returns a label without its case and spacing."""
-  return "".join(label.split()).casefold()
+  return "".join(columns.folded(label).split())
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:

@@ -87,7 +87,7 @@ def save_comparison(config: Config, results: pd.DataFrame, note: str = "") -> No
   save_figure(config, "auroc", fig)
 
 
-def _parse(name: str, presets: Mapping[str, Any], argv: list[str]) -> Any:
+def parse(name: str, presets: Mapping[str, Any], argv: list[str]) -> Any:
   """Returns the chosen preset, with any flags laid over it."""
   values, usual = flags.FlagValues(), presets["cpu"]
   flags.DEFINE_enum("preset", "cpu", list(presets), "The scale.", flag_values=values)
@@ -115,7 +115,7 @@ def execute(
 ) -> None:
   """Parses `argv`, records the settings, and runs the experiment."""
   try:
-    config = _parse(name, presets, argv)
+    config = parse(name, presets, argv)
     folder = pathlib.Path(config.output_dir)
     folder.mkdir(parents=True, exist_ok=True)
     machine = {

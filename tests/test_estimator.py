@@ -250,6 +250,7 @@ def test_pickle_pipeline_and_grid_search(fitted):
   assert search.best_params_ == {"opensetclassifier__known_rejection": 0.05}
 
 
+@pytest.mark.filterwarnings("ignore:Column 'kind' has categories")
 def test_data_frames_match_by_name_and_fill_gaps(rng):
   frame = pd.DataFrame(X[:, :2], columns=["a", 7]).assign(
     kind=np.array(["x", "y", "y"])[Y]

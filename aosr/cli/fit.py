@@ -89,6 +89,10 @@ def run(values: flags.FlagValues) -> None:
     values, sources.Layout(groups=values.groups, shape=shape), "train"
   )
   layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
+  classes, counts = np.unique(y, return_counts=True)
+  if (counts == 1).any():
+    single = columns.listed(classes[counts == 1], 5)
+    outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
   if not layout.names and (
     values.id or values.categorical or (values.groups and rows.groups is None)
   ):

@@ -21,6 +21,8 @@ def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> source
     if rows.labels is None
     else pd.isna(rows.labels) | (rows.labels.astype(object) == "")
   )
+  if rows.layout.names and np.all(missing):
+    raise ValueError(f"The label column {rows.layout.label!r} is empty.")
   if missing is None or missing.all():
     raise ValueError(
       f"{values.data} has no labels. Images need one folder for each class, and an "

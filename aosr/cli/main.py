@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import importlib
+import io
 import os
 import sys
 import warnings
@@ -40,6 +41,8 @@ def _plain_warnings() -> Iterator[None]:
 
 def _run(command: str, arguments: list[str]) -> None:
   values = options.parse(command, arguments)
+  if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
+    sys.stdout.reconfigure(errors="backslashreplace")
   from aosr.learning import progress
 
   with _plain_warnings(), progress.shown():

@@ -5,6 +5,7 @@ from aosr import lazy
 _EXPORTS = {
   "images": ("read_images",),
   "pipelines": ("load_images",),
+  "protocols": ("noise", "noisy_background", "omniglot"),
   "tables": ("read_table",),
 }
 __all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS)

@@ -38,17 +38,19 @@ def is_header(rows: pd.DataFrame, expected: Sequence[str], told: bool | None) ->
   counting = pd.to_numeric(first[numeric], errors="coerce").to_numpy()
   if len(counting) >= 3 and counting[0] in (0, 1) and np.all(np.diff(counting) == 1):
     return True
-  recurs = []
+  over_numbers, recurs = False, []
   for i in np.flatnonzero(word):
     below = rows.iloc[1:, i].fillna("").str.strip()
     below = below[below != ""]
-    if len(below) and _is_number(below).mean() > 0.5:
-      return True
+    if over_numbers := len(below) > 0 and _is_number(below).mean() > 0.5:
+      break
     if below.nunique() <= len(below) / 5:
       recurs.append((below == first.iloc[i]).any())
-  if not recurs or any(recurs):
+  if not over_numbers and (not recurs or any(recurs)):
     return False
-  if told is None and numeric.any():
+  # Among many numbers that are in no order, one word may be a stray cell of data.
+  sure = over_numbers and (numeric.mean() <= 0.5 or np.all(np.diff(counting) > 0))
+  if told is None and numeric.any() and not sure:
     raise ValueError(
       f"Cannot tell whether the first row ({columns.listed(first, 6)}) is a header. "
       "Pass --header or --noheader."

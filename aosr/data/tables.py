@@ -21,6 +21,7 @@ from aosr.data import cells
 _CHUNK_CELLS = 2**21
 _MAX_TITLE_ROWS = 50
 _SAMPLE_ROWS = 2000
+_TEXT = {pyarrow.string(): pd.StringDtype("pyarrow")}
 _DIALECT = {"header": False, "quote": '"', "escape": '"', "comment": ""}
 _DIALECT |= {"strict_mode": False, "null_padding": True}
 
@@ -96,7 +97,7 @@ def _raw_chunks(path: pathlib.Path, form: Format) -> Iterator[pd.DataFrame]:
       hive_partitioning=False,
     )
     for batch in rows.to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width)):
-      yield _without_blank_rows(batch.to_pandas())
+      yield _without_blank_rows(batch.to_pandas(types_mapper=_TEXT.get))
 
 
 def _without_blank_rows(raw: pd.DataFrame) -> pd.DataFrame:

@@ -103,7 +103,7 @@ def plot_class_rejection(
   axes.invert_yaxis()
   if rate is not None:
     axes.axvline(rate, color="black", linestyle="--", label="requested rate")
-    axes.legend(frameon=False, loc="lower right")
+    fig.legend(frameon=False, loc="outside lower right")
   if len(shown) < len(present):
     axes.set_title(f"the {len(shown)} most rejected of {len(present)} classes", size=10)
   axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))

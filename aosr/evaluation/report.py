@@ -38,8 +38,7 @@ h2 { font-size: 1.15em; margin: 1.6em 0 .4em } h3 { font-size: 1em }
 table { border-collapse: collapse } img { max-width: 100% }
 td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8;
   text-align: left }
-.pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(340px, 1fr));
-  gap: 0 2em }
+.plots { display: flex; flex-wrap: wrap; gap: 0 2em }
 .cards { display: flex; flex-wrap: wrap; gap: 1em } .note { color: #5a6675 }
 figure { margin: 0; width: 150px; font-size: 13px }
 figure img { width: 112px; image-rendering: pixelated }
@@ -167,14 +166,14 @@ def render(
   body = [
     f"<h1>{_text(title)}</h1><p>{intro}</p>",
     _table(("metric", "value", "meaning"), rows),
-    '<div class="pair">',
+    '<div class="plots">',
     _section("Unknown scores", _picture(histogram, "Score histograms")),
     _section("What other thresholds would give", tradeoff),
-    "</div>",
     _section("Rejection by class", _picture(by_class, "Rejection by class")),
     _section(
       "Confusion matrix", _picture(plots.plot_confusion(y, said, classes), "Confusion")
     ),
+    "</div>",
     _section("Most confident mistakes", _mistakes(found, images)),
   ]
   return (

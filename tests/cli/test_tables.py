@@ -110,7 +110,12 @@ def test_fit_reports_gaps_and_estimates_recall(run):
   messy.loc[4, "kind"] = "na"
   messy.to_csv("train.csv", index=False)
   done = run(f"{FIT} --label=-1 --withhold=new --groups=key --unlabeled=test.csv")
-  for warning in ("1 row(s) with no label: 1", "Filled 2 empty", "'NA', 'na' differ"):
+  for warning in (
+    "1 row(s) with no label: 1",
+    "Filled 2 empty",
+    "'NA', 'na' differ",
+    "Only one",
+  ):
     assert warning in done.err
   for line in (
     "Held-out accuracy",

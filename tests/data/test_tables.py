@@ -125,6 +125,25 @@ def test_a_stray_word_is_an_error_and_an_id_a_warning():
     columns.fit_columns(pd.DataFrame({"a": [f"c{i // 2}" for i in range(2002)]}))
 
 
+def test_numbers_with_signs_are_not_taken_for_categories():
+  frame = pd.DataFrame({"price": ["$5", "$7", "(3)"] * 10})
+  with pytest.raises(ValueError, match="Row 0, column 'price'"):
+    columns.encode(columns.fit_columns(frame), frame)
+
+
+def test_categories_ignore_case_and_code_and_a_new_one_warns():
+  fitted = columns.fit_columns(pd.DataFrame({"town": ["Zürich", "Oslo"]}))
+  with pytest.warns(UserWarning, match="'town' has categories that training did not"):
+    found = columns.encode(fitted, pd.DataFrame({"TOWN": ["zu\u0308rich", "Bern"]}))
+  np.testing.assert_array_equal(found, [[0, 1], [0, 0]])
+
+
+def test_a_stray_word_in_the_first_row_makes_no_header(tmp_path):
+  with pytest.raises(ValueError, match="--noheader"):
+    read(tmp_path, "5,oops,9,1\n" + "1,2,3,4\n" * 9)
+  assert list(read(tmp_path, "4,6,9,y\n" + "1,2,3,4\n" * 9)) == [*"469y"]
+
+
 def test_formulas_become_text_and_numbers_stay():
   risky, plain = ["=1+1", "@a", "-x", "+A1", " =1"], ["-1", "+2.5", "a=b"]
   found = cells.spreadsheet_safe(pd.Series(risky + plain)).tolist()
