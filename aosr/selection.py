@@ -190,10 +190,17 @@ def _ranked_settings(
     folds = np.asarray(
       cross_validation.held_out_objective(key, known, auxiliary, *grids)
     )
-    # Adding the standard error passes over settings that won on one lucky fold.
-    loss = folds.mean(axis=1) + folds.std(axis=1, ddof=1) / np.sqrt(folds.shape[1])
-    row, column = divmod(int(np.nan_to_num(loss, nan=np.inf).argmin()), len(lambdas))
+    row, column = divmod(_best(np.hstack(folds)), len(lambdas))
   return [(float(widths[row]), float(value)) for value in lambdas[column:]]
+
+
+def _best(losses: np.ndarray) -> int:
+  """Picks a setting by its `[folds, settings]` losses, but not for one lucky fold."""
+  # Most of a fold's noise is common to the good settings, so it is taken out first.
+  leaders = losses[:, np.argsort(losses.mean(axis=0))[:10]]
+  excess = losses - np.nanmean(leaders, axis=1, keepdims=True)
+  bound = excess.mean(axis=0) + excess.std(axis=0, ddof=1) / np.sqrt(len(losses))
+  return int(np.nan_to_num(bound, nan=np.inf).argmin())
 
 
 def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:

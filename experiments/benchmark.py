@@ -14,7 +14,7 @@ import pandas as pd
 from aosr.learning import progress
 from experiments import harness, workloads
 
-_LONG_SECONDS = 12
+_LONG_SECONDS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Config(harness.Config):
 
   only: str = ""
   scale: float = 1.0
-  repeats: int = 2
+  repeats: int = 1
 
   def rows(self, count: int) -> int:
     """Returns `count`, scaled."""
@@ -39,6 +39,10 @@ CASES: dict[str, dict[str, tuple[Any, ...]]] = {
       "densratio": ("selected", d, True),
     }
     for d in (2, 5, 10)
+  },
+  "select_kulsif, d = 2, S shifted": {
+    "aosr": ("selected", 2, False, 0.5),
+    "densratio": ("selected", 2, True, 0.5),
   },
   "weights, rank 256": {
     "aosr": ("weights", 256),

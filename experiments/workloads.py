@@ -36,11 +36,12 @@ def _gaussians(config: Any, n: int, m: int, d: int) -> tuple[np.ndarray, np.ndar
   )
 
 
-def selected(config: Any, d: int, peer: bool) -> Job:
+def selected(config: Any, d: int, peer: bool, shift: float = 0.0) -> Job:
   """Choosing and fitting a ratio; the error is from the true one, on fresh rows."""
   s, t = _gaussians(config, 4000, 4000, d)
+  s += shift
   fresh = np.random.default_rng(99).standard_normal((config.rows(20_000), d))
-  truth = 0.8**-d * np.exp((1 - 0.8**-2) * (fresh**2).sum(axis=1) / 2)
+  truth = 0.8**-d * np.exp(np.sum(fresh**2 - ((fresh - shift) / 0.8) ** 2, axis=1) / 2)
 
   def error(ratio: Any) -> str:
     return f"L2 error {np.sqrt(np.mean((np.asarray(ratio(fresh)) - truth) ** 2)):.3f}"
@@ -183,10 +184,10 @@ def small_fits(config: Any, peer: bool) -> Job:
     return np.array([one(*pair) for pair in zip(seeds, mus, strict=True)])
 
   def agreement(risks: np.ndarray) -> str:
-    count = len(traces)
+    count, gaps = len(traces), np.abs(risks - loop())
     return (
-      f"{count} compilation; risks within {np.abs(risks - loop()).max():.0e} of the "
-      "loop's"
+      f"{count} compilation; risks differ from the loop's by {np.median(gaps):.0e} "
+      f"(median) to {gaps.max():.0e}"
     )
 
   return (

@@ -136,7 +136,7 @@ def nystrom_kulsif(
   # devices as the rows do. Adding this zero marks a value so.
   zero = 0 * auxiliary_mask.sum()
   centers, bandwidth, regularization = (x + zero for x in (drawn, *settings))
-  dot, constant = kernels.matmul, jax.lax.stop_gradient
+  dot, combine, constant = kernels.matmul, kernels.combine, jax.lax.stop_gradient
 
   def mean(
     term: Callable[..., jax.Array], rows: jax.Array, mask: jax.Array
@@ -167,7 +167,7 @@ def nystrom_kulsif(
 
   def apply(u: jax.Array) -> jax.Array:
     a = coefficients(u)
-    fit = mean(lambda kernel, mask: dot(mask * dot(kernel, a), kernel), *t)
+    fit = mean(lambda k, mask: combine(k, mask * combine(k, a), 0), *t)
     # In this basis K_ZZ is the identity; the difference carries only its gradient.
     penalty = dot(dot(conditioner, u), conditioner)
     penalty += project(dot(gram - constant(gram), a))
@@ -177,7 +177,7 @@ def nystrom_kulsif(
     v = dot(conditioner, u)
     return jnp.sqrt(jnp.abs(dot(v, dot(moment, v))))
 
-  target = project(mean(lambda kernel, mask: dot(mask, kernel), *s))
+  target = project(mean(lambda k, mask: combine(k, mask, 0), *s))
   tolerance = float(jnp.finfo(dtype).eps) ** 0.6
   u, _ = jax.scipy.sparse.linalg.cg(
     apply, target, x0=constant(target), tol=tolerance, maxiter=_MAX_PASSES

@@ -24,7 +24,7 @@ def kernel_expansion(
 
   def block(rows: jax.Array) -> jax.Array:
     kernel = kernels.gaussian_kernel(rows, centers, bandwidth=bandwidth)
-    return kernels.matmul(kernel, coefficients)
+    return kernels.combine(kernel, coefficients)
 
   return reductions.map_blocks(block, x, block_rows(len(centers)))
 

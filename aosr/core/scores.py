@@ -41,12 +41,11 @@ class References:
     classes, each, width = self.rows.shape
     x = reductions.as_float(x)
     chex.assert_shape(x, (None, width - 1))
-    flat = self.rows.reshape(-1, width)
 
     def block(rows: jax.Array) -> jax.Array:
       # Queries come last, so that the minimum runs across vector lanes.
       queries = jnp.pad(-2 * rows, ((0, 0), (0, 1)), constant_values=1).T
-      least = kernels.matmul(flat, queries).reshape(classes, each, -1).min(axis=1).T
+      least = kernels.matmul(self.rows, queries).min(axis=1).T
       to_row = jnp.maximum(least + jnp.sum(rows**2, axis=1, keepdims=True), 0)
       to_mean = kernels.squared_distances(rows, self.means)
       near, central = (
@@ -54,7 +53,7 @@ class References:
       )
       return near + self.pull * (central - near)
 
-    return reductions.map_blocks(block, x, max(256, _BLOCK_ENTRIES // len(flat)))
+    return reductions.map_blocks(block, x, max(256, _BLOCK_ENTRIES // (classes * each)))
 
 
 def head_scores(logits: jax.Array) -> jax.Array:

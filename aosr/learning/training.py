@@ -9,6 +9,10 @@ import numpy as np
 from aosr.learning import batches, checkpoints, devices, progress, steps
 
 _DENSE_STEPS_PER_CALL = 100
+# It runs once, so a quick compilation is worth more than fast code.
+_initial_state = jax.jit(
+  steps.initial_state, compiler_options={"xla_backend_optimization_level": 1}
+)
 
 
 def _one_step(
@@ -53,7 +57,7 @@ def train(
   dense = data.known.ndim == 2
   stride, advance = (_DENSE_STEPS_PER_CALL, _many_steps) if dense else (1, _one_step)
   example = data.transform(data.known[:1], np.random.default_rng(0))
-  state = steps.initial_state(jax.random.key(data.seed), objective, example)
+  state = _initial_state(jax.random.key(data.seed), objective, example)
   if variables is not None:
     state = state.replace(variables=variables)
   if checkpoint is not None:

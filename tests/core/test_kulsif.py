@@ -143,7 +143,7 @@ def _padded(x):
 
 def _sharded(bandwidth, s, s_mask, t, t_mask, axis_name="i"):
   masks = {"known_mask": s_mask, "auxiliary_mask": t_mask}
-  return aosr.nystrom_kulsif(
+  ratio = aosr.nystrom_kulsif(
     KEY,
     s,
     t,
@@ -152,7 +152,8 @@ def _sharded(bandwidth, s, s_mask, t, t_mask, axis_name="i"):
     rank=32,
     axis_name=axis_name,
     **masks,
-  )(X).mean()
+  )
+  return jnp.mean(ratio(X) ** 2)  # The plain mean is near 1 at any bandwidth.
 
 
 def test_four_devices_agree_with_one_under_pmap_and_shard_map():
