@@ -178,9 +178,9 @@ def nystrom_kulsif(
     return jnp.sqrt(jnp.abs(dot(v, dot(moment, v))))
 
   target = project(mean(lambda k, mask: combine(k, mask, 0), *s))
-  tolerance = float(jnp.finfo(dtype).eps) ** 0.6
+  tolerance = float(jnp.finfo(dtype).eps) ** 0.6 + zero
   u, _ = jax.scipy.sparse.linalg.cg(
-    apply, target, x0=constant(target), tol=tolerance, maxiter=_MAX_PASSES
+    apply, target, x0=constant(target), tol=tolerance, atol=zero, maxiter=_MAX_PASSES
   )
   a = coefficients(u)
   # The step that the system without jitter would still take, relative to the result.
