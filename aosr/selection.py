@@ -1,5 +1,6 @@
 """KuLSIF on the host: choosing its settings and solver, and refusing a bad solve."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 
@@ -85,6 +86,7 @@ def select_kulsif(
   regularization: float | Sequence[float] | str | None = None,
   solver: str = "auto",
   rank: int = 512,
+  rescale: bool | None = None,
 ) -> ratio.DensityRatio:
   """Estimates known density over auxiliary density, with settings from the data.
 
@@ -100,6 +102,8 @@ def select_kulsif(
       `lemma2_regularization(n, m)`.
     solver: "exact", "nystrom", or "auto" for exact up to 1,500 rows in all.
     rank: The number of Nystrom centres.
+    rescale: Whether to multiply the solution by the constant that undoes the penalty's
+      shrinkage. By default, only if `regularization` is not given.
 
   Returns:
     The ratio with the least held-out objective among those that solve accurately.
@@ -124,12 +128,20 @@ def select_kulsif(
   use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
   if use_exact:
     exact.check_size(m, dtype.itemsize)
+  rescale = regularization is None if rescale is None else rescale
   if isinstance(regularization, str) and regularization == "lemma2":
     regularization = lemma2_regularization(n, m)
 
-  settings = _ranked_settings(key, known, auxiliary, bandwidth, regularization)
+  settings = _ranked_settings(key, known, auxiliary, bandwidth, regularization, rescale)
   rank = min(rank, n + m)
-  return _first_accurate(key, known, auxiliary, settings, None if use_exact else rank)
+  fitted = _first_accurate(key, known, auxiliary, settings, None if use_exact else rank)
+  if not rescale:
+    return fitted
+  scale = cross_validation.best_scale(
+    devices.total(ratio_values(fitted, known).sum()) / n,
+    devices.total(np.square(ratio_values(fitted, auxiliary)).sum()) / m,
+  )
+  return dataclasses.replace(fitted, coefficients=fitted.coefficients * float(scale))
 
 
 def coordinate_ratio(
@@ -174,6 +186,7 @@ def _ranked_settings(
   auxiliary: np.ndarray,
   bandwidth: ArrayLike | None,
   regularization: ArrayLike | None,
+  rescale: bool,
 ) -> list[tuple[float, float]]:
   """Returns the best bandwidth with its best regularization, then each larger one."""
   rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
@@ -186,9 +199,9 @@ def _ranked_settings(
   lambdas = np.sort(_grid("regularization", lambdas))
   row = column = 0
   if len(widths) * len(lambdas) > 1:
-    grids = (grid.astype(known.dtype) for grid in (widths, lambdas))
+    grids = widths.astype(known.dtype), lambdas.astype(known.dtype)
     folds = np.asarray(
-      cross_validation.held_out_objective(key, known, auxiliary, *grids)
+      cross_validation.held_out_objective(key, known, auxiliary, *grids, rescale)
     )
     row, column = divmod(_best(np.hstack(folds)), len(lambdas))
   return [(float(widths[row]), float(value)) for value in lambdas[column:]]

@@ -79,7 +79,7 @@ def weigh(
     known, auxiliary = np.split(coordinates, [count])
     ratio = selection.coordinate_ratio(key, known, auxiliary)
   else:
-    ratio = selection.select_kulsif(key, known, auxiliary)
+    ratio = selection.select_kulsif(key, known, auxiliary, rescale=False)
   known = scaling.spread_sample(known, scaling.MAX_SAMPLE)
   on_known, on_auxiliary = np.split(
     selection.ratio_values(ratio, np.concatenate([known, auxiliary])), [len(known)]

@@ -18,7 +18,9 @@ def test_selection_finds_the_true_ratio():
   alone = aosr.nystrom_kulsif(
     KEY, S, T, bandwidth=ratio.bandwidth, regularization=ratio.regularization, rank=64
   )
-  assert oracles.relative_error(ratio(T), alone(T)) < 1e-3  # Four devices against one.
+  scale = alone(S).mean() / np.mean(alone(T) ** 2)
+  assert scale > 1.002
+  assert oracles.relative_error(ratio(T), scale * alone(T)) < 1e-3
 
 
 def test_small_samples_are_solved_exactly_and_lemma_2_sets_lambda():

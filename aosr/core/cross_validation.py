@@ -2,11 +2,25 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from aosr.core import kernels, nystrom
 
 FOLDS = 4
 _RANK = 160
+_MAX_SCALE = 8
+
+
+def best_scale(known_mean: ArrayLike, auxiliary_square: ArrayLike) -> jax.Array:
+  """Returns the c for which `c w` has the least unpenalised objective, within 1 to 8.
+
+  The penalty both smooths and shrinks w. This undoes the shrinking alone.
+
+  Args:
+    known_mean: `mean_S(w)`.
+    auxiliary_square: `mean_T(w^2)`. It is near 0 where T misses S, hence the cap.
+  """
+  return jnp.clip(known_mean / jnp.maximum(auxiliary_square, 1e-30), 1, _MAX_SCALE)
 
 
 @jax.jit
@@ -16,6 +30,7 @@ def held_out_objective(
   auxiliary: jax.Array,
   bandwidths: jax.Array,
   regularizations: jax.Array,
+  rescale: ArrayLike = False,
 ) -> jax.Array:
   """Returns `mean_T(w^2) / 2 - mean_S(w)` on each held-out fold.
 
@@ -29,6 +44,7 @@ def held_out_objective(
     auxiliary: Shuffled rows of T, likewise.
     bandwidths: Shape `[b]`.
     regularizations: Shape `[r]`.
+    rescale: Whether each fit is multiplied by its `best_scale`.
 
   Returns:
     Shape `[b, FOLDS, r]`.
@@ -53,8 +69,10 @@ def held_out_objective(
       moment, target = held_out
       spectrum, vectors = jnp.linalg.eigh((moments.sum(0) - moment) / (FOLDS - 1))
       rotated = dot((targets.sum(0) - target) / (FOLDS - 1), vectors)
-      shifted = jnp.maximum(spectrum, 0)[:, None] + regularizations[None]
-      u = dot(vectors, rotated[:, None] / shifted)
+      spectrum = jnp.maximum(spectrum, 0)
+      v = rotated[:, None] / (spectrum[:, None] + regularizations[None])
+      scale = best_scale(dot(rotated, v), dot(spectrum, v**2))
+      u = dot(vectors, v * jnp.where(rescale, scale, 1)[None])
       return jnp.sum(u * dot(moment, u), axis=0) / 2 - dot(target, u)
 
     return jax.lax.map(one_fold, (moments, targets))
