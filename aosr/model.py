@@ -83,7 +83,7 @@ class Model:
 
   @functools.cached_property
   def _score(self) -> devices.RowMap:
-    return devices.RowMap(self.scorer, 128)
+    return devices.RowMap(self.scorer, 1024, blocks=16)
 
   def __getstate__(self) -> dict[str, Any]:
     return devices.picklable(self)

@@ -93,7 +93,8 @@ class Neighborhood:
 def nearest(references: scores.References, x: np.ndarray) -> np.ndarray:
   """Returns each row's log distance to the nearest reference row."""
   references = dataclasses.replace(references, pull=0 * references.pull)
-  return devices.RowMap(jax.tree_util.Partial(_least, references), 128)(x)
+  least = jax.tree_util.Partial(_least, references)
+  return devices.RowMap(least, 1024, blocks=16)(x)
 
 
 def _least(references: scores.References, x: jax.Array) -> jax.Array:

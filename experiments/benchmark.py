@@ -23,7 +23,7 @@ class Config(harness.Config):
 
   only: str = ""
   scale: float = 1.0
-  repeats: int = 1
+  repeats: int = 3
 
   def rows(self, count: int) -> int:
     """Returns `count`, scaled."""
@@ -58,7 +58,13 @@ CASES: dict[str, dict[str, tuple[Any, ...]]] = {
     "aosr": ("letter_predict", False),
     "NearestNeighbors": ("letter_predict", True),
   },
-  "32 small fits": {"aosr": ("small_fits", False), "loop": ("small_fits", True)},
+  **{
+    f"32 small fits, {title}": {
+      "aosr": ("small_fits", False, own_solve),
+      "loop": ("small_fits", True, own_solve),
+    }
+    for title, own_solve in (("one solve", False), ("a solve each", True))
+  },
   "scale: 60,000 x 10, m = 240,000": {"aosr": ("large_fit", 60_000, 10, 10, 240_000)},
   "scale: 100,000 x 64": {"aosr": ("large_fit", 100_000, 64, 10)},
   "scale: 1,000,000 x 64": {"aosr": ("large_fit", 1_000_000, 64, 10)},

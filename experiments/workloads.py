@@ -155,22 +155,28 @@ def letter_predict(config: Any, peer: bool) -> Job:
   return lambda: model.predict(rows), serving
 
 
-def small_fits(config: Any, peer: bool) -> Job:
+def _moon_problem(seed: Any) -> tuple[jax.Array, ...]:
+  keys = jax.random.split(jax.random.key(seed))
+  known, labels = double_moon.moons(keys[0], 500)
+  auxiliary = aosr.box_sampler(keys[1], known, 1500)
+  ratio = aosr.nystrom_kulsif(
+    keys[1], known, auxiliary, bandwidth=0.2, regularization=1e-2, rank=64
+  )
+  values = aosr.unknown_weight(ratio(auxiliary), tau=0.5, beta=1.0)
+  return known, labels, auxiliary, values
+
+
+def small_fits(config: Any, peer: bool, own_solve: bool) -> Job:
   """32 fits on the double moon, as one sweep or as a loop over the compiled fit."""
-  traces = []
+  traces, shared = [], None if own_solve else _moon_problem(0)
 
   def fit(seed: jax.Array, mu: jax.Array) -> Any:
     traces.append(seed)
-    keys = jax.random.split(jax.random.key(seed), 3)
-    known, labels = double_moon.moons(keys[0], 500)
-    auxiliary = aosr.box_sampler(keys[1], known, 1500)
-    ratio = aosr.nystrom_kulsif(
-      keys[1], known, auxiliary, bandwidth=0.2, regularization=1e-2, rank=64
-    )
-    values = aosr.unknown_weight(ratio(auxiliary), tau=0.5, beta=1.0)
+    known, labels, auxiliary, values = shared or _moon_problem(seed)
     head = aosr.Head(3, (32, 32))
     objective = aosr.Objective(head, config.rows(300), 0.01, mu=mu)
-    variables = aosr.train_head(keys[2], objective, known, labels, auxiliary, values)
+    key = jax.random.key(seed + 100)
+    variables = aosr.train_head(key, objective, known, labels, auxiliary, values)
     logits = (head.apply(variables, x) for x in (known, auxiliary))
     return aosr.proxy_risk(next(logits), labels, next(logits), values)
 

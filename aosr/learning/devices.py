@@ -117,8 +117,19 @@ def _identity(tree: Any) -> Any:
   return tree
 
 
-def _apply(fn: Callable[[jax.Array], Any], x: jax.Array) -> Any:
-  return fn(x)
+def _apply(fn: Callable[[jax.Array], Any], x: jax.Array, used: jax.Array) -> Any:
+  """Applies `fn` to as many blocks of `x` as `used` has entries; unused ones give 0."""
+  if len(used) == 1:
+    return fn(x)
+  blocks = x.reshape(len(used), -1, *x.shape[1:])
+  empty = jax.tree.map(jax.numpy.zeros_like, jax.eval_shape(fn, blocks[0]))
+
+  def block(pair: tuple[jax.Array, jax.Array]) -> Any:
+    return jax.lax.cond(pair[0], lambda: fn(pair[1]), lambda: empty)
+
+  return jax.tree.map(
+    lambda y: jax.lax.collapse(y, 0, 2), jax.lax.map(block, (used, blocks))
+  )
 
 
 class RowMap:
@@ -133,6 +144,7 @@ class RowMap:
     fn: Callable[[jax.Array], Any],
     batch_size: int,
     prepare: Callable[[np.ndarray], np.ndarray] = _identity,
+    blocks: int = 1,
   ) -> None:
     """Places `fn` on the devices.
 
@@ -140,9 +152,12 @@ class RowMap:
       fn: A callable pytree, such as a `DensityRatio` or a `jax.tree_util.Partial`.
       batch_size: Rows for each CPU device; accelerators take eight times as many.
       prepare: Runs on the host, on each batch.
+      blocks: A CPU works through a batch in this many parts, which stay in its cache,
+        and skips those that are only padding. Not for convolutions.
     """
-    scale = 1 if jax.default_backend() == "cpu" else 8
+    scale, blocks = (1, blocks) if jax.default_backend() == "cpu" else (8, 1)
     self._rows = batch_size * scale * local_count()
+    self._starts = split(np.arange(0, self._rows, batch_size * scale // blocks))
     self._fn = _on(local(), _identity)(replicate(fn))
     self._prepare = prepare
 
@@ -157,7 +172,8 @@ class RowMap:
     with progress.bar(description, len(x)) as bar:
       for start in range(0, max(len(x), 1), self._rows):
         rows = self._prepare(x[start : start + self._rows])
-        pending.append(_on(local(), _apply)(self._fn, split(pad(rows, self._rows))))
+        batch, used = split(pad(rows, self._rows)), self._starts < len(rows)
+        pending.append(_on(local(), _apply)(self._fn, batch, used))
         if len(pending) > 2:  # Keeps the devices busy, and memory bounded.
           fetch()
         bar.update(len(rows))
