@@ -65,6 +65,8 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     head_widths: The head's hidden layers.
     epochs: Passes over the known rows in the open-set stage.
     encoder_epochs: Passes in the closed-set training of an image encoder.
+    label_smoothing: The share of each label spread over the classes, in that training
+      and in fine-tuning.
     learning_rate: The open-set stage's peak rate.
     batch_size: Known rows in each of its steps.
     max_references: The cap on training rows kept for distances.
@@ -107,6 +109,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     head_widths: Sequence[int] | None = None,
     epochs: float | None = None,
     encoder_epochs: float | None = None,
+    label_smoothing: float | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
     max_references: int | None = None,
@@ -136,6 +139,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     self.head_widths = head_widths
     self.epochs = epochs
     self.encoder_epochs = encoder_epochs
+    self.label_smoothing = label_smoothing
     self.learning_rate = learning_rate
     self.batch_size = batch_size
     self.max_references = max_references

@@ -66,6 +66,7 @@ def _train(
     run = {
       "encoder": recipes.describe(encoder.network.encoder),
       "mirror": encoder.mirror,
+      "label_smoothing": float(job.settings.label_smoothing),
       "seed": job.seed,
       "steps": objective.steps,
       "data": checkpoints.digest(data.known, data.labels),
@@ -81,10 +82,12 @@ def _train(
   return dataclasses.replace(encoder, variables=variables)
 
 
-def _training_fields(encoder: encoding.TrainedEncoder) -> dict[str, Any]:
+def _training_fields(
+  job: fitting.Job, encoder: encoding.TrainedEncoder
+) -> dict[str, Any]:
   return {
     "network": encoder.network.clone(axis_name=devices.AXIS),
-    "loss": steps.smoothed_cross_entropy,
+    "loss": steps.smoothed_cross_entropy(float(job.settings.label_smoothing)),
     "optimizer": steps.muon,
   }
 
@@ -119,7 +122,7 @@ def train_encoder(job: fitting.Job) -> tuple[fitting.Job, encoding.TrainedEncode
   objective = steps.Objective(
     steps=int(np.ceil(epochs * n / _ENCODER_BATCH)),
     learning_rate=_ENCODER_RATE,
-    **_training_fields(encoder),
+    **_training_fields(job, encoder),
   )
   return job, _train(job, encoder, objective, data, "encoder")
 
@@ -212,7 +215,7 @@ def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Res
   objective = job.objective(
     weights.gamma,
     steps=job.step_count(settings.epochs or 1),
-    **_training_fields(encoder),
+    **_training_fields(job, encoder),
   )
   # Each open-set stage has its own file, so that several can share one encoder.
   identity = json.dumps(

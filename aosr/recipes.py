@@ -67,6 +67,7 @@ class Settings:
   head_widths: tuple[int, ...] = (192, 192)
   epochs: float | None = None
   encoder_epochs: float | None = None
+  label_smoothing: float = 0.1
   learning_rate: float = 6e-3
   batch_size: int = 128
   max_references: int = references.MAX_REFERENCES
@@ -79,7 +80,12 @@ class Settings:
 
 
 PARTS = tuple(f.name for f in dataclasses.fields(Settings) if f.name != "fine_tune")
-_PAPER = {"sampler": "box", "scaling": "standard", "scoring": "head"}
+_PAPER = {
+  "sampler": "box",
+  "scaling": "standard",
+  "scoring": "head",
+  "label_smoothing": 0.0,
+}
 _RECIPES: dict[str, dict[str, Any]] = {
   "default": {},
   "theory": _PAPER | {"weighting": "kulsif"},
@@ -129,7 +135,7 @@ def _check(name: str, value: Any) -> None:
     wanted = "a sequence of positive integers"
   elif name == "mirror":
     valid, wanted = isinstance(value, bool | np.bool_), "True or False"
-  elif name == "drop_fraction":
+  elif name in ("drop_fraction", "label_smoothing"):
     valid, wanted = is_number(value) and 0 <= value < 1, "at least 0 and below 1"
   elif name in ("tau", "mu"):
     valid, wanted = is_number(value) and value >= 0, "a number of at least 0"
@@ -153,7 +159,7 @@ def _unused(settings: Settings, images: bool) -> dict[str, str]:
     (not images, "encoder", "the input is not images"),
     (
       not trains_encoder(settings.encoder),
-      "encoder_epochs mirror",
+      "encoder_epochs label_smoothing mirror",
       "no image encoder is trained",
     ),
     (settings.fine_tune, "head_widths scaling", "the whole network is fine-tuned"),

@@ -19,6 +19,7 @@ from experiments import harness, image_sets
 class Config(image_sets.Config):
   """`rows` caps n for the heads; the encoder always trains on all of MNIST."""
 
+  label_smoothing: float = 0.0
   rows: int = 10_000
   multiples: tuple[int, ...] = (3, 5, 10, 15)
   gains: tuple[float, ...] = (0.01, 0.1, 0.64)

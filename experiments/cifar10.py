@@ -11,6 +11,7 @@ PRESETS = {
   "paper": image_sets.Config(
     encoder="resnet18",
     encoder_epochs=100.0,
+    label_smoothing=0.0,
     feedback_gain=0.15,
     num_auxiliary=240_000,
     known_rejection=(0.1,),

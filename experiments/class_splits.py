@@ -25,7 +25,9 @@ class Config(image_sets.Config):
 
 PRESETS = {
   "cpu": Config(encoder="tiny", num_auxiliary=30_000),
-  "paper": Config(sets=SETS[:-1], encoder="vgg", encoder_epochs=120.0),
+  "paper": Config(
+    sets=SETS[:-1], encoder="vgg", encoder_epochs=120.0, label_smoothing=0.0
+  ),
 }
 
 

@@ -24,6 +24,7 @@ class Config(harness.Config):
   Attributes:
     encoder: The closed-set network that all methods share.
     encoder_epochs: Its training.
+    label_smoothing: Likewise. Here 0 means none, as in the authors' code.
     epochs: The open-set stage of each recipe.
     feedback_gain: The published recipe's beta.
     drop_fraction: The published recipe's t.
@@ -34,6 +35,7 @@ class Config(harness.Config):
 
   encoder: str = ""
   encoder_epochs: float = 0.0
+  label_smoothing: float = 0.1
   epochs: float = 0.0
   feedback_gain: float = 0.1
   drop_fraction: float = 0.1
@@ -47,6 +49,7 @@ class Config(harness.Config):
       "work_dir": pathlib.Path(self.work_dir or f"{self.output_dir}/work", name),
       "encoder": self.encoder or None,
       "encoder_epochs": self.encoder_epochs or None,
+      "label_smoothing": self.label_smoothing,
     }
 
   def paper_parts(self) -> dict[str, Any]:

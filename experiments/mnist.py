@@ -10,6 +10,7 @@ PRESETS = {
     seeds=5,
     encoder="paper_mnist",
     encoder_epochs=5.0,
+    label_smoothing=0.0,
     num_auxiliary=240_000,
     known_rejection=(0.01, 0.05),
   ),

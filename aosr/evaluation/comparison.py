@@ -25,7 +25,13 @@ from aosr import (
 from aosr.evaluation import baselines, metrics
 from aosr.learning import batches, devices, networks, progress, steps, training
 
-_SHARED = ("encoder", "encoder_epochs", "mirror", "calibration_fraction")
+_SHARED = (
+  "encoder",
+  "encoder_epochs",
+  "label_smoothing",
+  "mirror",
+  "calibration_fraction",
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -229,7 +235,8 @@ def compare(
     known_rejection: One rate, or several.
     work_dir: Keeps image checkpoints, so that a stopped comparison resumes.
     verbose: Whether to show progress bars.
-    **shared: encoder, encoder_epochs, mirror or calibration_fraction, for all methods.
+    **shared: encoder, encoder_epochs, label_smoothing, mirror or calibration_fraction,
+      for all methods. By default they share the default recipe's closed-set encoder.
 
   Returns:
     One row for each seed, method, unknown set and rate, with every metric.

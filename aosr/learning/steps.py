@@ -43,11 +43,17 @@ def muon() -> optax.GradientTransformation:
   )
 
 
-def smoothed_cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-  """Cross-entropy with a tenth of each known label spread over the known classes."""
-  plain = risks.cross_entropy(logits, labels)
-  uniform = -jax.nn.log_softmax(logits)[:, :-1].mean(axis=1)
-  return jnp.where(labels < logits.shape[1] - 1, 0.9 * plain + 0.1 * uniform, plain)
+@functools.cache
+def smoothed_cross_entropy(share: float) -> risks.Loss:
+  """Cross-entropy with `share` of each known label spread over the known classes."""
+
+  def loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    plain = risks.cross_entropy(logits, labels)
+    uniform = -jax.nn.log_softmax(logits)[:, :-1].mean(axis=1)
+    known = labels < logits.shape[1] - 1
+    return jnp.where(known, (1 - share) * plain + share * uniform, plain)
+
+  return loss
 
 
 @struct.dataclass
