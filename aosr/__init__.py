@@ -12,7 +12,7 @@ _EXPORTS = {
   "core.nystrom": ("nystrom_kulsif",),
   "core.ratio": ("DensityRatio",),
   "core.risks": ("auxiliary_risk", "proxy_risk"),
-  "core.samplers": ("box_sampler", "difference_sampler", "mixture_sampler"),
+  "core.samplers": ("box_sampler", "mixture_sampler"),
   "core.scores": ("fit_fusion",),
   "core.weights": (
     "WeightParameters",

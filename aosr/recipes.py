@@ -21,7 +21,6 @@ def _unoriented(key: Any, known: Any, count: int) -> Any:
 
 
 FEATURE_SAMPLERS: dict[str, Callable[..., Any]] = {
-  "difference": samplers.difference_sampler,
   "mixture": samplers.mixture_sampler,
   "box": samplers.box_sampler,
 }
@@ -52,7 +51,7 @@ class Settings:
   None leaves the value to the data, or marks a part that this fit does not use.
   """
 
-  sampler: Part = "difference"
+  sampler: Part = "mixture"
   weighting: Part = "distance_kulsif"
   risk: Part = "proxy"
   encoder: Part | None = None

@@ -30,7 +30,6 @@ _WITHOUT = {
   "no weights": {"weighting": "none"},
   "KuLSIF on the features": {"weighting": "kulsif"},
   "U: the box": {"sampler": "box"},
-  "U: the mixture": {"sampler": "mixture"},
   "standard scaling": {"scaling": "standard"},
 }
 

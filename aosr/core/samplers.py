@@ -34,7 +34,7 @@ def box_sampler(
 
 @functools.partial(jax.jit, static_argnames="count")
 def mixture_sampler(key: jax.Array, known: ArrayLike, count: int) -> jax.Array:
-  """Draws `[count, d]` from four equal parts, in turn.
+  """Draws `[count, d]` from four equal parts, in turn. This is the default U.
 
   The parts are the box; known rows plus noise of 0.2 to 2 standard deviations; mixes
   of two rows; and rows with 10% to 50% of their columns taken from another row.
@@ -52,16 +52,3 @@ def mixture_sampler(key: jax.Array, known: ArrayLike, count: int) -> jax.Array:
     jnp.where(jax.random.uniform(keys[4], a.shape) < 0.1 + 0.4 * u[2], d, e),
   ]
   return jnp.stack(parts, axis=1).reshape(4 * part, -1)[:count]
-
-
-@functools.partial(jax.jit, static_argnames="count")
-def difference_sampler(key: jax.Array, known: ArrayLike, count: int) -> jax.Array:
-  """Draws `[count, d]` as `a + t (b - c)`: three known rows, and t from 0.2 to 1.
-
-  This is the default U. New classes tend to differ from known ones along the
-  directions in which known rows differ, and these rows move only along those. A head
-  trained on isotropic noise learns just to notice the noise.
-  """
-  row_key, step_key = jax.random.split(key)
-  a, b, c = _rows(row_key, known, 3, count)
-  return a + jax.random.uniform(step_key, (count, 1), a.dtype, 0.2, 1) * (b - c)

@@ -46,18 +46,6 @@ def test_the_mixture_has_mass_near_the_data_where_the_box_has_none(rng):
   assert near[0] < 0.01 < 0.3 < near[1]
 
 
-def test_differences_stay_in_the_span_of_the_data_and_spread_wider(rng):
-  x = np.pad(rng.normal(size=(500, 2)), ((0, 0), (0, 1)), constant_values=7)
-  rows = jax.vmap(lambda key: aosr.difference_sampler(key, x, 4000))(
-    jax.random.split(KEY)
-  )
-  np.testing.assert_allclose(rows[..., 2], 7)
-  np.testing.assert_allclose(
-    rows[0, :, 0].var() / x[:, 0].var(), 1 + 2 * 0.992 / 2.4, rtol=0.1
-  )
-  assert not np.allclose(rows[0], rows[1])
-
-
 @pytest.mark.parametrize("rotations", [True, False])
 def test_image_sampler_turns_images_only_if_allowed(rotations, rng):
   image = rng.random((8, 8, 2), np.float32)

@@ -140,7 +140,7 @@ STAGES = {
     False,
   ),
   "samplers": (
-    lambda x: aosr.mixture_sampler(KEY, aosr.difference_sampler(KEY, x, 8), 8),
+    lambda x: aosr.mixture_sampler(KEY, x, 8),
     X,
     False,
   ),
