@@ -103,7 +103,7 @@ def test_the_papers_recipes_learn_the_unknown_class(params):
 @pytest.mark.parametrize(
   "part",
   [
-    {"sampler": "mixture"},
+    {"sampler": "box"},
     {
       "sampler": lambda key, known, count: (
         3 * jax.random.normal(key, (count, known.shape[1]))
