@@ -86,9 +86,10 @@ def test_mirror_symmetry_is_read_from_the_data(rng):
 def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
   fit(encoder=samples.Mine(), work_dir=tmp_path)
   written = (tmp_path / "encoder.checkpoint").stat().st_mtime_ns
-  published = fit(
-    encoder=samples.Mine(), work_dir=tmp_path, recipe="published", epochs=300
-  )
+  paper = {"encoder": samples.Mine(), "work_dir": tmp_path, "recipe": "published"}
+  with pytest.raises(ValueError, match=r"other settings \(label_smoothing\)"):
+    fit(**paper)
+  published = fit(**paper, label_smoothing=0.1, epochs=300)
   assert (tmp_path / "encoder.checkpoint").stat().st_mtime_ns == written
   assert published.settings_["head_widths"] == []
   assert published.held_out_accuracy_ > 0.9

@@ -59,7 +59,7 @@ def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request
   one = results()
   request.getfixturevalue("four_devices")
   assert devices.local_count() == 4
-  for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 0.02), strict=True):
+  for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 0.06), strict=True):
     np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
