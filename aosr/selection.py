@@ -203,7 +203,7 @@ def _ranked_settings(
     folds = np.asarray(
       cross_validation.held_out_objective(key, known, auxiliary, *grids, rescale)
     )
-    row, column = divmod(_best(np.hstack(folds)), len(lambdas))
+    row, column = divmod(_best(np.concatenate(folds, axis=1)), len(lambdas))
   return [(float(widths[row]), float(value)) for value in lambdas[column:]]
 
 
