@@ -55,6 +55,16 @@ def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray
   return evidence
 
 
+def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
+  """Says whether more of the pool is suspect than chance explains.
+
+  If not, its suspects are just unusual known rows, and learning them would do harm.
+  """
+  top = np.quantile(known, 0.95)
+  counts = [[np.sum(x > top), np.sum(x <= top)] for x in (pooled, known)]
+  return stats.fisher_exact(counts, alternative="greater").pvalue < 0.01
+
+
 def weigh(
   key: jax.Array,
   neighborhood: references.Neighborhood,
@@ -77,6 +87,8 @@ def weigh(
   # Few unknowns lie below most known rows, so the pool's rows there count its known.
   cut = np.quantile(known, 0.8)
   share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
+  if not _has_excess(known, pooled):
+    return Pool(np.zeros(len(rows), np.float32), float(share))
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)
