@@ -235,6 +235,7 @@ def test_a_pool_teaches_the_unknowns_that_occur():
   assert mixed.pool_weights_[800:].mean() > 0.6 > 0.1 > mixed.pool_weights_[:800].mean()
   assert 0.1 < mixed.pool_unknown_share_ < 0.3
   assert clean.pool_unknown_share_ < 0.1
+  assert not clean.pool_weights_.any()
   assert plain.pool_weights_ is None
 
 
