@@ -62,7 +62,8 @@ class Scorer:
   def calibrated_on(self, probes: np.ndarray) -> "Scorer":
     """Standardises the fused score's terms on scaled rows outside the references."""
     parts = devices.RowMap(jax.tree_util.Partial(Scorer.parts, self), 256)(probes)
-    fusion = scores.fit_fusion(*map(devices.gather, parts))
+    logits, distances = map(devices.gather, parts)
+    fusion = scores.fit_fusion(logits, distances, logit_margin=self.widths is None)
     return dataclasses.replace(self, fusion=jax.device_get(fusion))
 
 

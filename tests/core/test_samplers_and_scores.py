@@ -70,11 +70,14 @@ def test_references_blend_the_nearest_row_with_the_mean():
   assert aosr.choose_references(X, Y, 3, limit=30).rows.shape[:2] == (3, 10)
 
 
-def test_fusion_adds_standardised_terms_and_distrusts_the_head_far_away(rng):
+@pytest.mark.parametrize("logit_margin", [False, True])
+def test_fusion_adds_standardised_terms_and_distrusts_far_logits(logit_margin, rng):
   logits, distances = 3 * rng.normal(size=(200, 3)), rng.normal(size=(200, 2))
-  fusion = aosr.fit_fusion(logits, distances)
-  terms = logits[:, 2:] - logits[:, :2], distances, distances - distances[:, ::-1]
+  fusion = aosr.fit_fusion(logits, distances, logit_margin=logit_margin)
+  margins = distances - distances[:, ::-1], logits.mean(1)[:, None] - logits[:, :2]
+  terms = logits[:, 2:] - logits[:, :2], distances, margins[logit_margin]
   head, near, margin = ((t - t.min(1).mean()) / t.min(1).std() for t in terms)
+  margin = np.maximum(margin, near - 4) if logit_margin else margin
   expected = np.maximum(head, near - 4) + near + margin
   np.testing.assert_allclose(fusion(logits, distances), expected, atol=1e-4)
   assert (
