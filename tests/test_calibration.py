@@ -18,10 +18,12 @@ def _rates(model, x):
   return [np.mean(p <= rate) for rate in RATES]
 
 
-def _assert_on_target(measured, calibration_rows):
+def _assert_on_target(measured, calibration_rows, shared_rows=np.inf):
   measured = np.array(measured)
   exact = np.floor(np.array(RATES) * (calibration_rows + 1)) / (calibration_rows + 1)
-  assert (np.abs(measured.mean(0) - exact) < 3.5 * stats.sem(measured)).all()
+  # Test rows that all repeats share have a sampling error that no repeat averages out.
+  error = np.sqrt(stats.sem(measured) ** 2 + exact * (1 - exact) / shared_rows)
+  assert (np.abs(measured.mean(0) - exact) < 3.5 * error).all()
 
 
 def test_fits_over_many_seeds_keep_the_promise():
@@ -41,7 +43,7 @@ def test_recalibration_keeps_it_and_the_interval_covers(fitted):
     model.calibrate(*samples.blobs(199, seed=1000 + seed))
     p = holdout.p_values(model._calibration.overall, ordered)
     measured.append([np.mean(p <= rate) for rate in RATES])
-  _assert_on_target(measured, 199)
+  _assert_on_target(measured, 199, shared_rows=len(x))
   low, high = model.rejection_interval(0.9)
   assert 0.84 < np.mean([low <= row[1] <= high for row in measured]) < 0.96
   np.testing.assert_array_equal(model.logits(x[:9]), fitted.logits(x[:9]))
