@@ -24,7 +24,7 @@ def announce_pretrained(folder: str | None) -> None:
   origin = (
     f"from {folder}"
     if folder
-    else f"a {dinov2.DOWNLOAD_MEGABYTES} MB download, unless cached"
+    else f"{dinov2.DOWNLOAD_MEGABYTES} MB to download, unless cached"
   )
   outputs.note(f"Using the pretrained encoder {recipes.PRETRAINED} ({origin}).")
 

@@ -48,5 +48,5 @@ def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeyp
   monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "empty")
   samples.write_images("photos", *samples.stripes(120, side=32, channels=3))
   said = aosr_command("fit --data=photos --model=m.aosr", 1).err
-  assert "88 MB download" in said
+  assert "88 MB to download" in said
   assert "--encoder_weights" in said and "--encoder=small" in said
