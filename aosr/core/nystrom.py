@@ -187,5 +187,5 @@ def nystrom_kulsif(
   step = target - apply(u) + regularization * jitter * project(a)
   residual = size(constant(step)) / jnp.maximum(size(constant(u)), 0.1)
   if axis_name is not None:
-    a, residual = jax.lax.pmean((a, residual), axis_name)
+    a, residual = jax.lax.pmean(a, axis_name), jax.lax.pmean(residual, axis_name)
   return ratio.DensityRatio(drawn, a, *settings, residual)

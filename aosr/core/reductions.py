@@ -22,7 +22,10 @@ def row_mask(x: jax.Array, mask: ArrayLike | None) -> jax.Array:
 
 def global_sum(tree: Any, axis_name: str | None) -> Any:
   """Adds `tree` over the devices of `axis_name`, if there is one."""
-  return tree if axis_name is None else jax.lax.psum(tree, axis_name)
+  if axis_name is None:
+    return tree
+  # One by one: JAX 0.7 cannot differentiate a joint sum that holds a constant.
+  return jax.tree.map(lambda leaf: jax.lax.psum(leaf, axis_name), tree)
 
 
 def global_mean(

@@ -9,6 +9,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from jax import export
 
 import aosr
 from aosr.core import cross_validation
@@ -160,7 +161,7 @@ STAGES = {
 @pytest.mark.parametrize("stage", STAGES)
 def test_stages_lower_for_accelerators_in_float32(stage):
   fn, x, precise = STAGES[stage]
-  text = jax.export.export(jax.jit(fn), platforms=["tpu", "cuda"])(x).mlir_module()
+  text = export.export(jax.jit(fn), platforms=["tpu", "cuda"])(x).mlir_module()
   assert not re.search(r"[<x]f64>", text)
   if precise:
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
