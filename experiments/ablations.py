@@ -17,10 +17,9 @@ from experiments import harness, image_sets
 
 @dataclasses.dataclass(frozen=True)
 class Config(image_sets.Config):
-  """`rows` caps n for the heads; the encoder always trains on all of MNIST."""
+  """The values of m / n, beta and t to try."""
 
   label_smoothing: float = 0.0
-  rows: int = 10_000
   multiples: tuple[int, ...] = (3, 5, 10, 15)
   gains: tuple[float, ...] = (0.01, 0.1, 0.64)
   drop_fractions: tuple[float, ...] = (0.001, 0.3)
@@ -28,7 +27,7 @@ class Config(image_sets.Config):
 
 PRESETS = {
   "cpu": Config(),
-  "paper": Config(seeds=5, encoder="paper_mnist", encoder_epochs=5.0, rows=60_000),
+  "paper": Config(seeds=5, encoder="paper_mnist", encoder_epochs=5.0),
 }
 
 
@@ -59,7 +58,7 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
   data = image_sets.mnist(config, seed)
   trial = comparison.Trial(data.x_train, data.y_train, seed, **config.shared("mnist"))
   # The recipes' features are the encoder's logits, so every variant can share them.
-  x, y = trial.activations(trial.x[: config.rows]).logits, trial.labels[: config.rows]
+  x, y = trial.activations(trial.x).logits, trial.labels
   fresh = (
     trial.activations(trial.plan.calibration_x).logits,
     trial.plan.calibration_labels,
