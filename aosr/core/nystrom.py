@@ -186,6 +186,6 @@ def nystrom_kulsif(
   # The step that the system without jitter would still take, relative to the result.
   step = target - apply(u) + regularization * jitter * project(a)
   residual = size(constant(step)) / jnp.maximum(size(constant(u)), 0.1)
-  if axis_name is not None:
+  if axis_name is not None:  # One by one, for the reason in `global_sum`.
     a, residual = jax.lax.pmean(a, axis_name), jax.lax.pmean(residual, axis_name)
   return ratio.DensityRatio(drawn, a, *settings, residual)
