@@ -20,7 +20,7 @@ _EXPORTS = {
     "unknown_weight",
     "weight_parameters",
   ),
-  "encoding": ("load_pretrained",),
+  "encoders.dinov2": ("load_pretrained",),
   "estimator": ("OpenSetClassifier", "load"),
   "learning.batches": ("Batches",),
   "learning.checkpoints": ("Checkpoint",),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import pathlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aosr.learning import devices, dinov2, networks, steps
-
-
-def unit_range(images: np.ndarray) -> np.ndarray:
-  """Returns float32 pixels: uint8 is divided by 255, and other types are kept."""
-  if images.dtype == np.uint8:
-    return images / np.float32(255)
-  return np.clip(images, -1e9, 1e9, dtype=float).astype(np.float32)
+from aosr.encoders import dinov2
+from aosr.inputs import pixels
+from aosr.learning import devices, networks, steps
 
 
 @functools.cache
@@ -54,7 +48,7 @@ class TrainedEncoder:
 
   def standardize(self, images: np.ndarray) -> np.ndarray:
     """Returns the network's inputs."""
-    return (unit_range(images) - self.mean) / self.deviation
+    return (pixels.unit_range(images) - self.mean) / self.deviation
 
   @functools.cached_property
   def _map(self) -> devices.RowMap:
@@ -76,37 +70,6 @@ class TrainedEncoder:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class PretrainedEncoder:
-  """DINOv2, frozen. It takes images of any size, grey or colour."""
-
-  config: dinov2.Config
-  params: dict[str, Any]
-
-  @functools.cached_property
-  def _map(self) -> devices.RowMap:
-    fn = jax.tree_util.Partial(dinov2.embedder(self.config), self.params)
-    return devices.RowMap(
-      fn, 4, lambda x: dinov2.preprocess(self.config, unit_range(x))
-    )
-
-  def __getstate__(self) -> dict[str, Any]:
-    return devices.picklable(self)
-
-  def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
-    return self._map(images, description)
-
-
-def load_pretrained(folder: str | pathlib.Path | None = None) -> PretrainedEncoder:
-  """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
-
-  Args:
-    folder: Holds the model's `config.json`, `preprocessor_config.json` and
-      `model.safetensors`. By default they come from the Hugging Face hub, or its cache.
-  """
-  return PretrainedEncoder(*dinov2.load(folder))
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
 class FunctionEncoder:
   """A user's frozen function from a batch of float images to features."""
 
@@ -114,7 +77,7 @@ class FunctionEncoder:
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     batches = np.split(images, range(256, len(images), 256))
-    features = np.concatenate([self.function(unit_range(x)) for x in batches])
+    features = np.concatenate([self.function(pixels.unit_range(x)) for x in batches])
     if (
       features.ndim != 2
       or len(features) != len(images)
@@ -124,4 +87,4 @@ class FunctionEncoder:
     return features
 
 
-Encoder = TrainedEncoder | PretrainedEncoder | FunctionEncoder
+Encoder = TrainedEncoder | dinov2.PretrainedEncoder | FunctionEncoder

@@ -11,19 +11,11 @@ from scipy import special
 from sklearn import base
 from sklearn.utils import validation
 
-from aosr import (
-  columns,
-  fitting,
-  holdout,
-  image_fitting,
-  inputs,
-  labels,
-  planning,
-  recipes,
-  saving,
-)
-from aosr.learning import devices, progress
+from aosr import fitting, holdout, image_fitting, planning, recipes, saving
+from aosr.inputs import labels, schemas
+from aosr.learning import devices
 from aosr.model import Outputs
+from aosr.notices import messages, progress
 from aosr.storage import archive, atomic
 
 _REPORTS = (
@@ -187,11 +179,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
   def calibrate(self, x: Any, y: Any) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on."""
     validation.check_is_fitted(self)
-    x = self._schema.conform(inputs.check(x))
+    x = self._schema.conform(schemas.check(x))
     y = labels.check(y, len(x))
     index = labels.indices(self.classes_, y)
     if (index < 0).any():
-      unseen = columns.listed(np.unique(y[index < 0]))
+      unseen = messages.listed(np.unique(y[index < 0]))
       raise ValueError(
         f"Calibration rows must be of known classes, and {unseen} are not."
       )

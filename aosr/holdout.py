@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from aosr import columns, model, recipes
+from aosr import model, recipes
 from aosr.learning import devices
+from aosr.notices import messages
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Rule:
     if self.per_class and (short := counts < self.rows_needed).any():
       raise ValueError(
         f"Per class, {need} of every class, so about {2 * self.rows_needed} rows to "
-        f"fit on. These have too few: {columns.listed(classes[short])}. Add rows, "
+        f"fit on. These have too few: {messages.listed(classes[short])}. Add rows, "
         "raise known_rejection, or calibrate overall."
       )
     if counts.sum() < self.rows_needed:

@@ -20,6 +20,8 @@ from aosr import (
   scaling,
   weighting,
 )
+from aosr.encoders import dinov2
+from aosr.inputs import pixels
 from aosr.learning import batches, checkpoints, devices, networks, steps, training
 
 _ENCODER_RATE = 0.03
@@ -37,7 +39,7 @@ def is_mirror_symmetric(images: np.ndarray, labels: np.ndarray) -> bool:
   stride = max(1, min(images.shape[1:3]) // 16)
   margins = []
   for label in np.unique(labels):
-    own = encoding.unit_range(images[labels == label][:, ::stride])
+    own = pixels.unit_range(images[labels == label][:, ::stride])
     if len(own) > 1:
       flat = own.reshape(len(own), -1)
       nearest = []
@@ -104,8 +106,8 @@ def train_encoder(job: fitting.Job) -> tuple[fitting.Job, encoding.TrainedEncode
   settings = dataclasses.replace(settings, mirror=bool(mirror), encoder_epochs=epochs)
   job = dataclasses.replace(job, settings=settings)
 
-  pixels = encoding.unit_range(images[:500]).reshape(-1, images.shape[-1]).astype(float)
-  mean, deviation = pixels.mean(axis=0), pixels.std(axis=0)
+  values = pixels.unit_range(images[:500]).reshape(-1, images.shape[-1]).astype(float)
+  mean, deviation = values.mean(axis=0), values.std(axis=0)
   deviation = np.where(deviation > 0, deviation, 1)
   encoder = encoding.TrainedEncoder(
     networks.ImageClassifier(settings.encoder, job.num_classes + 1),  # type: ignore[arg-type]
@@ -127,13 +129,6 @@ def train_encoder(job: fitting.Job) -> tuple[fitting.Job, encoding.TrainedEncode
   return job, _train(job, encoder, objective, data, "encoder")
 
 
-def _as_type(pixels: np.ndarray, like: np.ndarray) -> np.ndarray:
-  """Stores float pixels as compactly as the training images."""
-  if like.dtype == np.uint8:
-    return (pixels * 255).round().clip(0, 255).astype(np.uint8)
-  return pixels
-
-
 def _draw_images(job: fitting.Job, count: int) -> np.ndarray:
   sampler = recipes.lookup(job.settings.sampler, recipes.IMAGE_SAMPLERS)
   size = int(
@@ -141,9 +136,9 @@ def _draw_images(job: fitting.Job, count: int) -> np.ndarray:
   )
   rng, drawn = np.random.default_rng(job.seed), []
   for i in range(-(-count // size)):
-    source = encoding.unit_range(job.x[rng.integers(len(job.x), size=size)])
+    source = pixels.unit_range(job.x[rng.integers(len(job.x), size=size)])
     key = jax.random.fold_in(job.key(0), i)
-    drawn.append(_as_type(fitting.draw(sampler, key, source, size), job.x))
+    drawn.append(pixels.stored_like(fitting.draw(sampler, key, source, size), job.x))
   return np.concatenate(drawn)[:count]
 
 
@@ -205,7 +200,7 @@ def fine_tune(job: fitting.Job, encoder: encoding.TrainedEncoder) -> fitting.Res
     pool = fitting.weigh_pool(
       job, view.model.scorer, view.neighborhood, view.probes, view.inputs(job.pool)
     )
-    rows = _as_type(encoding.unit_range(job.pool), job.x)
+    rows = pixels.stored_like(pixels.unit_range(job.pool), job.x)
     auxiliary, weights = pools.join(auxiliary, weights, rows, pool)
 
   size = settings.batch_size
@@ -246,7 +241,7 @@ def fit_images(job: fitting.Job, encoder_weights: Any = None) -> fitting.Result:
   elif callable(job.settings.encoder):
     encoder = encoding.FunctionEncoder(job.settings.encoder)
   else:
-    encoder = encoding.load_pretrained(encoder_weights)
+    encoder = dinov2.load_pretrained(encoder_weights)
   encode = functools.partial(encoder, description="Encoding")
   pool = None if job.pool is None else encode(job.pool)
   result = fitting.fit_features(dataclasses.replace(job, x=encode(job.x), pool=pool))

@@ -11,7 +11,8 @@ from flax import struct
 
 from aosr import encoding, scaling
 from aosr.core import scores
-from aosr.learning import devices, networks, progress, steps
+from aosr.learning import devices, networks, steps
+from aosr.notices import progress
 
 _CHUNK_ENTRIES = 2**22
 

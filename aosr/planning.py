@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn import utils
 
-from aosr import fitting, holdout, inputs, labels, recipes
+from aosr import fitting, holdout, recipes
+from aosr.inputs import labels, schemas
 from aosr.learning import devices
 
 
@@ -20,7 +21,7 @@ class Plan:
   job: fitting.Job
   calibration_x: np.ndarray
   calibration_labels: np.ndarray
-  schema: inputs.Schema
+  schema: schemas.Schema
   classes: np.ndarray
   class_counts: np.ndarray
   unknown_label: Any
@@ -70,7 +71,7 @@ def plan(
     raise ValueError(
       f"calibration_fraction must be at least 0 and below 1, not {fraction!r}."
     )
-  x = inputs.check(x)
+  x = schemas.check(x)
   if isinstance(x, pd.DataFrame) and devices.processes() > 1:
     raise ValueError(
       "Across processes, pass arrays: each would type its columns apart."
@@ -83,10 +84,10 @@ def plan(
   train, held = holdout.split(
     np.random.default_rng(seed), index, _group_indices(groups, len(x)), fraction, rule
   )
-  schema = inputs.Schema.of(x, train, any_size=parts.encoder == recipes.PRETRAINED)
+  schema = schemas.Schema.of(x, train, any_size=parts.encoder == recipes.PRETRAINED)
   x = schema.conform(x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
-    unlabeled = schema.conform(inputs.check(unlabeled, "unlabeled"), "unlabeled")
+    unlabeled = schema.conform(schemas.check(unlabeled, "unlabeled"), "unlabeled")
   work_dir = params["work_dir"] and pathlib.Path(params["work_dir"])
   if work_dir:
     work_dir.mkdir(parents=True, exist_ok=True)

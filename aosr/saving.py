@@ -6,9 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr import columns, encoding, holdout, inputs, model, recipes, scaling
+from aosr import encoding, holdout, model, recipes, scaling
 from aosr.core import scores
-from aosr.learning import dinov2, networks
+from aosr.encoders import dinov2
+from aosr.inputs import columns, schemas
+from aosr.learning import networks
 
 _SCORER_PARTS = {
   "references": scores.References,
@@ -34,7 +36,7 @@ def _encoder_state(encoder: encoding.Encoder | None) -> dict[str, Any] | None:
   if isinstance(encoder, encoding.TrainedEncoder):
     network = recipes.describe(encoder.network.encoder)
     return {"kind": "trained", **(_fields(encoder) or {}), "network": network}
-  if isinstance(encoder, encoding.PretrainedEncoder):
+  if isinstance(encoder, dinov2.PretrainedEncoder):
     return {
       "kind": "dinov2",
       "config": _fields(encoder.config),
@@ -64,7 +66,7 @@ def _encoder(
     return encoding.FunctionEncoder(given)
   if kind == "dinov2":
     config = _build(dinov2.Config, state["config"], "crop", "mean", "deviation")
-    return encoding.PretrainedEncoder(config, state["params"])
+    return dinov2.PretrainedEncoder(config, state["params"])
   network = networks.ImageClassifier(name if given is None else given, outputs)
   if given is not None:
     fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
@@ -75,7 +77,7 @@ def _encoder(
 
 
 def state_of(
-  schema: inputs.Schema, fitted: model.Model, calibration: holdout.Calibration
+  schema: schemas.Schema, fitted: model.Model, calibration: holdout.Calibration
 ) -> dict[str, Any]:
   """Returns the three parts of a fitted estimator as plain containers."""
   scorer = fitted.scorer
@@ -91,11 +93,13 @@ def state_of(
 
 def parts_of(
   state: dict[str, Any], encoder: Any
-) -> tuple[inputs.Schema, model.Model, holdout.Calibration]:
+) -> tuple[schemas.Schema, model.Model, holdout.Calibration]:
   """Inverts `state_of`. `encoder` is the user's own, if the model had one."""
   fitted_columns = state["schema"]["columns"]
   fitted_columns = fitted_columns and [columns.Column(**c) for c in fitted_columns]
-  schema = _build(inputs.Schema, state["schema"] | {"columns": fitted_columns}, "shape")
+  schema = _build(
+    schemas.Schema, state["schema"] | {"columns": fitted_columns}, "shape"
+  )
   nested = {k: _build(kind, state["scorer"][k]) for k, kind in _SCORER_PARTS.items()}
   scorer = _build(model.Scorer, state["scorer"] | nested, "widths")
   fitted = model.Model(

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import pandas as pd
 
-from aosr.learning import progress
+from aosr.notices import progress
 from experiments import harness, workloads
 
 _LONG_SECONDS = 30

@@ -19,7 +19,7 @@ from matplotlib import figure
 
 import aosr
 from aosr import selection, theory
-from aosr.learning import progress
+from aosr.notices import progress
 from experiments import harness
 
 _CELLS, _BETA, _FINE = 32, 1.0, 16

@@ -18,7 +18,7 @@ from sklearn import datasets
 
 import aosr
 from aosr.evaluation import comparison, plots
-from aosr.learning import progress
+from aosr.notices import progress
 from experiments import harness
 
 _NOISE = 0.1

@@ -14,7 +14,7 @@ from absl import app, flags
 from matplotlib import figure
 
 from aosr.evaluation import comparison, report
-from aosr.learning import progress
+from aosr.notices import progress
 from aosr.storage import atomic
 
 

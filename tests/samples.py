@@ -10,7 +10,7 @@ import safetensors.numpy
 from flax import traverse_util
 from PIL import Image
 
-from aosr.learning import dinov2
+from aosr.encoders import dinov2
 
 ROOT = pathlib.Path(__file__).parents[1]
 CENTERS = 6 * np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0.7, 0.7, 0.7, 0.7]])

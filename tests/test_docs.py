@@ -12,7 +12,7 @@ import pytest
 
 import aosr
 from aosr.cli import main
-from aosr.learning import dinov2
+from aosr.encoders import dinov2
 from experiments import harness
 from tests import samples
 

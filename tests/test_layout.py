@@ -13,7 +13,15 @@ import aosr
 from aosr.cli import options
 from tests import samples
 
-LAYERS = {"core": 1, "storage": 1, "lazy": 1, "learning": 2, "cli": 5, "__main__": 5}
+LAYERS = {
+  "core": 1,
+  "storage": 1,
+  "lazy": 1,
+  "notices": 1,
+  "learning": 2,
+  "cli": 5,
+  "__main__": 5,
+}
 LAYERS |= {"data": 4, "evaluation": 4, "theory": 4}
 FILES = {
   ".".join(path.relative_to(samples.ROOT).with_suffix("").parts): path

@@ -3,8 +3,9 @@
 import numpy as np
 from absl import flags
 
-from aosr import columns, labels
 from aosr.cli import labelled, outputs, sources
+from aosr.inputs import labels
+from aosr.notices import messages
 
 
 def run(values: flags.FlagValues) -> None:
@@ -16,7 +17,7 @@ def run(values: flags.FlagValues) -> None:
   if (unseen := labels.indices(model.classes_, y) < 0).any():
     raise ValueError(
       "Calibration rows must be of known classes; remove "
-      f"{columns.listed(np.unique(y[unseen]))}."
+      f"{messages.listed(np.unique(y[unseen]))}."
     )
   model.calibrate(rows.x, y).save(values.output)
   outputs.show(outputs.summary(model) | {"Saved": values.output})

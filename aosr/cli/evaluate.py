@@ -7,9 +7,9 @@ import pathlib
 import numpy as np
 from absl import flags
 
-from aosr import labels
 from aosr.cli import labelled, outputs, sources
 from aosr.evaluation import metrics, report
+from aosr.inputs import labels
 from aosr.storage import atomic
 
 

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from aosr import columns, estimator, labels, recipes
+from aosr import estimator
 from aosr.cli import labelled, outputs, sources
 from aosr.data import images
-from aosr.learning import dinov2
+from aosr.encoders import dinov2
+from aosr.inputs import labels
+from aosr.notices import messages
 
 _MAX_SCRATCH_SIDE = 64
 _ENOUGH_FOR_SCRATCH = 10_000
@@ -26,7 +28,7 @@ def announce_pretrained(folder: str | None) -> None:
     if folder
     else f"{dinov2.DOWNLOAD_MEGABYTES} MB to download, unless cached"
   )
-  outputs.note(f"Using the pretrained encoder {recipes.PRETRAINED} ({origin}).")
+  outputs.note(f"Using the pretrained encoder {dinov2.NAME} ({origin}).")
 
 
 def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
@@ -43,16 +45,16 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
     )
     scratch = side or values.encoder_epochs or values.work_dir or values.sampler
     if encoder is None and (values.encoder_weights or (photos and not scratch)):
-      encoder = recipes.PRETRAINED
+      encoder = dinov2.NAME
     shrink = min(1, _MAX_SCRATCH_SIDE / max(height, width))
     shape = (*(side or max(1, round(s * shrink)) for s in (height, width)), channels)
   elif side and not path.exists():
     shape = (side, side, 3)
-  if side and (shape is None or encoder == recipes.PRETRAINED):
+  if side and (shape is None or encoder == dinov2.NAME):
     raise ValueError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
-  if encoder == recipes.PRETRAINED:
+  if encoder == dinov2.NAME:
     announce_pretrained(values.encoder_weights)
     shape = shape and sources.PRETRAINED_SHAPE
   return encoder, shape
@@ -62,8 +64,8 @@ def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
   classes = np.unique(y)
   index = labels.indices(classes, labelled.matched(np.array(names, object), classes))
   if (index < 0).any():
-    absent = columns.listed(np.array(names)[index < 0])
-    raise ValueError(f"--withhold: no class {absent} among {columns.listed(classes)}.")
+    absent = messages.listed(np.array(names)[index < 0])
+    raise ValueError(f"--withhold: no class {absent} among {messages.listed(classes)}.")
   if len(set(index)) == len(classes):
     raise ValueError("--withhold names every class, which leaves none to train on.")
   return np.isin(y, classes[index])
@@ -75,7 +77,7 @@ def _with_categories(rows: sources.Rows, specs: list[str]) -> sources.Rows:
   ]
   if others := [name for name in marked if name not in rows.x]:
     raise ValueError(
-      f"--categorical: {columns.listed(others)} is not a feature column."
+      f"--categorical: {messages.listed(others)} is not a feature column."
     )
   return dataclasses.replace(rows, x=rows.x.astype(dict.fromkeys(marked, "category")))
 
@@ -91,7 +93,7 @@ def run(values: flags.FlagValues) -> None:
   layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
   classes, counts = np.unique(y, return_counts=True)
   if (counts == 1).any():
-    single = columns.listed(classes[counts == 1], 5)
+    single = messages.listed(classes[counts == 1], 5)
     outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
   if not layout.names and (
     values.id or values.categorical or (values.groups and rows.groups is None)
@@ -137,7 +139,7 @@ def run(values: flags.FlagValues) -> None:
     recall = model.is_unknown(rows.take(withheld).x).mean()
     facts["Unknown recall"] = (
       f"{recall:.1%} on {withheld.sum():,} withheld rows (the saved model has not seen "
-      f"{columns.listed(values.withhold)})"
+      f"{messages.listed(values.withhold)})"
     )
   outputs.show(
     facts | {"Time": f"{time.perf_counter() - started:.1f} s", "Saved": values.model}

@@ -4,8 +4,9 @@ import json
 
 from absl import flags
 
-from aosr import columns, estimator
+from aosr import estimator
 from aosr.cli import outputs, sources
+from aosr.notices import messages
 
 
 def run(values: flags.FlagValues) -> None:
@@ -29,7 +30,7 @@ def run(values: flags.FlagValues) -> None:
   facts = outputs.summary(model) | {
     "Unknown label": repr(model.unknown_label_),
     "Input shape": " x ".join(map(str, model.input_shape_)),
-    "Columns": columns.listed(layout.features, 40),
+    "Columns": messages.listed(layout.features, 40),
     "Label column": layout.label or "",
     "Settings": ", ".join(
       f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr import columns, estimator, labels
+from aosr import estimator
 from aosr.cli import sources
+from aosr.inputs import labels
+from aosr.notices import messages
 
 
 def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> sources.Rows:
@@ -30,7 +32,7 @@ def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> source
     )
   if not missing.any():
     return rows
-  where = columns.listed(rows.take(missing).names(), 5)
+  where = messages.listed(rows.take(missing).names(), 5)
   warnings.warn(
     f"Left out {missing.sum():,} row(s) with no label: {where}.", stacklevel=2
   )
@@ -59,7 +61,7 @@ def matched(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     label for label in text[index < 0] if labels.spelling(label) in spellings
   ]:
     warnings.warn(
-      f"The labels {columns.listed(alike)} differ from known classes only in case or "
+      f"The labels {messages.listed(alike)} differ from known classes only in case or "
       "spacing, but count as other classes.",
       stacklevel=2,
     )

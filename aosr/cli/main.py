@@ -19,7 +19,7 @@ from aosr.cli import options
 @contextlib.contextmanager
 def _plain_warnings() -> Iterator[None]:
   """Prints each warning once, as one line. Counts of empty cells are added up first."""
-  from aosr import columns
+  from aosr.inputs import columns
 
   seen, empty = set(), collections.Counter[str]()
 
@@ -43,7 +43,7 @@ def _run(command: str, arguments: list[str]) -> None:
   values = options.parse(command, arguments)
   if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
     sys.stdout.reconfigure(errors="backslashreplace")
-  from aosr.learning import progress
+  from aosr.notices import progress
 
   with _plain_warnings(), progress.shown():
     importlib.import_module(f"aosr.cli.{command}").run(values)

@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from aosr import columns, estimator
+from aosr import estimator
+from aosr.notices import messages
 
 
 def check_writable(output: str, *inputs: str | None) -> None:
@@ -56,14 +57,14 @@ def summary(model: estimator.OpenSetClassifier) -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
   accuracy = model.held_out_accuracy_
   facts = {
-    "Classes": f"{len(model.classes_):,}: {columns.listed(model.classes_, 12)}",
+    "Classes": f"{len(model.classes_):,}: {messages.listed(model.classes_, 12)}",
     "Rows": f"{model.class_counts_.sum():,}",
     "Calibration rows": f"{model.calibration_counts_.sum():,}",
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
     "Known rejection": promise(model),
   }
   if model.categories_:
-    facts["Read as categories"] = columns.listed(list(model.categories_))
+    facts["Read as categories"] = messages.listed(list(model.categories_))
   if model.pool_unknown_share_ is not None:
     facts["Unlabelled pool"] = f"about {model.pool_unknown_share_:.0%} unknown"
   return facts

@@ -11,8 +11,11 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr import columns, estimator, inputs, recipes
+from aosr import estimator
 from aosr.data import arrays, cells, images, tables
+from aosr.encoders import dinov2
+from aosr.inputs import columns, schemas
+from aosr.notices import messages
 
 PRETRAINED_SHAPE = (256, 256, 3)
 _ARRAY_CHUNK = 65_536
@@ -41,7 +44,7 @@ class Layout:
   @classmethod
   def of(cls, model: estimator.OpenSetClassifier) -> "Layout":
     """Returns the layout of a model's training data."""
-    pretrained = model.settings_["encoder"] == recipes.PRETRAINED
+    pretrained = model.settings_["encoder"] == dinov2.NAME
     features = list(getattr(model, "feature_names_in_", ()))
     stored = model.metadata_.get("table", {})
     return cls(
@@ -67,7 +70,7 @@ class Rows:
     """Returns rows by position, or those that a mask marks."""
     labels, groups = (a if a is None else a[index] for a in (self.labels, self.groups))
     return Rows(
-      inputs.take(self.x, index), labels, self.ids.iloc[index], self.layout, groups
+      schemas.take(self.x, index), labels, self.ids.iloc[index], self.layout, groups
     )
 
   def names(self) -> list[Any]:
@@ -96,7 +99,7 @@ def find_column(spec: str, names: Sequence[str], flag: str) -> str:
     return names[int(spec)]
   advice = " If the file has more columns, pass --delimiter." * (len(names) == 1)
   raise ValueError(
-    f"{flag}: there is no column {spec!r} among {columns.listed(names)}.{advice}"
+    f"{flag}: there is no column {spec!r} among {messages.listed(names)}.{advice}"
   )
 
 
@@ -144,7 +147,7 @@ def _table_rows(
 
   if labelled and layout.label is None:
     raise ValueError(
-      f"Say which column is the label, with --label: {columns.listed(names)}."
+      f"Say which column is the label, with --label: {messages.listed(names)}."
     )
   label = (
     find_column(layout.label or "", names, "--label")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from aosr import columns
+from aosr.inputs import columns
+from aosr.notices import messages
 
 _NUMBER = r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{mark}\d+)?"
@@ -52,7 +53,7 @@ def is_header(rows: pd.DataFrame, expected: Sequence[str], told: bool | None) ->
   sure = over_numbers and (numeric.mean() <= 0.5 or np.all(np.diff(counting) > 0))
   if told is None and numeric.any() and not sure:
     raise ValueError(
-      f"Cannot tell whether the first row ({columns.listed(first, 6)}) is a header. "
+      f"Cannot tell whether the first row ({messages.listed(first, 6)}) is a header. "
       "Pass --header or --noheader."
     )
   return True

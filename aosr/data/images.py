@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aosr.data import arrays
-from aosr.learning import progress
+from aosr.notices import progress
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")

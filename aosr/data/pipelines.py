@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from aosr.data import arrays, images
-from aosr.learning import progress
+from aosr.notices import progress
 
 _INSTALL = 'In the aosr checkout, run: pip install ".[tensorflow]"'
 _SECONDS_TO_CONNECT = 10

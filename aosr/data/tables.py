@@ -15,8 +15,9 @@ import pandas as pd
 import pyarrow
 from pyarrow import parquet
 
-from aosr import columns
 from aosr.data import cells
+from aosr.inputs import columns
+from aosr.notices import messages
 
 _CHUNK_CELLS = 2**21
 _MAX_TITLE_ROWS = 50
@@ -142,7 +143,7 @@ def _checked(
     if bad.any():
       row = raw.loc[bad.idxmax()].dropna()
       raise ValueError(
-        f"{path}: row {row.name} ({columns.listed(row, 4)}) has {len(row)} cells, but "
+        f"{path}: row {row.name} ({messages.listed(row, 4)}) has {len(row)} cells, but "
         f"the table has {width} columns. Correct or remove it, or check --delimiter."
       )
     yield raw.iloc[:, :width].set_axis(names, axis=1)
@@ -161,7 +162,7 @@ def _open_text(path: pathlib.Path, form: Format, expected: Sequence[str]) -> Tab
     width -= 1  # A separator at the end of each line.
   first, named = _find_start(raw.iloc[:_SAMPLE_ROWS, :width], form.header, expected)
   if first:
-    skipped = columns.listed(raw.iloc[:first, 0], 3)
+    skipped = messages.listed(raw.iloc[:first, 0], 3)
     warnings.warn(
       f"Skipped {first} row(s) above the table in {path}: {skipped}.", stacklevel=2
     )
@@ -227,7 +228,7 @@ def read_table(
   form = Format(delimiter, decimal, header, skip_rows, encoding)
   frame = pd.concat(open_table(pathlib.Path(path), form, text).chunks)
   if missing := [name for name in text if name not in frame]:
-    raise ValueError(f"{path} has no column {columns.listed(missing)}.")
+    raise ValueError(f"{path} has no column {messages.listed(missing)}.")
   rest = frame.drop(columns=list(text))
   for name, column in cells.plain_numbers(
     rest, decimal or cells.decimal_mark(rest)

@@ -16,14 +16,15 @@ from aosr import (
   fitting,
   holdout,
   image_fitting,
-  labels,
   model,
   planning,
   recipes,
   scaling,
 )
 from aosr.evaluation import baselines, metrics
-from aosr.learning import batches, devices, networks, progress, steps, training
+from aosr.inputs import labels
+from aosr.learning import batches, devices, networks, steps, training
+from aosr.notices import progress
 
 _SHARED = (
   "encoder",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from aosr import labels
+from aosr.inputs import labels
 
 
 def _indices(classes: ArrayLike, *arrays: ArrayLike) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from matplotlib import colors, figure, patches, ticker
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from aosr import encoding, labels
+from aosr.inputs import labels, pixels
 
 KNOWN, UNKNOWN = "#2a6fb0", "#d9622b"
 _MOST_CLASSES = 25
@@ -157,9 +157,9 @@ def plot_images(
     for i, axes in enumerate(strip.subplots(1, columns, squeeze=False).ravel()):
       axes.set_axis_off()
       if i < len(images):
-        pixels = encoding.unit_range(images[i]).clip(0, 1)
+        values = pixels.unit_range(images[i]).clip(0, 1)
         axes.imshow(
-          pixels if pixels.shape[-1] == 3 else pixels[..., 0], "gray", vmin=0, vmax=1
+          values if values.shape[-1] == 3 else values[..., 0], "gray", vmin=0, vmax=1
         )
         if captions:
           axes.set_title(_literal(captions[name][i], 12), size=8)

@@ -11,8 +11,9 @@ import pandas as pd
 from matplotlib import figure
 from PIL import Image
 
-from aosr import encoding, estimator, labels
+from aosr import estimator
 from aosr.evaluation import metrics, plots
+from aosr.inputs import labels, pixels
 from aosr.storage import atomic
 
 _MISTAKES = 12
@@ -55,9 +56,9 @@ def _picture(source: figure.Figure | np.ndarray, alt: str) -> str:
     source.savefig(buffer, format="png", dpi=150)
     size = f' width="{source.get_figwidth() * 90:.0f}"'
   else:
-    pixels = (encoding.unit_range(source).clip(0, 1) * 255).astype(np.uint8)
+    values = (pixels.unit_range(source).clip(0, 1) * 255).astype(np.uint8)
     image, size = (
-      Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]),
+      Image.fromarray(values if values.shape[2] == 3 else values[..., 0]),
       "",
     )
     image.thumbnail((112, 112))

@@ -15,7 +15,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.typing import ArrayLike
 
-from aosr.learning import progress
+from aosr.notices import progress
 
 AXIS = "devices"
 

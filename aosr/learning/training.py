@@ -6,7 +6,8 @@ import time
 import jax
 import numpy as np
 
-from aosr.learning import batches, checkpoints, devices, progress, steps
+from aosr.learning import batches, checkpoints, devices, steps
+from aosr.notices import progress
 
 _DENSE_STEPS_PER_CALL = 100
 # It runs once, so a quick compilation is worth more than fast code.

@@ -2,8 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr import columns, data
+from aosr import data
 from aosr.data import arrays, cells
+from aosr.inputs import columns
 
 CLEAN = pd.DataFrame(
   {

@@ -13,7 +13,8 @@ from jax import export
 
 import aosr
 from aosr.core import cross_validation
-from aosr.learning import devices, dinov2, networks, steps
+from aosr.encoders import dinov2
+from aosr.learning import devices, networks, steps
 from tests import samples
 from tests.learning import worker
 

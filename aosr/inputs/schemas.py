@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr import columns as columns_lib
+from aosr.inputs import columns as columns_lib
 
 
 def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:

@@ -15,6 +15,10 @@ import numpy as np
 from flax import traverse_util
 from PIL import Image
 
+from aosr.inputs import pixels
+from aosr.learning import devices
+
+NAME = "dinov2-small"
 REPOSITORY = "facebook/dinov2-small"
 DOWNLOAD_MEGABYTES = 88
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
@@ -124,8 +128,8 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   rows, columns = config.crop
   top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
   out = np.empty((count, rows, columns, 3), np.float32)
-  for i, pixels in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
-    image = Image.fromarray(np.repeat(pixels, 3 // channels, axis=2))
+  for i, values in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
+    image = Image.fromarray(np.repeat(values, 3 // channels, axis=2))
     image = image.resize((size[0], size[1]), config.resample)
     out[i] = np.asarray(image)[top : top + rows, left : left + columns]
   mean, deviation = np.array([config.mean, config.deviation], np.float32)
@@ -192,3 +196,34 @@ def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, An
     raise ValueError(
       f"{paths[0].parent} does not hold DINOv2's {', '.join(_FILES)} ({error})."
     ) from error
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PretrainedEncoder:
+  """DINOv2, frozen. It takes images of any size, grey or colour."""
+
+  config: Config
+  params: dict[str, Any]
+
+  @functools.cached_property
+  def _map(self) -> devices.RowMap:
+    fn = jax.tree_util.Partial(embedder(self.config), self.params)
+    return devices.RowMap(
+      fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x))
+    )
+
+  def __getstate__(self) -> dict[str, Any]:
+    return devices.picklable(self)
+
+  def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
+    return self._map(images, description)
+
+
+def load_pretrained(folder: str | pathlib.Path | None = None) -> PretrainedEncoder:
+  """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
+
+  Args:
+    folder: Holds the model's `config.json`, `preprocessor_config.json` and
+      `model.safetensors`. By default they come from the Hugging Face hub, or its cache.
+  """
+  return PretrainedEncoder(*load(folder))

@@ -7,8 +7,8 @@ import pytest
 from scipy import special
 
 import aosr
-from aosr import encoding
-from aosr.learning import dinov2
+from aosr.encoders import dinov2
+from aosr.inputs import pixels
 from tests import samples
 
 
@@ -78,6 +78,6 @@ def test_the_real_weights_match_transformers(side):
     pytest.skip("Call aosr.load_pretrained() once, to cache the weights.")
   config, params = dinov2.load()
   config = dataclasses.replace(config, crop=(side, side))
-  pixels = dinov2.preprocess(config, encoding.unit_range(PICTURE))
-  found = jax.jit(dinov2.embedder(config))(params, pixels)[0, :6]
+  image = dinov2.preprocess(config, pixels.unit_range(PICTURE))
+  found = jax.jit(dinov2.embedder(config))(params, image)[0, :6]
   np.testing.assert_allclose(found, PUBLISHED[side], atol=1e-3)

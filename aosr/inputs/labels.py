@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr import columns
+from aosr.inputs import columns
 from aosr.learning import devices
+from aosr.notices import messages
 
 MAX_CLASSES = 10_000
 
@@ -60,7 +61,7 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     for alike in spellings.values():
       if len(alike) > 1:
         warnings.warn(
-          f"The labels {columns.listed(alike)} differ only in case or spacing, but "
+          f"The labels {messages.listed(alike)} differ only in case or spacing, but "
           "count as different classes.",
           stacklevel=3,
         )

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aosr.notices import messages
+
 MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 1000
 _EMPTY_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
@@ -179,17 +181,10 @@ def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
   ]
   if missing := [c.name for c, i in zip(columns, places, strict=True) if i is None]:
     raise ValueError(
-      f"The table lacks {len(missing)} of the model's columns: {listed(missing)}. It "
-      f"has {listed(names)}."
+      f"The table lacks {len(missing)} of the model's columns: "
+      f"{messages.listed(missing)}. It has {messages.listed(names)}."
     )
   parts = [c.encode(frame.iloc[:, i]) for c, i in zip(columns, places, strict=True)]
   if filled := {c.name: n for c, (_, n) in zip(columns, parts, strict=True) if n}:
     warnings.warn(EmptyCellsWarning(filled), stacklevel=2)
   return np.concatenate([features for features, _ in parts], axis=1, dtype=float)
-
-
-def listed(values: Any, most: int = 20) -> str:
-  """Returns the first few values, quoted, for a message."""
-  values = np.asarray(values, object).tolist()
-  more = f" and {len(values) - most:,} more" if len(values) > most else ""
-  return ", ".join(map(repr, values[:most])) + more

@@ -1,0 +1,1 @@
+"""From inputs that are not yet features to features."""

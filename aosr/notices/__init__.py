@@ -1,0 +1,1 @@
+"""What the user is told: errors in their own terms, and progress bars."""
