@@ -1,7 +1,5 @@
 """`OpenSetClassifier`, the scikit-learn face of the library."""
 
-import numbers
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -11,20 +9,17 @@ from scipy import special
 from sklearn import base
 from sklearn.utils import validation
 
-from aosr import fitting, holdout, image_fitting, planning, recipes, saving
+from aosr.encoders import registry
 from aosr.inputs import labels, schemas
-from aosr.learning import devices
-from aosr.model import Outputs
+from aosr.model.arrays import Outputs
+from aosr.model.calibration import Decisions, Rule
+from aosr.model.fitted import Fitted
 from aosr.notices import messages, progress
-from aosr.storage import archive, atomic
-
-_REPORTS = (
-  "settings_",
-  "metadata_",
-  "class_counts_",
-  "pool_weights_",
-  "pool_unknown_share_",
-)
+from aosr.parallel import hosts
+from aosr.parallel import scoring as on_devices
+from aosr.recipe import fitting, holdout, planning
+from aosr.recipe.parts import Part
+from aosr.storage import atomic, models, version2
 
 
 class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
@@ -47,7 +42,8 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     risk: "proxy", "auxiliary", or a function called like `proxy_risk`.
     encoder: For images: a name, a Flax module to train, or a frozen function.
     scaling: "robust" or "standard".
-    scoring: "fused" adds distances to the head's opinion; "head" does not.
+    scoring: "fused" adds distances to the head's opinion; "head" does not. A function
+      adds your own term, and a list names the terms one by one.
     num_auxiliary: m, the size of T.
     tau: The threshold in L and `L^-`.
     beta: The offset in L and `L^-`.
@@ -86,12 +82,12 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     calibration_fraction: float | None = None,
     unknown_label: Any = None,
     recipe: str = "default",
-    sampler: recipes.Part | None = None,
-    weighting: recipes.Part | None = None,
-    risk: recipes.Part | None = None,
-    encoder: recipes.Part | None = None,
+    sampler: Part | None = None,
+    weighting: Part | None = None,
+    risk: Part | None = None,
+    encoder: Part | None = None,
     scaling: str | None = None,
-    scoring: str | None = None,
+    scoring: Part | Sequence[Part] | None = None,
     num_auxiliary: int | None = None,
     tau: float | None = None,
     beta: float | None = None,
@@ -153,24 +149,16 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     plan = planning.plan(self.get_params(deep=False), x, y, unlabeled, groups)
     self._check_calibration(plan.classes, plan.calibration_labels)
     with progress.shown(self.verbose):
-      if plan.job.x.ndim == 2:
-        result = fitting.fit_features(plan.job)
-      else:
-        result = image_fitting.fit_images(plan.job, self.encoder_weights)
+      result = fitting.fit(plan.job)
       calibration = holdout.measure(
         result.model, plan.calibration_x, plan.calibration_labels
       )
-    self._schema, self._model, self._calibration = (
-      plan.schema,
-      result.model,
-      calibration,
-    )
+    self._schema, self._model = plan.schema, result.model
+    self._calibration = calibration
     self.classes_, self.class_counts_ = plan.classes, plan.class_counts
     self.unknown_label_ = plan.unknown_label
-    self.settings_ = {
-      "recipe": self.recipe,
-      "seed": plan.job.seed,
-    } | result.settings.describe()
+    self.settings_ = {"recipe": self.recipe, "seed": plan.job.seed}
+    self.settings_ |= result.settings.describe()
     self.pool_weights_ = result.pool and result.pool.weights
     self.pool_unknown_share_ = result.pool and result.pool.unknown_share
     self.metadata_: dict[str, Any] = {}
@@ -179,12 +167,12 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
   def calibrate(self, x: Any, y: Any) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on."""
     validation.check_is_fitted(self)
-    x = self._schema.conform(schemas.check(x))
+    x = schemas.conform(self._schema, schemas.check(x))
     y = labels.check(y, len(x))
     index = labels.indices(self.classes_, y)
     if (index < 0).any():
       unseen = messages.listed(np.unique(y[index < 0]))
-      raise ValueError(
+      raise messages.InputError(
         f"Calibration rows must be of known classes, and {unseen} are not."
       )
     self._check_calibration(self.classes_, index)
@@ -193,32 +181,26 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     return self
 
   def _check_calibration(self, classes: np.ndarray, index: np.ndarray) -> None:
-    counts = np.bincount(devices.gather(index), minlength=len(classes))
-    self._rule().check(classes, counts)
+    counts = np.bincount(hosts.gather(index), minlength=len(classes))
+    holdout.check_counts(self._rule(), classes, counts)
 
-  def _rule(self) -> holdout.Rule:
-    return holdout.Rule.of(self.known_rejection, self.calibration)
+  def _rule(self) -> Rule:
+    return Rule.of(self.known_rejection, self.calibration)
 
   def _map(self, x: Any, reduce: Callable[[Outputs], Any]) -> Any:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
-      return self._model.map(self._schema.conform(x), reduce, "Scoring")
+      x = schemas.conform(self._schema, x)
+      return on_devices.stream(self._model, x, reduce, "Scoring")
 
-  def _p_values(self, outputs: Outputs) -> np.ndarray:
-    return self._calibration.p_values(outputs.class_scores, self._rule().per_class)
+  def _decisions(self, x: Any) -> Decisions:
+    rule = self._rule()
+    return self._map(x, lambda outputs: self._calibration.decide(outputs, rule))
 
   def _decide(self, x: Any) -> dict[str, np.ndarray]:
     validation.check_is_fitted(self)
-    rule = self._rule()
-    rule.check(self.classes_, self.calibration_counts_)
-
-    def decide(outputs: Outputs) -> tuple[np.ndarray, ...]:
-      p_value, best = self._p_values(outputs), outputs.logits[:, :-1].argmax(axis=1)
-      by_argmax = outputs.logits.argmax(axis=1) != best
-      rejected = by_argmax if rule.rate is None else p_value <= rule.rate
-      return best, outputs.class_scores.min(axis=1), p_value, rejected
-
-    best, score, p_value, rejected = self._map(x, decide)
+    holdout.check_counts(self._rule(), self.classes_, self.calibration_counts_)
+    best, score, p_value, rejected = self._decisions(x)
     choices = labels.with_unknown(self.classes_, self.unknown_label_)
     return {
       "prediction": choices[np.where(rejected, -1, best)],
@@ -244,11 +226,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
 
   def p_value(self, x: Any) -> np.ndarray:
     """Returns conformal p-values: small for inputs unlike the calibration rows."""
-    return self._map(x, self._p_values)
+    return self._decisions(x).p_value
 
   def unknown_score(self, x: Any) -> np.ndarray:
     """Returns one score for each input; higher is more unknown."""
-    return self._map(x, lambda outputs: outputs.class_scores.min(axis=1))
+    return self._decisions(x).unknown_score
 
   def predict_proba(self, x: Any) -> np.ndarray:
     """Returns `[n, C]` probabilities of `classes_`, given that the input is known."""
@@ -277,7 +259,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     class, it is the widest of the classes' intervals, and starts at 0.
     """
     validation.check_is_fitted(self)
-    return self._rule().interval(self.calibration_counts_, confidence)
+    return holdout.interval(self._rule(), self.calibration_counts_, confidence)
 
   @property
   def calibration_counts_(self) -> np.ndarray:
@@ -313,49 +295,41 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     """The values, in lower case, of each DataFrame column read as categories."""
     return {c.name: c.categories for c in self._schema.columns or () if c.categories}
 
+  def _fitted(self) -> Fitted:
+    validation.check_is_fitted(self)
+    reports = {name: getattr(self, f"{name}_") for name in version2.REPORTS}
+    parts = self._schema, self._model, self._calibration
+    params = self.get_params(deep=False)
+    return Fitted(params, *parts, self.classes_, self.unknown_label_, reports)
+
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. It holds some scaled training rows."""
-    validation.check_is_fitted(self)
-    params = {k: recipes.describe(v) for k, v in self.get_params(deep=False).items()}
-    for name in ("work_dir", "encoder_weights"):
-      params[name] = params[name] and os.fspath(params[name])
-    if not isinstance(self.random_state, numbers.Integral):
-      params["random_state"] = self.settings_["seed"]
-    state = saving.state_of(self._schema, self._model, self._calibration)
-    state |= {name.rstrip("_"): getattr(self, name) for name in _REPORTS}
-    classes = {"values": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
-    state |= {
-      "params": params,
-      "classes": classes,
-      "unknown_label": self.unknown_label_,
-    }
-    archive.write(path, "model", state)
+    models.save(path, self._fitted())
 
 
-def load(path: atomic.Path, *, encoder: Any = None) -> OpenSetClassifier:
+def load(
+  path: atomic.Path, *, encoder: Any = None, scoring: Any = None
+) -> OpenSetClassifier:
   """Opens a saved model. No code in the file is run.
 
   Args:
     path: A file written by `OpenSetClassifier.save`.
     encoder: Your own Flax module or function, if the model was fitted with one.
+    scoring: As it was given to the estimator, if it held a term of your own.
   """
-  state = archive.read(path, "model")
-  try:
-    return _restored(state, encoder)
-  except (KeyError, TypeError) as error:
-    raise ValueError(f"{path} is not a whole aosr model ({error!r}).") from error
-
-
-def _restored(state: dict[str, Any], encoder: Any) -> OpenSetClassifier:
-  params = state["params"]
-  if params["head_widths"] is not None:
-    params["head_widths"] = tuple(params["head_widths"])
-  model = OpenSetClassifier(
-    **params | ({} if encoder is None else {"encoder": encoder})
+  terms = scoring if isinstance(scoring, tuple | list) else [scoring]
+  saved = models.load(
+    path,
+    restore_encoder=lambda state, shape: registry.restore(state, encoder, shape),
+    own_terms={messages.described(term): term for term in terms if callable(term)},
   )
-  model._schema, model._model, model._calibration = saving.parts_of(state, encoder)
-  model.classes_ = np.array(state["classes"]["values"], state["classes"]["dtype"])
-  model.unknown_label_ = state["unknown_label"]
-  for name in _REPORTS:
-    setattr(model, name, state[name.rstrip("_")])
+  params: dict[str, Any]
+  params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
+  own = {"encoder": encoder, "scoring": scoring}
+  model = OpenSetClassifier(**params | {k: v for k, v in own.items() if v is not None})
+  model._schema, model._model = saved.schema, saved.model
+  model._calibration = saved.calibration
+  model.classes_, model.unknown_label_ = saved.classes, saved.unknown_label
+  for name, value in saved.reports.items():
+    setattr(model, f"{name}_", value)
   return model

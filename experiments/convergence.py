@@ -18,8 +18,9 @@ import pandas as pd
 from matplotlib import figure
 
 import aosr
-from aosr import selection, theory
+from aosr import theory
 from aosr.notices import progress
+from aosr.recipe import ratios
 from experiments import harness
 
 _CELLS, _BETA, _FINE = 32, 1.0, 16
@@ -67,7 +68,7 @@ def _measure(
   cells = jnp.stack([pairs // 2, jax.random.randint(keys[1], (n,), 0, _CELLS)])
   seen = jnp.bincount(pairs, length=2 * _CELLS).reshape(_CELLS, 2) / n
   solve = functools.partial(
-    aosr.nystrom_kulsif, keys[2], regularization=selection.lemma2_regularization(n, n)
+    aosr.nystrom_kulsif, keys[2], regularization=ratios.lemma2_regularization(n, n)
   )
   if continuous:
     s, t = (cells + jax.random.uniform(keys[3], (2, n)))[..., None]
@@ -172,7 +173,7 @@ def run(config: Config) -> None:
       )
       bar.update()
   results = pd.concat(frames)
-  if not results["residual"].max(skipna=False) <= selection.MAX_RESIDUAL:
+  if not results["residual"].max(skipna=False) <= ratios.MAX_RESIDUAL:
     raise ValueError("A KuLSIF solve was inaccurate. Set JAX_ENABLE_X64=1.")
 
   fig = figure.Figure((13, 6.4), layout="constrained")

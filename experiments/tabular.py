@@ -3,11 +3,8 @@
 import dataclasses
 import functools
 
-import jax.numpy as jnp
-import numpy as np
 import pandas as pd
 
-from aosr.core import scores
 from aosr.evaluation import baselines, comparison
 from experiments import harness, table_sets
 
@@ -34,23 +31,6 @@ _WITHOUT = {
 }
 
 
-def _terms(*kept: str, epochs: float | None) -> comparison.Method:
-  """Returns the default with only some of its score's terms."""
-
-  def method(trial: comparison.Trial) -> comparison.Predictor:
-    fitted, _ = trial.fit("default", {"epochs": epochs})
-    fusion = fitted.scorer.fusion
-    assert fusion is not None
-    scale = jnp.where(np.isin(scores.TERMS, kept), fusion.scale, np.inf)
-    scorer = dataclasses.replace(
-      fitted.scorer, fusion=dataclasses.replace(fusion, scale=scale)
-    )
-    fitted = dataclasses.replace(fitted, scorer=scorer)
-    return functools.partial(comparison.predict_with, fitted)
-
-  return method
-
-
 def methods(config: Config) -> dict[str, comparison.Method]:
   """Returns the study's methods."""
   epochs = config.epochs or None
@@ -59,14 +39,19 @@ def methods(config: Config) -> dict[str, comparison.Method]:
     return default | {k: comparison.scorer(v) for k, v in baselines.BASELINES.items()}
   if config.study != "parts":
     raise ValueError(f"--study must be baselines or parts, not {config.study!r}.")
-  terms = scores.TERMS
+  terms = ("head", "distance", "margin")
   return {
     **default,
     **{
       name: comparison.recipe(epochs=epochs, **parts)
       for name, parts in _WITHOUT.items()
     },
-    **{f"no {t} term": _terms(*(set(terms) - {t}), epochs=epochs) for t in terms},
+    **{
+      f"no {t} term": comparison.recipe(
+        epochs=epochs, scoring=[k for k in terms if k != t]
+      )
+      for t in terms
+    },
   }
 
 

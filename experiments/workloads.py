@@ -17,7 +17,7 @@ from scipy import linalg, spatial
 from sklearn import neighbors, neural_network, preprocessing
 
 import aosr
-from aosr import selection, weighting
+from aosr.recipe import ratios, weighting
 from experiments import double_moon, table_sets
 
 Job = tuple[Callable[[], Any], Callable[[Any], str]]
@@ -64,8 +64,8 @@ def weights(config: Any, rank: int | None) -> Job:
 
   def work() -> Any:
     ratio = aosr.select_kulsif(key, s, t, bandwidth=2.0, regularization=1e-3, rank=rank)
-    values = selection.ratio_values(ratio, t)
-    rule = aosr.weight_parameters(selection.ratio_values(ratio, s[:20_000]), values)
+    values = ratios.ratio_values(ratio, t)
+    rule = aosr.weight_parameters(ratios.ratio_values(ratio, s[:20_000]), values)
     return ratio, aosr.unknown_weight(values, tau=rule.tau, beta=rule.beta)
 
   return work, lambda result: f"residual {result[0].residual:.0e}"

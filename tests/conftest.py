@@ -9,14 +9,20 @@ import pytest
 from absl import flags
 
 import aosr
-from aosr.learning import devices
+from aosr.parallel import devices
 from tests import samples
 
 # With one device, chex would skip its pmap variants rather than fail them.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-# Tests are mostly compilation, of programs too small to be worth optimising.
-jax.config.update("jax_disable_most_optimizations", True)
+# Tests are mostly compilation, so workers, subprocesses and later runs share a cache.
+for _name, _value in {
+  "jax_compilation_cache_dir": str(samples.ROOT / ".pytest_cache/compiled"),
+  "jax_persistent_cache_min_compile_time_secs": 0.0,
+  "jax_disable_most_optimizations": True,
+}.items():
+  jax.config.update(_name, _value)
+  os.environ[_name.upper()] = str(_value)
 os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true", "JAX_PLATFORMS": "cpu"}
 # Simulated devices wait for each other at every step, so tests must ask for them.
 _ALL_DEVICES, devices.local = devices.local, lambda: _ALL_DEVICES()[:1]
@@ -24,23 +30,6 @@ _ALL_DEVICES, devices.local = devices.local, lambda: _ALL_DEVICES()[:1]
 
 def pytest_configure(config):
   flags.FLAGS.mark_as_parsed()
-
-
-@pytest.fixture(autouse=True, scope="session")
-def shared_compilations(tmp_path_factory):
-  """Lets workers and subprocesses reuse each other's compiled programs."""
-  base = tmp_path_factory.getbasetemp()
-  folder = str(
-    (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled"
-  )
-  settings = {
-    "compilation_cache_dir": folder,
-    "persistent_cache_min_compile_time_secs": 0.05,
-  }
-  for name, value in settings.items():
-    jax.config.update(f"jax_{name}", value)
-    os.environ[f"JAX_{name.upper()}"] = str(value)
-  os.environ |= {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
 @pytest.fixture(autouse=True)
@@ -57,9 +46,24 @@ def loopback_only(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def fitted(shared_compilations):
+def fitted():
   """The default recipe on three blobs. Copy it before changing it."""
   return aosr.OpenSetClassifier(epochs=40).fit(*samples.blobs())
+
+
+@pytest.fixture(scope="session")
+def quickly_fitted():
+  """`samples.QUICK` on the same blobs: the model that tests compare changes with."""
+  return aosr.OpenSetClassifier(**samples.QUICK).fit(*samples.blobs())
+
+
+@pytest.fixture
+def optimized():
+  """Compiles as users do, with XLA's optimiser on."""
+  jax.clear_caches()
+  jax.config.update("jax_disable_most_optimizations", False)
+  yield
+  jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

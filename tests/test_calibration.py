@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 import aosr
-from aosr import holdout
+from aosr.model import calibration
+from aosr.recipe import holdout
 from tests import samples
 
 RATES = (0.01, 0.05, 0.1)
@@ -41,7 +42,7 @@ def test_recalibration_keeps_it_and_the_interval_covers(fitted):
   ordered, measured = np.sort(model.unknown_score(x)), []
   for seed in range(300):
     model.calibrate(*samples.blobs(199, seed=1000 + seed))
-    p = holdout.p_values(model._calibration.overall, ordered)
+    p = calibration.p_values(model._calibration.overall, ordered)
     measured.append([np.mean(p <= rate) for rate in RATES])
   _assert_on_target(measured, 199, shared_rows=len(x))
   low, high = model.rejection_interval(0.9)
@@ -92,13 +93,13 @@ def test_too_few_rows_warn_overall_and_raise_per_class(fitted):
   ("rate", "needed"), [(0.05, 19), (0.1, 9), (0.03, 33), (1 / 49, 48), (0.6, 1)]
 )
 def test_rows_needed(rate, needed):
-  assert holdout.Rule(rate, False).rows_needed == needed
+  assert calibration.Rule(rate, False).rows_needed == needed
 
 
 def test_calibration_rows_inform_nothing_else():
   x, y = samples.blobs()
   _, held = holdout.split(
-    np.random.default_rng(0), y, None, None, holdout.Rule(0.05, False)
+    np.random.default_rng(0), y, None, None, calibration.Rule(0.05, False)
   )
   spoiled = x.copy()
   spoiled[held] += 50
@@ -113,7 +114,9 @@ def test_calibration_rows_inform_nothing_else():
 @pytest.mark.parametrize("per_class", [False, True])
 def test_groups_stay_on_one_side_and_every_class_trains(per_class, rng):
   labels, groups = np.r_[5, rng.integers(0, 5, 999)], rng.integers(0, 80, 1000)
-  train, held = holdout.split(rng, labels, groups, 0.3, holdout.Rule(0.05, per_class))
+  train, held = holdout.split(
+    rng, labels, groups, 0.3, calibration.Rule(0.05, per_class)
+  )
   assert sorted([*train, *held]) == list(range(1000))
   assert not set(groups[train]) & set(groups[held])
   assert set(labels[train]) == set(range(6))

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr import evaluation, image_fitting
+from aosr import evaluation
 from aosr.learning import training
+from aosr.recipe import fine_tuning
 from aosr.storage import archive
 from tests import samples
 
@@ -79,8 +80,8 @@ def test_a_pool_of_images():
 
 def test_mirror_symmetry_is_read_from_the_data(rng):
   either_way = np.where(rng.random((180, 1, 1, 1)) < 0.5, X, X[:, :, ::-1])
-  assert image_fitting.is_mirror_symmetric(either_way, Y)
-  assert not image_fitting.is_mirror_symmetric(X, Y)
+  assert fine_tuning.is_mirror_symmetric(either_way, Y)
+  assert not fine_tuning.is_mirror_symmetric(X, Y)
 
 
 def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
@@ -119,7 +120,7 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
       time.sleep(0.005)
     child.kill()
   assert child.returncode == -signal.SIGKILL
-  assert 0 < archive.read(path, "checkpoint")["state"][".step"] < 400
+  assert 0 < archive.read(path, "checkpoint")[1]["state"][".step"] < 400
   objective = aosr.Objective(aosr.ImageClassifier(samples.Mine(), 4), 400, 0.01)
   data = aosr.Batches(X / np.float32(255), Y, 0)
   resumed = training.train(

@@ -13,16 +13,24 @@ import aosr
 from aosr.cli import options
 from tests import samples
 
-LAYERS = {
-  "core": 1,
-  "storage": 1,
-  "lazy": 1,
-  "notices": 1,
-  "learning": 2,
-  "cli": 5,
-  "__main__": 5,
-}
-LAYERS |= {"data": 4, "evaluation": 4, "theory": 4}
+# From the bottom up. A folder imports only its own and those on earlier lines.
+ORDER = [
+  "lazy notices",
+  "model",
+  "core",
+  "parallel",
+  "inputs theory",
+  "storage data",
+  "learning",
+  "encoders",
+  "recipe",
+  "insight",
+  "estimator predictor",
+  "evaluation",
+  "cli",
+  "__main__ __init__",
+]
+LAYERS = {folder: i for i, line in enumerate(ORDER) for folder in line.split()}
 FILES = {
   ".".join(path.relative_to(samples.ROOT).with_suffix("").parts): path
   for path in (samples.ROOT / "aosr").rglob("*.py")
@@ -39,28 +47,35 @@ def imports(module):
         yield name if name in FILES else node.module
 
 
-def layer(module):
-  return LAYERS.get(f"{module}.".split(".")[1], 3)
+def folder(module):
+  return module.split(".")[1]
 
 
-def test_a_layer_imports_only_lower_layers_and_its_own_without_cycles():
+def libraries(name):
+  """Returns the libraries that a folder imports."""
+  found = {i.split(".")[0] for m in FILES if folder(m) == name for i in imports(m)}
+  return found - set(sys.stdlib_module_names) - {"aosr"}
+
+
+def holding(text):
+  return {module for module, path in FILES.items() if text in path.read_text()}
+
+
+def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
   graph = {module: set(imports(module)) & set(FILES) for module in FILES}
-  assert not [(a, b) for a in graph for b in graph[a] if layer(b) > layer(a)]
+  pairs = {(folder(a), folder(b)) for a in graph for b in graph[a]}
+  assert not [(a, b) for a, b in pairs if a != b and LAYERS[b] >= LAYERS[a]]
   assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
-  for module in (name for name in FILES if name.startswith("aosr.theory")):
-    assert {layer(name) for name in graph[module]} <= {1}
+  assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 3
 
 
 def test_libraries_stay_in_their_layers():
-  roots = {module: {name.split(".")[0] for name in imports(module)} for module in FILES}
-  core = set().union(*(v for k, v in roots.items() if k.startswith("aosr.core")))
-  assert core - set(sys.stdlib_module_names) == {"aosr", "chex", "jax"}
-  assert [k for k in roots if "tensorflow_datasets" in roots[k]] == [
-    "aosr.data.pipelines"
-  ]
-  assert not [k for k in roots if "experiments" in roots[k]]
-  mapping = [k for k, path in FILES.items() if "jax.pmap(" in path.read_text()]
-  assert mapping == ["aosr.learning.devices"]
+  assert libraries("core") == {"chex", "jax", "optax"}
+  assert libraries("model") == {"numpy"}
+  assert holding("import tensorflow_datasets") == {"aosr.data.pipelines"}
+  assert not holding("import experiments") | holding("from experiments")
+  for call in ("jax.pmap(", "jax.process_", "multihost_utils", "jax.local_devices"):
+    assert set(map(folder, holding(call))) == {"parallel"}
 
 
 def documented(name, page="api.md"):

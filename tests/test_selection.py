@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr import selection
+from aosr.recipe import ratios
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -29,7 +29,7 @@ def test_small_samples_are_solved_exactly_and_lemma_2_sets_lambda():
   )
   np.testing.assert_allclose(ratio.regularization, 100**-0.9, rtol=1e-6)
   expected = oracles.kulsif(S[:100], T[:200], 1.0, 100**-0.9)(T)
-  assert oracles.relative_error(selection.ratio_values(ratio, T), expected) < 1e-4
+  assert oracles.relative_error(ratios.ratio_values(ratio, T), expected) < 1e-4
 
 
 def test_tiny_lambda_is_refused_in_float32_and_solved_in_float64():
@@ -75,5 +75,5 @@ def test_a_coordinate_with_many_equal_rows_still_solves(seed):
     rng.normal(center, spread, (n, 1)).clip(0, 6).astype(np.float32)
     for center, spread, n in ((0, 1, 5), (2 * seed - 4, 4, 2000))
   )
-  ratio = selection.coordinate_ratio(KEY, known, auxiliary)
+  ratio = ratios.coordinate_ratio(KEY, known, auxiliary)
   assert ratio(known).mean() > ratio(auxiliary).mean()

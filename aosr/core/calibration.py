@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
+from aosr.model import calibration
 
 
 @jax.jit
@@ -24,5 +25,5 @@ def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> jax.
   """
   reference = reductions.as_float(calibration_scores)
   chex.assert_rank(reference, 1)
-  below = jnp.searchsorted(jnp.sort(reference), reductions.as_float(scores))
-  return (len(reference) + 1 - below).astype(reference.dtype) / (len(reference) + 1)
+  p_values = calibration.p_values(jnp.sort(reference), reductions.as_float(scores))
+  return p_values.astype(reference.dtype)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
@@ -16,7 +17,7 @@ Loss = Callable[[jax.Array, jax.Array], jax.Array]
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
   """Returns the softmax cross-entropy of each row, `[n]`."""
   chosen = labels[:, None] == jnp.arange(logits.shape[1])[None]
-  return -jnp.sum(jax.nn.log_softmax(logits), axis=1, where=chosen)
+  return optax.losses.safe_softmax_cross_entropy(logits, chosen.astype(logits.dtype))
 
 
 def _risk(

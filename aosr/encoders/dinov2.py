@@ -6,7 +6,7 @@ import json
 import pathlib
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -16,11 +16,16 @@ from flax import traverse_util
 from PIL import Image
 
 from aosr.inputs import pixels
-from aosr.learning import devices
+from aosr.model.arrays import Encoding
+from aosr.notices import messages
+from aosr.parallel import rows
 
 NAME = "dinov2-small"
 REPOSITORY = "facebook/dinov2-small"
 DOWNLOAD_MEGABYTES = 88
+_SAVED_CONFIG: tuple[str, ...]
+_SAVED_CONFIG = ("width", "layers", "heads", "mlp_ratio", "patch", "grid", "epsilon")
+_SAVED_CONFIG += ("shortest_edge", "crop", "resample", "mean", "deviation")
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
 
 
@@ -94,9 +99,9 @@ class Dinov2(nn.Module):
     x = nn.Conv(c.width, (c.patch, c.patch), c.patch, "VALID", name="projection")(x)
     token = self.param("cls_token", normal, (1, 1, c.width))
     positions = self.param("position_embeddings", normal, (1, c.grid**2 + 1, c.width))
-    rows, columns = (_cubic_resampler(c.grid, size) for size in x.shape[1:3])
+    tall, wide = (_cubic_resampler(c.grid, size) for size in x.shape[1:3])
     grid = positions[0, 1:].reshape(c.grid, c.grid, c.width)
-    x += jnp.einsum("ai,bj,ijw->abw", rows, columns, grid)[None]
+    x += jnp.einsum("ai,bj,ijw->abw", tall, wide, grid)[None]
     token = jnp.repeat(token + positions[:, :1], len(x), axis=0)
     x = jnp.concatenate([token, x.reshape(len(x), -1, c.width)], axis=1)
     for layer in range(c.layers):
@@ -109,8 +114,7 @@ def embedder(config: Config) -> Callable[[Any, jax.Array], Any]:
   """Returns the function from parameters and preprocessed images to embeddings."""
 
   def embed(params: Any, x: jax.Array) -> Any:
-    with jax.default_matmul_precision("highest"):
-      return Dinov2(config).apply({"params": params}, x)
+    return Dinov2(config).apply({"params": params}, x)
 
   return embed
 
@@ -119,19 +123,19 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   """Resizes, crops and normalises images whose pixels lie in [0, 1]."""
   count, height, width, channels = images.shape
   if channels not in (1, 3):
-    raise ValueError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
+    raise messages.InputError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
   if count and not -0.5 <= images.min() <= images.max() <= 1.5:
-    raise ValueError("DINOv2 takes uint8 pixels, or floats from 0 to 1.")
+    raise messages.InputError("DINOv2 takes uint8 pixels, or floats from 0 to 1.")
   size = [
     int(side * config.shortest_edge / min(height, width)) for side in (width, height)
   ]
-  rows, columns = config.crop
-  top, left = (size[1] - rows) // 2, (size[0] - columns) // 2
-  out = np.empty((count, rows, columns, 3), np.float32)
+  tall, wide = config.crop
+  top, left = (size[1] - tall) // 2, (size[0] - wide) // 2
+  out = np.empty((count, tall, wide, 3), np.float32)
   for i, values in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
     image = Image.fromarray(np.repeat(values, 3 // channels, axis=2))
     image = image.resize((size[0], size[1]), config.resample)
-    out[i] = np.asarray(image)[top : top + rows, left : left + columns]
+    out[i] = np.asarray(image)[top : top + tall, left : left + wide]
   mean, deviation = np.array([config.mean, config.deviation], np.float32)
   return (out / 255 - mean) / deviation
 
@@ -162,7 +166,7 @@ def _download(name: str) -> pathlib.Path:
   try:
     return pathlib.Path(huggingface_hub.hf_hub_download(REPOSITORY, name))
   except Exception as error:  # Its HTTP client raises its own types.
-    raise ValueError(
+    raise messages.InputError(
       f"Could not download {REPOSITORY}, and it is not cached. Copy its "
       f"{', '.join(_FILES)} into a folder and pass that as encoder_weights "
       "(--encoder_weights), or train from scratch with encoder='small' "
@@ -193,7 +197,7 @@ def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, An
     )
     return config, _flax_params(safetensors.numpy.load_file(paths[2]))
   except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
-    raise ValueError(
+    raise messages.InputError(
       f"{paths[0].parent} does not hold DINOv2's {', '.join(_FILES)} ({error})."
     ) from error
 
@@ -202,21 +206,41 @@ def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, An
 class PretrainedEncoder:
   """DINOv2, frozen. It takes images of any size, grey or colour."""
 
+  takes: ClassVar[str] = "images"
   config: Config
   params: dict[str, Any]
 
   @functools.cached_property
-  def _map(self) -> devices.RowMap:
+  def _map(self) -> rows.RowMap:
     fn = jax.tree_util.Partial(embedder(self.config), self.params)
-    return devices.RowMap(
-      fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x))
-    )
+    return rows.RowMap(fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x)))
 
   def __getstate__(self) -> dict[str, Any]:
-    return devices.picklable(self)
+    return rows.picklable(self)
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self._map(images, description)
+
+  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
+    """Returns the embeddings."""
+    return Encoding(self._map(x, description))
+
+  def state(self) -> dict[str, Any]:
+    """Returns what is saved: the configuration and the weights."""
+    config = {key: getattr(self.config, key) for key in _SAVED_CONFIG}
+    return {"kind": NAME, "config": config, "params": self.params}
+
+  @classmethod
+  def restore(cls, state: dict[str, Any]) -> "PretrainedEncoder":
+    """Inverts `state`."""
+    saved = [state["config"][key] for key in _SAVED_CONFIG]
+    values: list[Any] = [tuple(v) if isinstance(v, list) else v for v in saved]
+    return cls(Config(*values), state["params"])
+
+  @classmethod
+  def load(cls, folder: str | pathlib.Path | None = None) -> "PretrainedEncoder":
+    """Reads the published files from `folder`, or from the model hub."""
+    return cls(*load(folder))
 
 
 def load_pretrained(folder: str | pathlib.Path | None = None) -> PretrainedEncoder:
@@ -226,4 +250,4 @@ def load_pretrained(folder: str | pathlib.Path | None = None) -> PretrainedEncod
     folder: Holds the model's `config.json`, `preprocessor_config.json` and
       `model.safetensors`. By default they come from the Hugging Face hub, or its cache.
   """
-  return PretrainedEncoder(*load(folder))
+  return PretrainedEncoder.load(folder)

@@ -11,20 +11,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from aosr import (
-  estimator,
-  fitting,
-  holdout,
-  image_fitting,
-  model,
-  planning,
-  recipes,
-  scaling,
-)
+from aosr import estimator
 from aosr.evaluation import baselines, metrics
 from aosr.inputs import labels
-from aosr.learning import batches, devices, networks, steps, training
+from aosr.learning import batches, heads, steps, training
+from aosr.model import calibration, scoring
 from aosr.notices import progress
+from aosr.parallel import rows as row_maps
+from aosr.parallel import scoring as on_devices
+from aosr.recipe import fine_tuning, fitting, jobs, planning, scaling, settings
 
 _SHARED = (
   "encoder",
@@ -83,30 +78,24 @@ class Trial:
     self.plan = planning.plan(self._params, x, y)
     job = self.plan.job
     self.x, self.labels, self.seed = job.x, job.labels, job.seed
-    self._fitted: dict[str, tuple[model.Model, bool]] = {}
+    self._fitted: dict[str, scoring.Model] = {}
     self._seen: dict[int, tuple[np.ndarray, baselines.Activations]] = {}
 
-  def fit(self, name: str, parts: dict[str, Any]) -> tuple[model.Model, bool]:
-    """Fits a recipe as the estimator would, once, on the run's closed-set encoder.
-
-    The second result says that the model takes that encoder's logits, not images.
-    """
+  def fit(self, name: str, parts: dict[str, Any]) -> scoring.Model:
+    """Fits a recipe as the estimator would, once, on the run's closed-set encoder."""
     key = repr((name, parts))
     if key not in self._fitted:
-      if unexpected := parts.keys() - set(recipes.PARTS):
-        raise TypeError(f"{unexpected} is not among the parts {recipes.PARTS}.")
+      if unexpected := parts.keys() - set(settings.PARTS):
+        raise TypeError(f"{unexpected} is not among the parts {settings.PARTS}.")
       params = self._params | {"recipe": name} | parts
-      job = dataclasses.replace(
-        self.plan.job, settings=planning.settings(params, self.x.shape[1:])
-      )
-      on_logits = (
-        self.x.ndim == 4 and not job.settings.fine_tune and not parts.keys() & _SHARED
-      )
-      if on_logits:
-        job = dataclasses.replace(job, x=self.activations(self.x).logits)
-      fit = fitting.fit_features if job.x.ndim == 2 else image_fitting.fit_images
-      self._fitted[key] = fit(job).model, on_logits
+      chosen = settings.resolve(params, self.plan.schema, len(self.x))
+      job = self.plan.job if parts.keys() & _SHARED else self._closed_set
+      self._fitted[key] = fitting.fit(dataclasses.replace(job, settings=chosen)).model
     return self._fitted[key]
+
+  @functools.cached_property
+  def _closed_set(self) -> jobs.Job:
+    return fine_tuning.with_encoder(self.plan.job)
 
   def activations(self, x: np.ndarray) -> baselines.Activations:
     """Returns what the run's closed-set network makes of `x`, computed once."""
@@ -116,9 +105,9 @@ class Trial:
 
   @functools.cached_property
   def _network(self) -> Callable[[np.ndarray], baselines.Activations]:
-    if self.x.ndim == 2:
+    encoder: Any = self._closed_set.encoder
+    if encoder is None:
       return _closed_set_mlp(self.plan.job)
-    _, encoder = image_fitting.train_encoder(self.plan.job)
 
     def activations(x: np.ndarray) -> baselines.Activations:
       logits, features, _ = encoder.describe(x, "Encoding")
@@ -127,19 +116,17 @@ class Trial:
     return activations
 
 
-def _closed_set_mlp(job: fitting.Job) -> Callable[[np.ndarray], baselines.Activations]:
+def _closed_set_mlp(job: jobs.Job) -> Callable[[np.ndarray], baselines.Activations]:
   """Trains the default head on standardised columns, with plain cross-entropy."""
-  job = fitting.with_defaults(job)
   scale = scaling.fit_scaling(job.x, job.labels, kind="standard")
-  head = networks.Head(job.num_classes, job.settings.head_widths)
-  objective = steps.Objective(
-    head, job.step_count(job.settings.epochs or 1), job.settings.learning_rate
-  )
+  head = heads.Head(job.num_classes, job.settings.head_widths)
+  count = job.step_count(job.settings.epochs, job.settings.batch_size)
+  objective = steps.Objective(head, count, job.settings.learning_rate)
   variables = training.train(
     objective, batches.Batches(scale(job.x), job.labels, job.seed)
   )
   describe = functools.partial(head.apply, method="describe")
-  run = devices.RowMap(jax.tree_util.Partial(describe, variables), 1024)
+  run = row_maps.RowMap(jax.tree_util.Partial(describe, variables), 1024)
   return lambda x: baselines.Activations(*run(inputs := scale(x)), inputs)  # type: ignore[call-arg]
 
 
@@ -150,17 +137,15 @@ def recipe(name: str = "default", **parts: Any) -> Method:
   """Returns the method that fits `OpenSetClassifier(recipe=name, **parts)`."""
 
   def method(trial: Trial) -> Predictor:
-    fitted, on_logits = trial.fit(name, parts)
-    return lambda x: predict_with(
-      fitted, trial.activations(x).logits if on_logits else x
-    )
+    return functools.partial(_predict, trial.fit(name, parts))
 
   return method
 
 
-def predict_with(fitted: model.Model, x: np.ndarray) -> Prediction:
+def _predict(fitted: scoring.Model, x: np.ndarray) -> Prediction:
   """Returns a fitted model's answer."""
-  return fitted.map(
+  return on_devices.stream(
+    fitted,
     x,
     lambda out: Prediction(out.logits[:, :-1].argmax(1), out.class_scores.min(1)),
     "Scoring",
@@ -192,7 +177,7 @@ def standard_methods(images: bool) -> dict[str, Method]:
   usable = {
     k: v for k, v in baselines.BASELINES.items() if not (images and "input" in k)
   }
-  return {name: recipe(name) for name in recipes.NAMES} | {
+  return {name: recipe(name) for name in settings.RECIPES} | {
     name: scorer(baseline) for name, baseline in usable.items()
   }
 
@@ -201,13 +186,13 @@ def _measure(
   trial: Trial, data: Protocol, predict: Predictor, rates: Iterable[float]
 ) -> Iterable[dict[str, Any]]:
   plan = trial.plan
-  calibration = np.sort(predict(plan.calibration_x)[1])
+  held_out = np.sort(predict(plan.calibration_x)[1])
   known, truth = predict(data.x_test), labels.indices(plan.classes, data.y_test)
   for name, rows in data.unknowns.items():
     best, scores = map(np.concatenate, zip(known, predict(rows), strict=True))
     y_true = np.concatenate([truth, np.full(len(rows), -1)])
     for rate in rates:
-      said = np.where(holdout.p_values(calibration, scores) <= rate, -1, best)
+      said = np.where(calibration.p_values(held_out, scores) <= rate, -1, best)
       found = metrics.open_set_metrics(
         y_true, said, best, scores, range(len(plan.classes))
       )

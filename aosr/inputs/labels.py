@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.utils import validation
 
 from aosr.inputs import columns
-from aosr.learning import devices
 from aosr.notices import messages
+from aosr.parallel import hosts
 
 MAX_CLASSES = 10_000
 
@@ -49,7 +49,7 @@ def spelling(label: str) -> str:
 
 def classes_of(y: np.ndarray) -> np.ndarray:
   """Returns the sorted classes of all processes."""
-  classes = np.unique(devices.gather(np.sort(pd.unique(y)).astype(y.dtype)))
+  classes = np.unique(hosts.gather(np.sort(pd.unique(y)).astype(y.dtype)))
   if y.dtype.kind == "f" and len(classes) > len(y) / 2 and np.any(classes % 1):
     raise ValueError("Unknown label type: continuous. y must hold classes.")
   if len(classes) > MAX_CLASSES:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from aosr.learning import devices, steps
+from aosr.learning import steps
+from aosr.parallel import devices, hosts
 
 Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -59,7 +60,7 @@ class Batches:
     self._cumulative = np.cumsum([] if self.weights is None else self.weights, 0, float)
 
   def _rng(self, *stream: int) -> np.random.Generator:
-    return np.random.default_rng([self.seed, devices.process(), *stream])
+    return np.random.default_rng([self.seed, hosts.index(), *stream])
 
   def _shuffle(self, cycle: int) -> np.ndarray:
     # Small data sets shuffle many epochs at once, which saves Python calls.
@@ -77,10 +78,8 @@ class Batches:
     parts = [self.transform(self.known[i], rng), self.labels[i], None, None, mask]
     if self.auxiliary is not None:
       draws = rng.random(count * devices.share(self.auxiliary_batch_size))
-      total = self._cumulative[-1]
-      j = np.searchsorted(self._cumulative[:-1], draws * total, side="right")
+      j, parts[3] = steps.draw_by_weight(self._cumulative, draws)
       parts[2] = self.transform(self.auxiliary[j], rng)
-      parts[3] = np.full(len(j), total / len(self._cumulative), np.float32)
     return steps.Batch(
       *(None if x is None else x.reshape(count, -1, *x.shape[1:]) for x in parts)
     )

@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.learning import devices, steps
+from aosr.learning import steps
+from aosr.notices import messages
+from aosr.parallel import hosts
 from aosr.storage import archive
 
 
@@ -18,8 +20,27 @@ def digest(*arrays: np.ndarray) -> str:
   for array in arrays:
     local.update(f"{array.shape}{array.dtype}".encode())
     local.update(np.ascontiguousarray(array).data)
-  everywhere = devices.gather(np.frombuffer(local.digest(), np.uint8))
+  everywhere = hosts.gather(np.frombuffer(local.digest(), np.uint8))
   return hashlib.sha256(everywhere.tobytes()).hexdigest()[:16]
+
+
+def _keys(state: steps.TrainState) -> steps.TrainState:
+  """Returns the state with each array replaced by its key in the file."""
+
+  def under(prefix: str, tree: Any) -> Any:
+    return jax.tree.map_with_path(lambda at, _: prefix + jax.tree_util.keystr(at), tree)
+
+  return steps.TrainState(
+    variables=under(".variables", state.variables),
+    optimizer=under(".optimizer", state.optimizer),
+    key=under(".key", state.key),
+    step=under(".step", state.step),
+    rejected=under(".rejected", state.rejected),
+  )
+
+
+def _arrays(state: steps.TrainState) -> dict[str, Any]:
+  return dict(zip(jax.tree.leaves(_keys(state)), jax.tree.leaves(state), strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,27 +59,23 @@ class Checkpoint:
 
   def save(self, state: steps.TrainState) -> None:
     """Replaces the file. Only the first process writes."""
-    if devices.process() == 0:
-      leaves = {jax.tree_util.keystr(k): v for k, v in jax.tree.leaves_with_path(state)}
+    if hosts.index() == 0:
       self.path.parent.mkdir(parents=True, exist_ok=True)
-      archive.write(self.path, "checkpoint", {"run": self.settings, "state": leaves})
+      content = {"run": self.settings, "state": _arrays(state)}
+      archive.write(self.path, "checkpoint", content)
 
   def restore(self, state: steps.TrainState) -> steps.TrainState:
     """Returns the saved state, or `state` if there is no file yet."""
     if not self.path.exists():
       return state
-    saved = archive.read(self.path, "checkpoint")
+    _, saved = archive.read(self.path, "checkpoint")
     changed = [k for k, v in self.settings.items() if saved["run"].get(k) != v]
-    shapes = {
-      jax.tree_util.keystr(k): np.shape(v) for k, v in jax.tree.leaves_with_path(state)
-    }
-    if not changed and shapes != {k: np.shape(v) for k, v in saved["state"].items()}:
+    shapes = jax.tree.map(np.shape, _arrays(state))
+    if not changed and shapes != jax.tree.map(np.shape, saved["state"]):
       changed = ["network"]
     if changed:
-      raise ValueError(
+      raise messages.InputError(
         f"The work folder {self.path.parent} was made with other settings "
         f"({', '.join(changed)}). Use another folder, or empty this one."
       )
-    return jax.tree.map_with_path(
-      lambda k, _: saved["state"][jax.tree_util.keystr(k)], state
-    )
+    return jax.tree.map(saved["state"].get, _keys(state))

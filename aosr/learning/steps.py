@@ -15,6 +15,12 @@ from jax.typing import ArrayLike
 from aosr.core import reductions, risks
 
 Variables = dict[str, Any]
+_WARM_UP = 0.07
+# It maps the share of the run that is done to a factor on the learning rate.
+_schedule = optax.join_schedules(
+  [optax.linear_schedule(0, 1, _WARM_UP), optax.linear_schedule(1, 0, 1 - _WARM_UP)],
+  [_WARM_UP],
+)
 
 
 def adam() -> optax.GradientTransformation:
@@ -172,8 +178,7 @@ def train_step(
   grads, (statistics, rejected) = gradients(objective, state, batch, axis_name)
   params = state.variables["params"]
   updates, optimizer = objective.optimizer().update(grads, state.optimizer, params)
-  done = (state.step + 0.5) / objective.steps
-  rate = objective.learning_rate * jnp.minimum(done / 0.07, (1 - done) / 0.93)
+  rate = objective.learning_rate * _schedule((state.step + 0.5) / objective.steps)
   params = optax.apply_updates(params, jax.tree.map(lambda u: rate * u, updates))
   return dataclasses.replace(
     state,
@@ -182,6 +187,20 @@ def train_step(
     step=state.step + 1,
     rejected=0.95 * state.rejected + 0.05 * rejected,
   )
+
+
+def draw_by_weight(cumulative: Any, uniform: Any) -> tuple[Any, Any]:
+  """Draws rows in proportion to their weights; each then carries the mean weight.
+
+  That is the same risk, with no step spent on rows of weight 0.
+
+  Args:
+    cumulative: The running sum of the weights, in NumPy or JAX.
+    uniform: One value from 0 to 1 for each draw.
+  """
+  xp = cumulative.__array_namespace__()
+  index = xp.searchsorted(cumulative[:-1], uniform * cumulative[-1], side="right")
+  return index, xp.full(len(index), cumulative[-1] / len(cumulative), dtype=xp.float32)
 
 
 @functools.partial(jax.jit, static_argnames=("batch_size",))
@@ -203,8 +222,7 @@ def train_head(
     known: Shape `[n, d]`.
     labels: Class indices, `[n]`.
     auxiliary: Shape `[m, d]`, or None for closed-set training.
-    weights: Shape `[m]`. Rows are drawn in proportion to them and then all carry the
-      mean weight: the same risk, with no step spent on rows of weight 0.
+    weights: Shape `[m]`. Rows are drawn in proportion to them.
     batch_size: Rows of S, and of T, in each step.
 
   Returns:
@@ -218,8 +236,7 @@ def train_head(
     i = (draws[0] * len(known)).astype(jnp.int32)
     batch = Batch(known[i], labels[i])
     if auxiliary is not None and cumulative is not None:
-      j = jnp.searchsorted(cumulative, draws[1] * cumulative[-1], side="right")
-      mean_weight = jnp.full(batch_size, cumulative[-1] / len(cumulative))
+      j, mean_weight = draw_by_weight(cumulative, draws[1])
       batch = dataclasses.replace(batch, auxiliary=auxiliary[j], weights=mean_weight)
     return train_step(objective, state, batch)
 

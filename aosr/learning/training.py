@@ -6,8 +6,9 @@ import time
 import jax
 import numpy as np
 
-from aosr.learning import batches, checkpoints, devices, steps
-from aosr.notices import progress
+from aosr.learning import batches, checkpoints, steps
+from aosr.notices import messages, progress
+from aosr.parallel import devices
 
 _DENSE_STEPS_PER_CALL = 100
 # It runs once, so a quick compilation is worth more than fast code.
@@ -91,5 +92,7 @@ def train(
           saved_at = time.time()
     state = devices.unreplicate(state)
   if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.variables)):
-    raise ValueError("Training diverged to NaN or infinity. Lower learning_rate or mu.")
+    raise messages.InputError(
+      "Training diverged to NaN or infinity. Lower learning_rate or mu."
+    )
   return state.variables

@@ -5,6 +5,7 @@ import contextvars
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+CUSTOM = "custom:"
 _as_flags = contextvars.ContextVar("as_flags", default=False)
 _FLAG_OF_ARGUMENT = {"random_state": "seed", "x": "data", "y": "label"}
 
@@ -34,6 +35,15 @@ def option(name: str, value: Any = ...) -> str:
   if value is ...:
     return either(python=name, command=flag)
   return either(python=f"{name}={value!r}", command=f"{flag}={value}")
+
+
+def described(value: Any) -> Any:
+  """Returns a setting as a JSON value. A callable leaves only its name."""
+  if callable(value):
+    return f"{CUSTOM}{getattr(value, '__name__', type(value).__name__)}"
+  if isinstance(value, tuple | list):
+    return [described(item) for item in value]
+  return value.tolist() if hasattr(value, "tolist") else value
 
 
 def listed(values: Iterable[Any], most: int = 20) -> str:

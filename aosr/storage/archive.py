@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from aosr.notices import messages
 from aosr.storage import atomic
 
-VERSION = 1
+VERSION = 2
 _MANIFEST, _CHECKSUM, _ARRAY = "manifest.json", "sha256", "$array"
 
 
@@ -45,8 +46,8 @@ def write(path: atomic.Path, kind: str, content: dict[str, Any]) -> None:
       archive.writestr(zipfile.ZipInfo(name), data)  # No timestamp: saves repeat.
 
 
-def read(path: atomic.Path, kind: str) -> dict[str, Any]:
-  """Returns what `write` stored.
+def read(path: atomic.Path, kind: str) -> tuple[int, dict[str, Any]]:
+  """Returns the file's format version, and the content that `write` stored.
 
   Raises:
     ValueError: If the file is damaged, of another kind, or of a newer format.
@@ -57,25 +58,31 @@ def read(path: atomic.Path, kind: str) -> dict[str, Any]:
       with zipfile.ZipFile(file) as archive:
         archive.getinfo(_MANIFEST)
         if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
-          raise ValueError("it has been repacked")  # Also rules out zip bombs.
+          raise messages.InputError("it has been repacked")  # Also rules out zip bombs.
         members = {name: archive.read(name) for name in archive.namelist()}
       manifest = json.loads(members[_MANIFEST])
       if manifest["format"] != f"aosr-{kind}":
-        raise ValueError(f"its format is {manifest['format']!r}")
+        raise messages.InputError(f"its format is {manifest['format']!r}")
       newer = manifest["version"] > VERSION
     except Exception as error:  # A damaged zip fails in many ways.
-      raise ValueError(f"{refusal} ({error}).") from error
+      raise messages.InputError(f"{refusal} ({error}).") from error
   if newer:
-    raise ValueError(
+    raise messages.InputError(
       f"{path} has format version {manifest['version']}, newer than this aosr reads "
       f"({VERSION}). Upgrade aosr."
     )
   if members.pop(_CHECKSUM, None) != _digest(members):
-    raise ValueError(f"{path} was altered or damaged: its checksum does not match.")
+    raise messages.InputError(
+      f"{path} was altered or damaged: its checksum does not match."
+    )
 
   def restore(value: dict[str, Any]) -> Any:
     if set(value) != {_ARRAY}:
       return value
     return np.load(io.BytesIO(members[value[_ARRAY]]), allow_pickle=False)
 
-  return json.loads(members[_MANIFEST], object_hook=restore)["content"]
+  try:
+    manifest = json.loads(members[_MANIFEST], object_hook=restore)
+  except ValueError as error:
+    raise messages.InputError(f"{refusal} ({error}).") from error
+  return manifest["version"], manifest["content"]

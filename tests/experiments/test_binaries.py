@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.learning import networks
+from aosr.encoders import convnets
 from experiments import harness
 from tests import samples
 
@@ -70,12 +70,12 @@ def folder(tmp_path_factory):
 def quick_encoders(monkeypatch):
   """Convolutions are slow to compile, and are tested elsewhere."""
 
-  class Pixels(networks.Encoder):
+  class Pixels(convnets.Encoder):
     def __call__(self, x, train):
       return x[:, 0, :8, 0], x[:, 1, :2, 0]
 
-  monkeypatch.setitem(networks.ENCODERS, "tiny", Pixels)
-  monkeypatch.setitem(networks.ENCODERS, "small", Pixels)
+  monkeypatch.setitem(convnets.NETWORKS, "tiny", Pixels)
+  monkeypatch.setitem(convnets.NETWORKS, "small", Pixels)
 
 
 def execute(name, *flags):

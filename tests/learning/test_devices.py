@@ -13,8 +13,9 @@ from jax import export
 
 import aosr
 from aosr.core import cross_validation
-from aosr.encoders import dinov2
-from aosr.learning import devices, networks, steps
+from aosr.encoders import convnets, dinov2
+from aosr.learning import steps
+from aosr.parallel import devices
 from tests import samples
 from tests.learning import worker
 
@@ -60,7 +61,7 @@ def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request
 
   one = results()
   request.getfixturevalue("four_devices")
-  assert devices.local_count() == 4
+  assert devices.count() == 4
   for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 0.06), strict=True):
     np.testing.assert_allclose(a, b, tolerance, tolerance)
 
@@ -183,7 +184,7 @@ def test_the_papers_encoders_have_their_published_sizes(
   name, side, features, parameters
 ):
   network, x = (
-    networks.ImageClassifier(name, 11),
+    convnets.ImageClassifier(name, 11),
     np.zeros((2, side, side, 1 if side == 28 else 3)),
   )
   (_, found, _), variables = jax.eval_shape(

@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 import aosr
-from aosr.learning import devices, steps
+from aosr.learning import steps
+from aosr.parallel import devices
 from tests import samples
 
 X, Y = samples.blobs()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.learning import networks
+from aosr.encoders import convnets
 from aosr.storage import archive
 from tests.storage import kinds
 
@@ -41,7 +41,7 @@ def test_a_saved_checkpoint_is_resumed(path, tmp_path):
   model = aosr.OpenSetClassifier(**kinds.MODULE, work_dir=tmp_path)
   model.fit(*kinds.data("module")).save(tmp_path / "m.aosr")
   then, now = (
-    archive.read(file, "model")["encoder"]["variables"]
+    archive.read(file, "model")[1]["encoder"]["variables"]
     for file in (path.with_name("module.aosr"), tmp_path / "m.aosr")
   )
   np.testing.assert_equal(now, then)
@@ -57,7 +57,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", networks.ENCODERS)
+@pytest.mark.parametrize("name", convnets.NETWORKS)
 def test_a_released_encoder_keeps_its_layers(name):
   network = aosr.ImageClassifier(name, 3)
   shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 64, 64, 3)))

@@ -7,10 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aosr.core import scores
-from aosr.learning import devices
+from aosr.model.distances import References
+from aosr.notices import messages
+from aosr.parallel import hosts
+from aosr.parallel import rows as row_maps
 
 MAX_REFERENCES = 8192
 _MAX_PROBES = 1000
+_MAX_OTHERS = 20_000
 _PULL = 1 / 3
 
 
@@ -26,15 +30,22 @@ def choose_references(
     limit: The cap on rows, which bounds the cost of a prediction. A class may always
       keep 8.
   """
-  x, labels = np.asarray(x, np.float32), np.asarray(labels)
+  kept = keep(np.asarray(x, np.float32), np.asarray(labels), num_classes, limit)
+  return scores.References(**vars(kept))
+
+
+def keep(x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int) -> References:
+  """`choose_references`, in the form that a fitted model holds."""
   share = max(8, limit // num_classes)
   order = np.argsort(labels, kind="stable")
   starts = np.searchsorted(labels[order], np.arange(1, num_classes))
   kept = np.concatenate([group[:share] for group in np.split(order, starts)])
-  x, labels = devices.gather(x[kept]), devices.gather(labels[kept])
+  x, labels = hosts.gather(x[kept]), hosts.gather(labels[kept])
   counts = np.bincount(labels, minlength=num_classes)
   if counts.min() == 0:
-    raise ValueError(f"Class {counts.argmin()} has no row to keep as a reference.")
+    raise messages.InputError(
+      f"Class {counts.argmin()} has no row to keep as a reference."
+    )
   # A power of two lets similar data sets share one compilation.
   each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
   rows = np.stack(
@@ -43,12 +54,12 @@ def choose_references(
   return from_rows(rows, _PULL)
 
 
-def from_rows(rows: np.ndarray, pull: float) -> scores.References:
+def from_rows(rows: np.ndarray, pull: float) -> References:
   """Returns the references that hold `[C, r, d]` rows."""
   lengths = np.sum(rows**2, axis=2, keepdims=True)
   floor = 1e-4 * np.median(lengths) + 1e-6 * (np.median(lengths) == 0)
   fields = np.concatenate([rows, lengths], axis=2), rows.mean(axis=1), floor, pull
-  return scores.References(*(np.asarray(x, np.float32) for x in fields))  # type: ignore[arg-type]
+  return References(*(np.asarray(x, np.float32) for x in fields))
 
 
 def probe_mask(labels: np.ndarray) -> np.ndarray:
@@ -58,7 +69,7 @@ def probe_mask(labels: np.ndarray) -> np.ndarray:
   """
   eligible = np.ones(len(labels), bool)
   eligible[np.unique(labels, return_index=True)[1]] = False
-  count = min(_MAX_PROBES // devices.processes(), -(-len(labels) // 5))
+  count = min(_MAX_PROBES // hosts.count(), -(-len(labels) // 5))
   return eligible & (np.cumsum(eligible) <= count)
 
 
@@ -76,7 +87,7 @@ class Neighborhood:
   known: np.ndarray
   labels: np.ndarray
   probes: np.ndarray
-  references: scores.References
+  references: References
 
   @classmethod
   def of(
@@ -84,18 +95,24 @@ class Neighborhood:
   ) -> "Neighborhood":
     """Splits the rows into probes and references."""
     probes = probe_mask(labels)
-    references = choose_references(
-      known[~probes], labels[~probes], num_classes, limit=limit
-    )
+    references = keep(known[~probes], labels[~probes], num_classes, limit)
     return cls(known, labels, probes if probes.any() else ~probes, references)
 
+  def others(self) -> tuple[np.ndarray, np.ndarray]:
+    """Returns rows of all processes that are no probes, and their class indices."""
+    kept = ~self.probes | self.probes.all()
+    known, labels = (
+      hosts.sample(a[kept], _MAX_OTHERS) for a in (self.known, self.labels)
+    )
+    return known, labels
 
-def nearest(references: scores.References, x: np.ndarray) -> np.ndarray:
+
+def nearest(references: References, x: np.ndarray) -> np.ndarray:
   """Returns each row's log distance to the nearest reference row."""
   references = dataclasses.replace(references, pull=0 * references.pull)
   least = jax.tree_util.Partial(_least, references)
-  return devices.RowMap(least, 1024, blocks=16)(x)
+  return row_maps.RowMap(least, 1024, blocks=16)(x)
 
 
-def _least(references: scores.References, x: jax.Array) -> jax.Array:
+def _least(references: References, x: jax.Array) -> jax.Array:
   return references(x).min(axis=1)

@@ -1,4 +1,4 @@
-"""The Flax networks: a dense head, image encoders, and the classifier over an encoder.
+"""The networks that are trained on images, and the classifier over one.
 
 Layer names are part of the saved format, so a released architecture never changes.
 """
@@ -10,24 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-
-class Head(nn.Module):
-  """ReLU layers of the given widths, then `outputs` logits (C+1 of them)."""
-
-  outputs: int
-  widths: tuple[int, ...] = (192, 192)
-
-  @nn.compact
-  def describe(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, jax.Array]:
-    """Returns the logits, and the last hidden layer."""
-    # Full precision at test time keeps scores, and so the threshold, portable.
-    precision = None if train else jax.lax.Precision.HIGHEST
-    for width in self.widths:
-      x = nn.relu(nn.Dense(width, precision=precision)(x))
-    return nn.Dense(self.outputs, precision=precision)(x), x
-
-  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-    return self.describe(x, train)[0]
+from aosr.notices import messages
 
 
 def _pool(x: jax.Array) -> jax.Array:
@@ -94,7 +77,9 @@ class PaperMnist(Encoder):
   @nn.compact
   def __call__(self, x: jax.Array, train: bool) -> tuple[jax.Array, jax.Array]:
     if min(x.shape[1:3]) < 18:
-      raise ValueError("The paper_mnist encoder needs images of at least 18x18.")
+      raise messages.InputError(
+        "The paper_mnist encoder needs images of at least 18x18."
+      )
     x = first = nn.relu(nn.Conv(100, (3, 3), padding="VALID")(x))
     for _ in range(2):
       x = nn.relu(nn.Conv(100, (3, 3), padding="VALID")(x))
@@ -134,7 +119,7 @@ class Vgg(Encoder):
     return x, first.mean(axis=(1, 2))
 
 
-ENCODERS: dict[str, Callable[..., Encoder]] = {
+NETWORKS: dict[str, Callable[..., Encoder]] = {
   "tiny": Tiny,
   "small": Small,
   "paper_mnist": PaperMnist,
@@ -163,7 +148,7 @@ class ImageClassifier(nn.Module):
   ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Returns the logits, the features, and a few statistics of low-level texture."""
     if isinstance(self.encoder, str):
-      encoder = ENCODERS[self.encoder](self.axis_name, name=self.encoder)
+      encoder = NETWORKS[self.encoder](self.axis_name, name=self.encoder)
       features, texture = encoder(x, train)
     else:
       takes_train = "train" in inspect.signature(self.encoder.__call__).parameters

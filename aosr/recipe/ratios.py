@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from scipy import spatial
 
 from aosr.core import cross_validation, exact, nystrom, ratio
-from aosr.learning import devices
+from aosr.notices import messages
+from aosr.parallel import devices, hosts, rows
 
 MAX_RESIDUAL = 0.01
 _MAX_EXACT_ROWS = 1500
@@ -22,7 +23,9 @@ _REGULARIZATIONS = 10.0 ** np.arange(-4, 0.1, 0.5)
 def lemma2_regularization(n: int, m: int, *, delta: float = 0.1) -> float:
   """Returns `min(n, m) ** (delta - 1)`, the least lambda that Lemma 2 allows."""
   if not 0 < delta < 1:
-    raise ValueError(f"delta must lie strictly between 0 and 1, not {delta!r}.")
+    raise messages.InputError(
+      f"delta must lie strictly between 0 and 1, not {delta!r}."
+    )
   return float(min(n, m) ** (delta - 1))
 
 
@@ -47,9 +50,11 @@ def _sharded_solver(rank: int) -> Callable[..., ratio.DensityRatio]:
 def _rows(name: str, x: ArrayLike) -> np.ndarray:
   x = np.asarray(x)
   if x.ndim != 2 or 0 in x.shape:
-    raise ValueError(f"{name} must be a non-empty [rows, d] array, not {x.shape}.")
+    raise messages.InputError(
+      f"{name} must be a non-empty [rows, d] array, not {x.shape}."
+    )
   if not np.isfinite(x).all():
-    raise ValueError(f"{name} holds NaN or infinity.")
+    raise messages.InputError(f"{name} holds NaN or infinity.")
   return x
 
 
@@ -60,15 +65,15 @@ def _grid(name: str, values: ArrayLike) -> np.ndarray:
     or not grid.size
     or not np.all((grid > 0) & (grid < np.inf))
   ):
-    raise ValueError(f"{name} must be one or more positive numbers, not {values!r}.")
+    raise messages.InputError(
+      f"{name} must be one or more positive numbers, not {values!r}."
+    )
   return grid.astype(float)
 
 
 def _search_sample(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
   """Returns shuffled rows of all processes that fill the folds evenly."""
-  x = devices.gather(
-    x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)]
-  )
+  x = hosts.gather(x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)])
   order = np.random.default_rng(0).permutation(len(x))[:_MAX_SEARCH_ROWS]
   return x[
     np.resize(
@@ -114,17 +119,19 @@ def select_kulsif(
   """
   known, auxiliary = _rows("known", known), _rows("auxiliary", auxiliary)
   if known.shape[1] != auxiliary.shape[1]:
-    raise ValueError(
+    raise messages.InputError(
       f"known has {known.shape[1]} columns but auxiliary has {auxiliary.shape[1]}."
     )
   if solver not in ("auto", "exact", "nystrom"):
-    raise ValueError(f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}.")
+    raise messages.InputError(
+      f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}."
+    )
   dtype = jax.dtypes.canonicalize_dtype(np.result_type(known, auxiliary, np.float32))
   known, auxiliary = (
     known.astype(dtype, copy=False),
     auxiliary.astype(dtype, copy=False),
   )
-  n, m = int(devices.total(len(known))), int(devices.total(len(auxiliary)))
+  n, m = int(hosts.total(len(known))), int(hosts.total(len(auxiliary)))
   use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
   if use_exact:
     exact.check_size(m, dtype.itemsize)
@@ -138,8 +145,8 @@ def select_kulsif(
   if not rescale:
     return fitted
   scale = cross_validation.best_scale(
-    devices.total(ratio_values(fitted, known).sum()) / n,
-    devices.total(np.square(ratio_values(fitted, auxiliary)).sum()) / m,
+    hosts.total(ratio_values(fitted, known).sum()) / n,
+    hosts.total(np.square(ratio_values(fitted, auxiliary)).sum()) / m,
   )
   return dataclasses.replace(fitted, coefficients=fitted.coefficients * float(scale))
 
@@ -163,7 +170,7 @@ def _first_accurate(
   """Tries each bandwidth and regularization in turn; with no rank, exactly."""
   for bandwidth, regularization in settings:
     if rank is None:
-      s, t = devices.gather(known), devices.gather(auxiliary)
+      s, t = hosts.gather(known), hosts.gather(auxiliary)
       fitted = exact.kulsif(s, t, bandwidth=bandwidth, regularization=regularization)
     else:
       pair = np.array([bandwidth, regularization], known.dtype)
@@ -172,7 +179,7 @@ def _first_accurate(
       fitted = devices.unreplicate(_sharded_solver(rank)(key_data, *shards, *values))
     if fitted.residual <= MAX_RESIDUAL:
       return fitted
-  raise ValueError(
+  raise messages.InputError(
     f"The KuLSIF solve failed: its residual is {float(fitted.residual):.2g} in "
     f"{known.dtype} at bandwidth {bandwidth:.3g} and regularization "
     f"{regularization:.3g}. Raise the regularization, or pass float64 rows with JAX's "
@@ -218,4 +225,4 @@ def _best(losses: np.ndarray) -> int:
 
 def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:
   """Evaluates a ratio on any number of rows, over the local devices."""
-  return devices.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))
+  return rows.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))

@@ -5,14 +5,16 @@ import dataclasses
 import jax
 import numpy as np
 from scipy import special, stats
-from sklearn import neighbors
+from sklearn.neighbors import NearestNeighbors
 
-from aosr import references, selection, weighting
 from aosr.core import weights as core_weights
-from aosr.learning import devices
+from aosr.model import terms
+from aosr.parallel import hosts
+from aosr.recipe import neighbors, ratios, weighting
 
 _NEIGHBORS = 10
 _MAX_CROWD = 8192
+_LEAST_GROUP = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Pool:
   unknown_share: float
 
 
-def _neighbors(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.ndarray:
+def _neighbors(neighborhood: neighbors.Neighborhood, rows: np.ndarray) -> np.ndarray:
   """Returns the nearest other rows of each probe, and then of each pool row.
 
   A pool row is given by its index, and a known row by -1.
@@ -32,7 +34,7 @@ def _neighbors(neighborhood: references.Neighborhood, rows: np.ndarray) -> np.nd
   known = neighborhood.known[~neighborhood.probes][:_MAX_CROWD]
   crowd = np.concatenate([rows[pick], known])
   queries = np.concatenate([neighborhood.known[neighborhood.probes], rows])
-  search = neighbors.NearestNeighbors(algorithm="brute").fit(crowd)
+  search = NearestNeighbors(algorithm="brute").fit(crowd)
   found = search.kneighbors(queries, min(_NEIGHBORS + 1, len(crowd)), False)
   found = np.concatenate([pick, np.full(len(known), -1)])[found]
   other = (found < 0) | (
@@ -67,7 +69,7 @@ def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
 
 def weigh(
   key: jax.Array,
-  neighborhood: references.Neighborhood,
+  neighborhood: neighbors.Neighborhood,
   rows: np.ndarray,
   scores: np.ndarray,
 ) -> Pool:
@@ -83,7 +85,7 @@ def weigh(
   """
   count = len(scores) - len(rows)
   evidence = _evidence(scores, _neighbors(neighborhood, rows), count)
-  known, pooled = (devices.gather(part) for part in np.split(evidence, [count]))
+  known, pooled = (hosts.gather(part) for part in np.split(evidence, [count]))
   # Few unknowns lie below most known rows, so the pool's rows there count its known.
   cut = np.quantile(known, 0.8)
   share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
@@ -93,9 +95,9 @@ def weigh(
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)
   coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)[:, None].astype(np.float32)
-  ratio = selection.coordinate_ratio(key, *np.split(coordinate, [count]))
+  ratio = ratios.coordinate_ratio(key, *np.split(coordinate, [count]))
   # Where the ratio is r, a pool row is known with probability r (1 - share).
-  chance_known = selection.ratio_values(ratio, coordinate[count:]) * (1 - share)
+  chance_known = ratios.ratio_values(ratio, coordinate[count:]) * (1 - share)
   values = core_weights.unknown_weight(chance_known, tau=0.35, beta=100.0)
   return Pool(np.minimum(np.asarray(values) / 100, 1), float(share))
 
@@ -110,9 +112,14 @@ def join(
   return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
 
 
-def sure_unknowns(rows: np.ndarray, pool: Pool | None) -> np.ndarray | None:
-  """Returns the pool rows of full weight, shuffled, if there are enough for a group."""
-  if pool is None:
-    return None
-  sure = devices.gather(np.random.default_rng(0).permutation(rows[pool.weights >= 1]))
-  return sure if len(sure) >= 20 else None
+def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray | None:
+  """Returns pool rows of full weight, up to a quarter as many as the `references`."""
+  sure = hosts.gather(np.random.default_rng(0).permutation(rows[pool.weights >= 1]))
+  return sure[: references // 4 + 1] if len(sure) >= _LEAST_GROUP else None
+
+
+def term(unknowns: np.ndarray) -> terms.Term:
+  """Returns the score's term for the distance to some scaled unknown rows."""
+  references = neighbors.from_rows(unknowns[None], pull=0)
+  state = {key: getattr(references, key) for key in ("rows", "means", "floor", "pull")}
+  return dataclasses.replace(terms.POOL, state=state)

@@ -6,9 +6,11 @@ import jax
 import numpy as np
 from sklearn import ensemble
 
-from aosr import recipes, references, scaling, selection
 from aosr.core import weights as core_weights
-from aosr.learning import devices
+from aosr.notices import messages
+from aosr.parallel import hosts
+from aosr.recipe import neighbors, ratios, scaling
+from aosr.recipe.settings import Settings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,8 +52,8 @@ def forest_weights(
 
 def weigh(
   key: jax.Array,
-  settings: recipes.Settings,
-  neighborhood: references.Neighborhood,
+  settings: Settings,
+  neighborhood: neighbors.Neighborhood,
   auxiliary: np.ndarray,
 ) -> Weights:
   """Returns the weights that `settings.weighting` gives the scaled rows of T."""
@@ -61,7 +63,7 @@ def weigh(
     if values.shape != (len(auxiliary),) or not np.all(
       (values >= 0) & (values < np.inf)
     ):
-      raise ValueError(
+      raise messages.InputError(
         f"weighting must return {len(auxiliary)} finite weights of at least 0; got "
         f"shape {values.shape}."
       )
@@ -73,20 +75,20 @@ def weigh(
 
   if settings.weighting == "distance_kulsif":
     rows = np.concatenate([known[neighborhood.probes], auxiliary])
-    distances = references.nearest(neighborhood.references, rows)
+    distances = neighbors.nearest(neighborhood.references, rows)
     count = len(rows) - len(auxiliary)
-    coordinates = distance_coordinate(devices.gather(distances[:count]), distances)
+    coordinates = distance_coordinate(hosts.gather(distances[:count]), distances)
     known, auxiliary = np.split(coordinates, [count])
-    ratio = selection.coordinate_ratio(key, known, auxiliary)
+    ratio = ratios.coordinate_ratio(key, known, auxiliary)
   else:
-    ratio = selection.select_kulsif(key, known, auxiliary, rescale=False)
+    ratio = ratios.select_kulsif(key, known, auxiliary, rescale=False)
   known = scaling.spread_sample(known, scaling.MAX_SAMPLE)
   on_known, on_auxiliary = np.split(
-    selection.ratio_values(ratio, np.concatenate([known, auxiliary])), [len(known)]
+    ratios.ratio_values(ratio, np.concatenate([known, auxiliary])), [len(known)]
   )
   chosen = core_weights.weight_parameters(
-    devices.gather(on_known),
-    devices.gather(on_auxiliary),
+    hosts.gather(on_known),
+    hosts.gather(on_auxiliary),
     tau=settings.tau,
     beta=settings.beta,
   )

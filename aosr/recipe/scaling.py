@@ -1,4 +1,4 @@
-"""The space in which features are sampled, weighted and compared."""
+"""Fitting the space in which features are sampled, weighted and compared."""
 
 import dataclasses
 
@@ -6,55 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
+from aosr.model.scaling import Scaling
+from aosr.notices import messages
+
 KINDS = ("robust", "standard")
 MAX_SAMPLE = 20_000
 _MAX_WHITENED_COLUMNS = 256
 _MAX_PAIRS = 3000
-_CHUNK_ENTRIES = 2**20
-_LARGEST = 1e12  # Squared and summed, this still fits float32.
 _TEXTURE_WEIGHT = 0.2
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scaling:
-  """A fitted map from raw `[n, d]` features to float32 rows about the origin.
-
-  It works on the host in float64, so large offsets lose no digits.
-
-  Attributes:
-    center: Subtracted from each column.
-    scale: Then divides each column.
-    squash: Whether long tails are then compressed.
-    matrix: If given, `[k, k]`; it then multiplies the last k columns.
-    unit_columns: This many leading columns are first scaled to length 1 together.
-  """
-
-  center: np.ndarray
-  scale: np.ndarray
-  squash: bool = False
-  matrix: np.ndarray | None = None
-  unit_columns: int = 0
-
-  def __call__(self, x: ArrayLike) -> np.ndarray:
-    x = np.asarray(x)
-    out = np.empty(x.shape, np.float32)
-    step = max(1, _CHUNK_ENTRIES // x.shape[1])
-    for start in range(0, len(x), step):
-      out[start : start + step] = self._chunk(x[start : start + step].astype(float))
-    return out
-
-  def _chunk(self, z: np.ndarray) -> np.ndarray:
-    if self.unit_columns:
-      unit = z[:, : self.unit_columns]
-      unit /= np.maximum(np.linalg.norm(unit, axis=1, keepdims=True), 1e-12)
-    with np.errstate(over="ignore"):
-      z = np.clip((z - self.center) / self.scale, -_LARGEST, _LARGEST)
-    if self.squash:
-      # The linear part keeps far rows far.
-      z = 2 * np.arcsinh(z.astype(np.float32) / 2) + z / 200
-    if self.matrix is not None:
-      z[:, -len(self.matrix) :] = z[:, -len(self.matrix) :] @ self.matrix
-    return z
 
 
 def spread_sample(x: np.ndarray, limit: int) -> np.ndarray:
@@ -104,7 +63,7 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
       which close rows of one class differ. That last step fades as d grows.
   """
   if kind not in KINDS:
-    raise ValueError(f"kind must be one of {KINDS}, not {kind!r}.")
+    raise messages.InputError(f"kind must be one of {KINDS}, not {kind!r}.")
   x = spread_sample(np.asarray(x), MAX_SAMPLE).astype(float)
   labels = spread_sample(np.asarray(labels), MAX_SAMPLE)
   extent = np.ptp(x, axis=0)

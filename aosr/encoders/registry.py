@@ -1,0 +1,60 @@
+"""Every encoder by name: how to get one for a fit, and back from a saved model."""
+
+from typing import Any
+
+from aosr.encoders import convnets, dinov2, functions, trained
+from aosr.model import scoring
+from aosr.notices import messages
+
+# Each is a `scoring.Encoder` that also has `takes` (the kind of input), `load(folder)`
+# and `restore(state)`. Its name here is the `kind` in its state.
+PRETRAINED: dict[str, Any] = {
+  "dinov2-small": dinov2.PretrainedEncoder,
+}
+
+
+def names() -> tuple[str, ...]:
+  """Returns the names that `encoder=` takes."""
+  return (*convnets.NETWORKS, *PRETRAINED)
+
+
+def is_trained(encoder: Any) -> bool:
+  """Says whether `encoder` is trained on the user's data, rather than frozen."""
+  if isinstance(encoder, str):
+    return encoder in convnets.NETWORKS
+  return hasattr(encoder, "init")
+
+
+def is_pretrained(encoder: Any) -> bool:
+  """Says whether `encoder` names published weights."""
+  return isinstance(encoder, str) and encoder in PRETRAINED
+
+
+def frozen(encoder: Any, folder: Any) -> scoring.Encoder:
+  """Returns a pretrained encoder by name, or else wraps a user's function."""
+  if is_pretrained(encoder):
+    return PRETRAINED[encoder].load(folder)
+  return functions.FunctionEncoder(encoder)
+
+
+def restore(
+  state: dict[str, Any] | None, own: Any, shape: tuple[int, ...]
+) -> scoring.Encoder | None:
+  """Rebuilds a saved encoder, given the user's `own` if the model had one."""
+  name = (state or {}).get("network", "")
+  if name.startswith(messages.CUSTOM) and own is None:
+    raise messages.InputError(
+      f"This model was fitted with your own encoder ({name.split(':')[1]}), whose code "
+      "is not in the file. Open it with aosr.load(path, encoder=module)."
+    )
+  if own is not None and not name.startswith(messages.CUSTOM):
+    raise messages.InputError(
+      "This model needs no encoder of yours; leave the argument out."
+    )
+  if state is None:
+    return None
+  if state["kind"] == "function":
+    return functions.FunctionEncoder(own)
+  if state["kind"] == "trained":
+    return trained.restore(state, own, shape)
+  return PRETRAINED[state["kind"]].restore(state)

@@ -1,0 +1,105 @@
+"""An encoder that is trained on the user's own images."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from aosr.encoders import convnets
+from aosr.inputs import pixels
+from aosr.learning import steps
+from aosr.model.arrays import Encoding
+from aosr.notices import messages
+from aosr.parallel import rows
+
+
+@functools.cache
+def _describer(network: convnets.ImageClassifier, mirror: bool) -> Callable[..., Any]:
+  def describe(variables: steps.Variables, x: jax.Array) -> Any:
+    views = [x, x[:, :, ::-1]] if mirror else [x]
+    outputs = [network.apply(variables, view, method="describe") for view in views]
+    return jax.tree.map(lambda *parts: jnp.mean(jnp.stack(parts), axis=0), *outputs)
+
+  return describe
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TrainedEncoder:
+  """A network trained on the user's images.
+
+  Attributes:
+    network: The encoder with its C+1 logits.
+    variables: Its Flax variables.
+    mean: Of each channel, over the training images.
+    deviation: Likewise.
+    mirror: Whether outputs are averaged over an image and its mirror image.
+    fine_tuned: Whether the proxy risk trained it. If so it is the classifier too, and
+      its features end with texture statistics. If not, they are its C known logits.
+  """
+
+  network: convnets.ImageClassifier
+  variables: steps.Variables
+  mean: np.ndarray
+  deviation: np.ndarray
+  mirror: bool
+  fine_tuned: bool = False
+
+  def standardize(self, images: np.ndarray) -> np.ndarray:
+    """Returns the network's inputs."""
+    return (pixels.unit_range(images) - self.mean) / self.deviation
+
+  @functools.cached_property
+  def _map(self) -> rows.RowMap:
+    fn = jax.tree_util.Partial(_describer(self.network, self.mirror), self.variables)
+    return rows.RowMap(fn, 64, self.standardize)
+
+  def __getstate__(self) -> dict[str, Any]:
+    return rows.picklable(self)
+
+  def describe(
+    self, images: np.ndarray, description: str | None = None
+  ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the logits, the features and the texture statistics."""
+    return self._map(images, description)
+
+  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
+    """Returns the features, and once it is fine-tuned the logits."""
+    logits, features, texture = self.describe(x, description)
+    if not self.fine_tuned:
+      return Encoding(logits[:, :-1])
+    return Encoding(np.concatenate([features, texture], axis=1), logits)
+
+  def state(self) -> dict[str, Any]:
+    """Returns what is saved. Of a user's module that is the name, and not the code."""
+    return {
+      "kind": "trained",
+      "network": messages.described(self.network.encoder),
+      "variables": self.variables,
+      "mean": self.mean,
+      "deviation": self.deviation,
+      "mirror": self.mirror,
+      "fine_tuned": self.fine_tuned,
+    }
+
+
+def restore(
+  state: dict[str, Any], module: Any, shape: tuple[int, ...]
+) -> TrainedEncoder:
+  """Inverts `state`, given the user's module if it had one, and one image's shape."""
+  variables = state["variables"]
+  outputs = len(variables["params"]["logits"]["bias"])
+  network = convnets.ImageClassifier(module or state["network"], outputs)
+  if module is not None:
+    fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
+    if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, variables):
+      raise messages.InputError(
+        "The encoder's layers do not match the saved variables."
+      )
+  pixel_statistics = state["mean"], state["deviation"]
+  return TrainedEncoder(
+    network, variables, *pixel_statistics, state["mirror"], state["fine_tuned"]
+  )

@@ -1,0 +1,34 @@
+"""The dense network that is trained on features."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from aosr.model import scoring
+
+
+class Head(nn.Module):
+  """ReLU layers of the given widths, then `outputs` logits (C+1 of them)."""
+
+  outputs: int
+  widths: tuple[int, ...] = (192, 192)
+
+  @nn.compact
+  def describe(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, jax.Array]:
+    """Returns the logits, and the last hidden layer."""
+    # Full precision at test time keeps scores, and so the threshold, portable.
+    precision = None if train else jax.lax.Precision.HIGHEST
+    for width in self.widths:
+      x = nn.relu(nn.Dense(width, precision=precision)(x))
+    return nn.Dense(self.outputs, precision=precision)(x), x
+
+  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    return self.describe(x, train)[0]
+
+
+def fitted(variables: dict[str, Any]) -> scoring.Head:
+  """Returns a `Head`'s layers, which then run without Flax."""
+  params = variables["params"]
+  layers = [params[f"Dense_{depth}"] for depth in range(len(params))]
+  return scoring.Head([(layer["kernel"], layer["bias"]) for layer in layers])

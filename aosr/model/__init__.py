@@ -1,0 +1,1 @@
+"""A fitted model, in arithmetic that runs on any array library. Nothing here trains."""

@@ -1,0 +1,23 @@
+"""What passes between a model's parts.
+
+A part takes its functions from its input's own library, as the array API standard has
+it. So the same code runs in JAX and in NumPy, and builds an ONNX graph.
+"""
+
+from typing import Any, NamedTuple
+
+Array = Any
+
+
+class Encoding(NamedTuple):
+  """Features `[n, d]`, and logits `[n, C+1]` if the encoder is also the classifier."""
+
+  features: Array
+  logits: Array | None = None
+
+
+class Outputs(NamedTuple):
+  """Logits `[n, C+1]`, and the unknown score of each class `[n, C]`."""
+
+  logits: Array
+  class_scores: Array

@@ -1,0 +1,1 @@
+"""Devices and hosts. No other folder calls `pmap`, or asks how many there are."""

@@ -1,0 +1,57 @@
+"""Runs a fitted model's arithmetic in JAX, on every local device."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from aosr.model import distances, scoring, terms
+from aosr.model.arrays import Encoding, Outputs
+from aosr.notices import messages, progress
+from aosr.parallel import devices, rows
+
+_BATCH_ROWS = 1024
+_CHUNK_ENTRIES = 2**22
+
+for _part in (distances.References, terms.Term, scoring.Head, scoring.Scorer):
+  jax.tree_util.register_dataclass(_part)
+
+_placed = weakref.WeakKeyDictionary[scoring.Scorer, rows.RowMap]()
+
+
+def outputs(scorer: scoring.Scorer, scaled: Encoding) -> Outputs:
+  """Scores scaled rows. The scorer stays on the devices for as long as it lives."""
+  if scorer not in _placed:
+    _placed[scorer] = rows.RowMap(scorer, _BATCH_ROWS, blocks=16)
+  found = _placed[scorer](scaled)
+  if not np.isfinite(found.class_scores).all():
+    raise messages.InputError("The model overflowed: some input is far out of range.")
+  return found
+
+
+def term_values(scorer: scoring.Scorer, scaled: Encoding) -> list[np.ndarray]:
+  """Returns each term's `[n, C]` values on scaled rows."""
+  values = jax.tree_util.Partial(scoring.Scorer.values, scorer)
+  return rows.RowMap(values, 256)(scaled)[1]
+
+
+def stream(
+  model: scoring.Model,
+  x: Any,
+  reduce: Callable[[Outputs], Any],
+  description: str | None = None,
+) -> Any:
+  """Returns `reduce` of the outputs, a chunk at a time to keep memory flat."""
+  head = model.scorer.head
+  row_entries = len(model.scaling.center) + (2 * len(head.layers[-1][1]) if head else 0)
+  batch = _BATCH_ROWS * devices.count()
+  size = batch * max(1, _CHUNK_ENTRIES // (batch * row_entries))
+  results = []
+  with progress.bar(description if len(x) > size else None, len(x)) as bar:
+    for start in range(0, max(len(x), 1), size):
+      found = outputs(model.scorer, model.scaled(x[start : start + size]))
+      results.append(reduce(found))
+      bar.update(len(found.logits))
+  return jax.tree.map(lambda *parts: np.concatenate(parts), *results)

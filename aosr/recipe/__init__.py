@@ -1,0 +1,1 @@
+"""The steps of a fit. `fitting.fit` runs them in order."""

@@ -1,0 +1,182 @@
+"""Training a network on images: closed-set first, and then on the proxy risk."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn import metrics
+
+from aosr.encoders import convnets, registry
+from aosr.encoders.trained import TrainedEncoder
+from aosr.inputs import pixels
+from aosr.learning import batches, checkpoints, steps, training
+from aosr.model import scoring
+from aosr.model.arrays import Encoding
+from aosr.notices import messages
+from aosr.parallel import devices, hosts
+from aosr.recipe import jobs, learners, neighbors, scaling, weighting
+from aosr.recipe.settings import ENCODER_BATCH, ENCODER_RATE
+
+_MIRROR_SAMPLE = 2000
+_PIXEL_SAMPLE = 500
+_SOURCE_IMAGES = 3072
+_DRAW_PIXELS = 2**22
+_LEADING_ROWS = 5000  # Enough that the probes are the same as among all rows.
+
+
+def is_mirror_symmetric(images: np.ndarray, labels: np.ndarray) -> bool:
+  """Says whether mirrored images look as much like their class as the originals do.
+
+  That holds for most photographs, and not for digits or letters.
+  """
+  stride = max(1, min(images.shape[1:3]) // 16)
+  margins = []
+  for label in np.unique(labels):
+    own = pixels.unit_range(images[labels == label][:, ::stride])
+    if len(own) > 1:
+      flat = own.reshape(len(own), -1)
+      nearest = []
+      for view in (flat, own[:, :, ::-1].reshape(flat.shape)):
+        distances = metrics.pairwise.euclidean_distances(view, flat)
+        np.fill_diagonal(distances, np.inf)
+        nearest.append(distances.min(axis=1))
+      margins.append(nearest[1] <= nearest[0])
+  return bool(margins) and np.concatenate(margins).mean() > 0.4
+
+
+def _train(
+  job: jobs.Job,
+  encoder: TrainedEncoder,
+  objective: steps.Objective,
+  data: batches.Batches,
+  stage: str,
+) -> TrainedEncoder:
+  """Trains on augmented images, with a checkpoint if the job has a work folder."""
+
+  def transform(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return encoder.standardize(batches.augment(images, rng, encoder.mirror))
+
+  checkpoint = None
+  if job.work_dir is not None:
+    run = {
+      "encoder": messages.described(encoder.network.encoder),
+      "mirror": encoder.mirror,
+      "label_smoothing": float(job.settings.label_smoothing),
+      "seed": job.seed,
+      "steps": objective.steps,
+      "data": checkpoints.digest(data.known, data.labels),
+    }
+    checkpoint = checkpoints.Checkpoint(job.work_dir / f"{stage}.checkpoint", run)
+  variables = training.train(
+    objective,
+    dataclasses.replace(data, transform=transform),
+    variables=encoder.variables or None,
+    checkpoint=checkpoint,
+    description="Fine-tuning" if encoder.variables else "Training the encoder",
+  )
+  return dataclasses.replace(encoder, variables=variables)
+
+
+def _training_fields(job: jobs.Job, encoder: TrainedEncoder) -> dict[str, Any]:
+  return {
+    "network": encoder.network.clone(axis_name=devices.AXIS),
+    "loss": steps.smoothed_cross_entropy(float(job.settings.label_smoothing)),
+    "optimizer": steps.muon,
+  }
+
+
+def with_encoder(job: jobs.Job) -> jobs.Job:
+  """Trains the closed-set network, if the job needs one and has none yet."""
+  if job.encoder is not None or not registry.is_trained(job.settings.encoder):
+    return job
+  images, labels = (hosts.gather(x[:_MIRROR_SAMPLE]) for x in (job.x, job.labels))
+  settings = job.settings
+  mirror = (
+    is_mirror_symmetric(images, labels) if settings.mirror is None else settings.mirror
+  )
+  values = pixels.unit_range(images[:_PIXEL_SAMPLE]).astype(float)
+  mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
+  encoder = TrainedEncoder(
+    convnets.ImageClassifier(settings.encoder, job.num_classes + 1),  # type: ignore[arg-type]
+    {},
+    mean.astype(np.float32),
+    np.where(deviation > 0, deviation, 1).astype(np.float32),
+    bool(mirror),
+  )
+  # A pool is judged against the probes, so the encoder must have seen neither.
+  rows = slice(None) if job.pool is None else ~neighbors.probe_mask(job.labels)
+  data = batches.Batches(
+    job.x[rows], job.labels[rows], job.seed, batch_size=ENCODER_BATCH
+  )
+  objective = steps.Objective(
+    steps=job.step_count(settings.encoder_epochs or 0, ENCODER_BATCH),
+    learning_rate=ENCODER_RATE,
+    **_training_fields(job, encoder),
+  )
+  return dataclasses.replace(
+    job,
+    settings=dataclasses.replace(settings, mirror=encoder.mirror),
+    encoder=_train(job, encoder, objective, data, "encoder"),
+  )
+
+
+def _stage(job: jobs.Job, encoder: TrainedEncoder) -> learners.Stage:
+  """Encodes the references and probes, and fits the space of the features."""
+  rank = np.empty(len(job.labels), int)
+  for label in np.unique(job.labels):
+    rank[job.labels == label] = np.arange(np.sum(job.labels == label))
+  kept = rank < max(16, job.settings.max_references // job.num_classes)
+  kept[:_LEADING_ROWS] = True
+  job = dataclasses.replace(job, x=job.x[kept], labels=job.labels[kept])
+  logits, features, texture = encoder.describe(job.x, "Encoding")
+  raw = np.concatenate([features, texture], axis=1)
+  sample = hosts.sample(raw, scaling.MAX_SAMPLE)
+  scale = scaling.fit_image_scaling(sample, features.shape[1])
+  near = job.neighborhood(scale(raw))
+  encoder = dataclasses.replace(encoder, fine_tuned=True)
+  model = scoring.Model(encoder, scale, scoring.Scorer(None, None, ()))
+  probes = Encoding(near.known[near.probes], logits[near.probes])
+  return learners.Stage(model, near, probes)
+
+
+class FineTuner:
+  """The `Learner` that draws T as images, and trains the whole network."""
+
+  def __init__(self, job: jobs.Job) -> None:
+    assert isinstance(job.encoder, TrainedEncoder)
+    self._job, self._encoder = job, job.encoder
+    self._closed_set = _stage(job, job.encoder)
+    self.neighborhood = self._closed_set.neighborhood
+
+  def draw(self, count: int) -> np.ndarray:
+    job, rng = self._job, np.random.default_rng(self._job.seed)
+    most = min(max(count, 6), _SOURCE_IMAGES)
+    size, drawn = int(np.clip(_DRAW_PIXELS // job.x[0].size, 6, most)), []
+    for i in range(-(-count // size)):
+      source = pixels.unit_range(job.x[rng.integers(len(job.x), size=size)])
+      key = jax.random.fold_in(job.key("sampler"), i)
+      drawn.append(pixels.stored_like(job.sample(key, source, size), job.x))
+    return np.concatenate(drawn)[:count]
+
+  def rows(self, x: np.ndarray) -> np.ndarray:
+    return pixels.stored_like(pixels.unit_range(x), self._job.x)
+
+  def embed(self, rows: np.ndarray, stage: learners.Stage | None = None) -> Encoding:
+    return (stage or self._closed_set).model.scaled(rows, "Encoding")
+
+  def judge(self, auxiliary: np.ndarray, weights: weighting.Weights) -> learners.Stage:
+    return self._closed_set
+
+  def train(self, auxiliary: np.ndarray, weights: weighting.Weights) -> learners.Stage:
+    job, size = self._job, self._job.settings.batch_size
+    data = batches.Batches(
+      job.x, job.labels, job.seed + 1, auxiliary, weights.values, size, -(-size // 2)
+    )
+    objective = job.objective(weights.gamma, **_training_fields(job, self._encoder))
+    # Each open-set stage has its own file, so that several can share one encoder.
+    identity = [job.settings.describe(), checkpoints.digest(auxiliary, weights.values)]
+    name = "open-" + hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
+    return _stage(job, _train(job, self._encoder, objective, data, name))

@@ -1,0 +1,214 @@
+"""Every setting of a fit, resolved once from the recipe, the user and the data."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from aosr.encoders import registry
+from aosr.model import terms
+from aosr.model.schema import Schema
+from aosr.notices import messages
+from aosr.recipe import neighbors, parts
+from aosr.recipe.parts import Part
+
+ENCODER_BATCH = 128
+ENCODER_RATE = 0.03
+_TINY_BELOW_PIXELS = 32
+_DROP_FRACTION = 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Growth:
+  """A default that grows with n: `base + per_row * n`, from `least` to `most`."""
+
+  base: float
+  per_row: float
+  least: float = 0
+  most: float = np.inf
+
+  def at(self, rows: float) -> float:
+    """Returns the value for n rows."""
+    return float(np.clip(self.base + self.per_row * rows, self.least, self.most))
+
+
+@dataclasses.dataclass(frozen=True)
+class Passes:
+  """A network's epochs: the `usual` ones, or on few images `steps`, up to `most`."""
+
+  usual_if_tiny: float
+  usual: float
+  steps: int
+  most: float
+
+  def at(self, steps_per_epoch: float, encoder: Part | None) -> float:
+    """Returns the number of epochs."""
+    usual = self.usual_if_tiny if encoder == "tiny" else self.usual
+    return max(usual, min(self.most, self.steps / steps_per_epoch))
+
+
+_HEAD_STEPS = Growth(1200, 1 / 50)
+_PUBLISHED_STEPS = Growth(0, 27, 4000, 50_000)  # Of n over the batch size.
+_AUXILIARY_ROWS = Growth(0, 3, 16_384, 240_000)
+_AUXILIARY_IMAGES = Growth(0, 1 / 2, 3072, 100_000)
+_ENCODER_EPOCHS = Passes(usual_if_tiny=3, usual=9, steps=400, most=40)
+_FINE_TUNING_EPOCHS = Passes(usual_if_tiny=2, usual=1, steps=150, most=15)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+  """Every part's value. `OpenSetClassifier` documents them.
+
+  None marks a part that this fit does not use. Three are measured during the fit unless
+  the user sets them: `mirror`, `tau` and `beta`.
+  """
+
+  sampler: Part = "mixture"
+  weighting: Part = "distance_kulsif"
+  risk: Part = "proxy"
+  encoder: Part | None = None
+  scaling: str = "robust"
+  scoring: Any = "fused"
+  num_auxiliary: int = 0
+  tau: float | None = None
+  beta: float | None = None
+  mu: float = 1.0
+  feedback_gain: float | None = None
+  drop_fraction: float | None = None
+  head_widths: tuple[int, ...] = (192, 192)
+  epochs: float = 0.0
+  encoder_epochs: float | None = None
+  label_smoothing: float = 0.1
+  learning_rate: float = 6e-3
+  batch_size: int = 128
+  max_references: int = neighbors.MAX_REFERENCES
+  mirror: bool | None = None
+  fine_tune: bool = False
+
+  def describe(self) -> dict[str, Any]:
+    """Returns the settings as JSON values."""
+    return {name: messages.described(value) for name, value in vars(self).items()}
+
+  def score_terms(self) -> tuple[terms.Term, ...]:
+    """Returns the score's terms. A user's function alone joins the fused ones."""
+    chosen = self.scoring
+    if not isinstance(chosen, tuple | list):
+      chosen = ["fused", chosen] if callable(chosen) else [chosen]
+    fused = ("head", "distance", "logit_margin" if self.fine_tune else "margin")
+    return tuple(
+      terms.Term(messages.described(part), terms.Own(part))
+      if callable(part)
+      else terms.TERMS[part]
+      for choice in chosen
+      for part in (fused if choice == "fused" else [choice])
+    )
+
+
+PARTS = tuple(f.name for f in dataclasses.fields(Settings) if f.name != "fine_tune")
+_PAPER = {
+  "sampler": "box",
+  "scaling": "standard",
+  "scoring": "head",
+  "label_smoothing": 0.0,
+}
+_AUTHORS = {
+  "weighting": "isolation_forest",
+  "feedback_gain": 0.1,
+  "learning_rate": 1e-3,
+  "batch_size": 32,
+  "head_widths": (64, 64, 32, 32, 16, 16, 8, 8),
+}
+RECIPES: dict[str, dict[str, Any]] = {
+  "default": {},
+  "theory": _PAPER | {"weighting": "kulsif"},
+  "published": _PAPER | _AUTHORS,
+}
+_FINE_TUNING = {"sampler": "image", "fine_tune": True, "learning_rate": 4e-3, "mu": 0.2}
+
+
+def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]:
+  """Returns what images change in a recipe."""
+  encoder = given.get("encoder", "tiny" if side < _TINY_BELOW_PIXELS else "small")
+  sampler = given.get("sampler")
+  draws_images = sampler in list(parts.IMAGE_SAMPLERS) or (
+    recipe == "default" and sampler not in list(parts.FEATURE_SAMPLERS)
+  )
+  if draws_images and registry.is_trained(encoder):
+    return {"encoder": encoder} | _FINE_TUNING
+  return {"encoder": encoder} | ({"head_widths": ()} if recipe == "published" else {})
+
+
+def _for_size(settings: Settings, rows: int) -> dict[str, Any]:
+  """Returns the defaults that depend on n."""
+  steps_per_epoch = rows / settings.batch_size
+  if settings.fine_tune:
+    epochs = _FINE_TUNING_EPOCHS.at(steps_per_epoch, settings.encoder)
+  elif settings.feedback_gain is None:
+    epochs = _HEAD_STEPS.at(rows) / steps_per_epoch
+  else:
+    epochs = _PUBLISHED_STEPS.at(steps_per_epoch) / steps_per_epoch
+  auxiliary = _AUXILIARY_IMAGES if settings.fine_tune else _AUXILIARY_ROWS
+  sizes = {"epochs": epochs, "num_auxiliary": int(auxiliary.at(rows))}
+  if registry.is_trained(settings.encoder):
+    sizes["encoder_epochs"] = _ENCODER_EPOCHS.at(rows / ENCODER_BATCH, settings.encoder)
+  return sizes
+
+
+def _unused(settings: Settings, kind: str) -> dict[str, str]:
+  """Returns the arguments that this fit ignores, each with the reason."""
+  kulsif = settings.weighting in parts.KULSIF_WEIGHTINGS
+  forest = settings.weighting == "isolation_forest"
+  distances = settings.scoring != "head" or settings.weighting == "distance_kulsif"
+  trained = registry.is_trained(settings.encoder)
+  pretrained = registry.is_pretrained(settings.encoder)
+  rules = [
+    (kind != "images", "encoder", "the input is not images"),
+    (not trained, "encoder_epochs label_smoothing", "no image encoder is trained"),
+    (not trained, "mirror work_dir", "no image encoder is trained"),
+    (not pretrained, "encoder_weights", "no pretrained encoder is in use"),
+    (settings.fine_tune, "head_widths scaling", "the whole network is fine-tuned"),
+    (not kulsif, "tau beta", "KuLSIF is not in use"),
+    (not forest, "drop_fraction", "the isolation forest is not in use"),
+    (settings.risk == "auxiliary", "mu", "it belongs to the proxy risk"),
+    (not distances, "max_references", "no distances are in use"),
+  ]
+  return {n: reason for holds, names, reason in rules if holds for n in names.split()}
+
+
+def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
+  """Lays the estimator's `params` that are not None over their recipe.
+
+  Args:
+    params: By argument name.
+    schema: Of the inputs.
+    rows: n, the training rows of all processes.
+
+  Raises:
+    ValueError: If a value is impossible, or would be ignored.
+  """
+  recipe = params["recipe"]
+  if not isinstance(recipe, str) or recipe not in RECIPES:
+    name, known = messages.option("recipe"), ", ".join(RECIPES)
+    raise messages.InputError(f"{name} must be one of {known}, not {recipe!r}.")
+  given = {name: params[name] for name in PARTS if params[name] is not None}
+  for name, value in given.items():
+    parts.check(name, value)
+  usual = dict(RECIPES[recipe])
+  if schema.kind == "images":
+    usual |= _for_images(recipe, given, max(schema.shape[:2]))
+  settings = Settings(**(usual | given))
+  if settings.sampler in list(parts.IMAGE_SAMPLERS) and not settings.fine_tune:
+    sampler = messages.option("sampler", settings.sampler)
+    raise messages.InputError(f"{sampler} needs images and an encoder to train.")
+  for name, reason in _unused(settings, schema.kind).items():
+    if params[name] is not None:
+      ignored = messages.option(name, params[name])
+      raise messages.InputError(f"{ignored} would be ignored: {reason}. Leave it out.")
+
+  usual |= _for_size(settings, rows)
+  if settings.risk == "auxiliary":
+    usual["mu"] = 1.0
+  if settings.weighting == "isolation_forest":
+    usual["drop_fraction"] = _DROP_FRACTION
+  given["head_widths"] = tuple(map(int, settings.head_widths))
+  return Settings(**(usual | given))

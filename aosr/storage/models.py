@@ -1,0 +1,23 @@
+"""Model files of every version."""
+
+from typing import Any
+
+from aosr.model.fitted import Fitted
+from aosr.notices import messages
+from aosr.storage import archive, atomic, version1, version2
+
+
+def save(path: atomic.Path, saved: Fitted) -> None:
+  """Writes the newest version, atomically."""
+  archive.write(path, "model", version2.write(saved))
+
+
+def load(path: atomic.Path, **code: Any) -> Fitted:
+  """Opens any version. `code` holds what `version2.read` needs besides the content."""
+  version, content = archive.read(path, "model")
+  try:
+    return version2.read(version1.upgrade(content) if version == 1 else content, **code)
+  except (KeyError, TypeError) as error:
+    raise messages.InputError(
+      f"{path} is not a whole aosr model ({error!r})."
+    ) from error
