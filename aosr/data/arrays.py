@@ -5,13 +5,15 @@ import zipfile
 
 import numpy as np
 
+from aosr.notices import messages
+
 MAX_UNPACKED_BYTES = 16 * 2**30
 
 
 def check_unpacked(path: pathlib.Path, size: int) -> None:
   """Refuses a file whose contents are past the limit."""
   if size > MAX_UNPACKED_BYTES:
-    raise ValueError(
+    raise messages.InputError(
       f"{path} unpacks to {size / 2**30:,.1f} GiB or more; the limit is "
       f"{MAX_UNPACKED_BYTES // 2**30} GiB."
     )
@@ -27,7 +29,7 @@ def _load(path: pathlib.Path) -> dict[str, np.ndarray]:
     with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as file:
       return {name.lower(): np.asarray(file[name]) for name in file}
   except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-    raise ValueError(
+    raise messages.InputError(
       f"{path} is not a readable NumPy file ({error}). Save numbers or text; arrays of "
       "objects would need pickle, which is never loaded."
     ) from error
@@ -44,18 +46,18 @@ def read_arrays(
   suffix = f"_{split}" if f"x_{split}" in arrays else ""
   x = next(iter(arrays.values())) if len(arrays) == 1 else arrays.get(f"x{suffix}")
   if x is None:
-    raise ValueError(
+    raise messages.InputError(
       f"{path} has no array named x or x_{split}; it has {', '.join(arrays)}. Choose "
-      "another part with --split."
+      f"another part with {messages.option('split')}."
     )
   x = x[..., None] if x.ndim == 3 else x
   if x.ndim not in (2, 4):
-    raise ValueError(
+    raise messages.InputError(
       f"{path} must hold rows [n, d] or images [n, h, w, c], not {x.shape}."
     )
   y = arrays.get((label or "").lower(), arrays.get(f"y{suffix}"))
   if y is not None and y.size != len(x):
-    raise ValueError(f"{path} has {len(x)} rows but {y.size} labels.")
+    raise messages.InputError(f"{path} has {len(x)} rows but {y.size} labels.")
   if y is not None:
     y = y.ravel().astype(str) if y.dtype.kind == "S" else y.ravel()
   return x, y, arrays

@@ -13,7 +13,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from aosr.data import arrays, images
-from aosr.notices import progress
+from aosr.notices import messages, progress
 
 _INSTALL = 'In the aosr checkout, run: pip install ".[tensorflow]"'
 _SECONDS_TO_CONNECT = 10
@@ -68,13 +68,13 @@ def _local_builder(
   folder = pathlib.Path(data_dir, AosrLocal.name, name, str(AosrLocal.VERSION))
   if not folder.exists():
     if images.holds_images(path):
-      found = images.read_images(path, shape)
+      found = images.read_images(path, shape, split=split)
       x, y = found.x, found.labels
     else:
       x, labels, _ = arrays.read_arrays(path, split)
       y = np.full(len(x), -1) if labels is None else labels
     if x.ndim != 4 or x.dtype != np.uint8:
-      raise ValueError(
+      raise messages.InputError(
         f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}."
       )
     y = y if y.dtype.kind in "iu" else y.astype(str)
@@ -86,7 +86,7 @@ def _local_builder(
 
 def _need_tensorflow(task: str) -> None:
   if importlib.util.find_spec("tensorflow") is None:
-    raise ValueError(f"{task} needs TensorFlow. {_INSTALL}")
+    raise messages.InputError(f"{task} needs TensorFlow. {_INSTALL}")
   importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
 
 
@@ -107,7 +107,7 @@ def _stock_builder(name: str, data_dir: str) -> Any:
       return builder
     builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
   except (tfds.core.DatasetNotFoundError, ValueError) as error:
-    raise ValueError(
+    raise messages.InputError(
       f"{name} is neither a file nor the name of a TFDS data set."
     ) from error
   _need_tensorflow(f"Preparing the TFDS set {name}")
@@ -115,18 +115,20 @@ def _stock_builder(name: str, data_dir: str) -> Any:
     _check_reachable(builder, data_dir)
     _prepare(builder)
   except Exception as error:  # TFDS passes on whatever its downloader raised.
-    raise ValueError(
+    raise messages.InputError(
       f"Could not download and prepare {name}: {error}. Check the network, or point "
-      "--data_dir at a prepared copy."
+      f"{messages.option('data_dir')} at a prepared copy."
     ) from error
   return builder
 
 
 def _examples(builder: Any, split: str) -> tuple[Iterable[dict[str, Any]], int]:
-  if split.split("[")[0] not in builder.info.splits:
-    raise ValueError(
+  parts = {part.split("[")[0].strip() for part in split.split("+")}
+  if not parts <= {*builder.info.splits, "all"}:
+    raise messages.InputError(
       f"{builder.name} has no split {split!r}; it has "
-      f"{', '.join(builder.info.splits)}. Choose one with --split."
+      f"{', '.join(builder.info.splits)}. Choose one with "
+      f"{messages.option('split')}."
     )
   count = builder.info.splits[split].num_examples
   if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
@@ -166,7 +168,7 @@ def load_images(
     builder = _stock_builder(str(source), data_dir)
   image_key, label_key = builder.info.supervised_keys or ("image", "label")
   if image_key != "image" or label_key not in builder.info.features:
-    raise ValueError(f"{source} is not an image-classification set.")
+    raise messages.InputError(f"{source} is not an image-classification set.")
   examples, count = _examples(builder, split)
   x, y = np.empty(0, np.uint8), []
   with progress.bar(f"Reading {pathlib.Path(source).name}", count) as bar:

@@ -32,7 +32,7 @@ class Stripes(tfds.core.GeneratorBasedBuilder):
     )
 
   def _split_generators(self, _):
-    return {"train": self._generate_examples()}
+    return {"train": self._generate_examples(), "extra": self._generate_examples()}
 
   def _generate_examples(self):
     for i in range(6):
@@ -64,8 +64,12 @@ def test_a_set_by_name(tmp_path, as_if_tensorflow):
   assert (x.shape, x[:, 0, 0, 0].tolist()) == ((6, 8, 8, 3), list(range(6)))
   assert y.tolist() == [0, 1, 2] * 2
   assert len(data.load_images("stripes", "train[:2]", data_dir=tmp_path)[0]) == 2
-  with pytest.raises(ValueError, match="no split 'test'; it has train"):
-    data.load_images("stripes", "test", data_dir=tmp_path)
+  for split, count in {"all": 12, "train+extra": 12, "train[:2]+extra[4:]": 4}.items():
+    x, _ = data.load_images("stripes", split, data_dir=tmp_path)
+    assert len(x) == count
+  assert x[:, 0, 0, 0].tolist() == [0, 1, 4, 5]
+  with pytest.raises(ValueError, match="no split 'train.test'; it has train"):
+    data.load_images("stripes", "train+test", data_dir=tmp_path)
   with pytest.raises(ValueError, match="neither a file nor"):
     data.load_images("no_such_set", data_dir=tmp_path)
 
