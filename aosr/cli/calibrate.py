@@ -3,7 +3,7 @@
 import numpy as np
 from absl import flags
 
-from aosr.cli import labelled, outputs, sources
+from aosr.cli import labelled, models, outputs
 from aosr.inputs import labels
 from aosr.notices import messages
 
@@ -11,11 +11,10 @@ from aosr.notices import messages
 def run(values: flags.FlagValues) -> None:
   """Saves a copy of the model whose calibration rows are those of --data."""
   outputs.check_writable(values.output, values.data, values.model)
-  model = labelled.open_model(values)
-  rows = labelled.read(values, sources.Layout.of(model), "test")
-  y = labelled.matched(np.asarray(rows.labels), model.classes_)
+  model = models.open_model(values)
+  rows, y = labelled.read_for(model, values)
   if (unseen := labels.indices(model.classes_, y) < 0).any():
-    raise ValueError(
+    raise messages.InputError(
       "Calibration rows must be of known classes; remove "
       f"{messages.listed(np.unique(y[unseen]))}."
     )

@@ -4,10 +4,9 @@ import json
 import math
 import pathlib
 
-import numpy as np
 from absl import flags
 
-from aosr.cli import labelled, outputs, sources
+from aosr.cli import labelled, models, outputs
 from aosr.evaluation import metrics, report
 from aosr.inputs import labels
 from aosr.storage import atomic
@@ -17,9 +16,8 @@ def run(values: flags.FlagValues) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
   if values.report:
     outputs.check_writable(values.report, values.data, values.model)
-  model = labelled.open_model(values)
-  rows = labelled.read(values, sources.Layout.of(model), "test")
-  y = labelled.matched(np.asarray(rows.labels), model.classes_)
+  model = models.open_model(values)
+  rows, y = labelled.read_for(model, values)
   found = model.predict_frame(rows.x)
   answers = (
     found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score")

@@ -10,6 +10,7 @@ from absl import flags
 
 from aosr import estimator
 from aosr.cli import labelled, outputs, sources
+from aosr.cli import rows as rows_lib
 from aosr.data import images
 from aosr.encoders import dinov2
 from aosr.inputs import labels
@@ -35,10 +36,10 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
   """Chooses the encoder for image files, and the size to read them at."""
   encoder, side, path = values.encoder, values.image_size, pathlib.Path(values.data)
   if side is not None and side < 1:
-    raise ValueError(f"--image_size must be positive, not {side}.")
+    raise messages.InputError(f"--image_size must be positive, not {side}.")
   shape = None
-  if path.exists() and images.holds_images(path):
-    count, (height, width, channels) = images.survey(path)
+  if path.exists() and sources.holds_images(path):
+    count, (height, width, channels) = images.survey(path, values.split or "train")
     large = max(height, width) > _MAX_SCRATCH_SIDE
     photos = large or (
       channels == 3 and min(height, width) >= 32 and count < _ENOUGH_FOR_SCRATCH
@@ -51,12 +52,12 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
   elif side and not path.exists():
     shape = (side, side, 3)
   if side and (shape is None or encoder == dinov2.NAME):
-    raise ValueError(
+    raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
   if encoder == dinov2.NAME:
     announce_pretrained(values.encoder_weights)
-    shape = shape and sources.PRETRAINED_SHAPE
+    shape = shape and rows_lib.PRETRAINED_SHAPE
   return encoder, shape
 
 
@@ -65,18 +66,22 @@ def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
   index = labels.indices(classes, labelled.matched(np.array(names, object), classes))
   if (index < 0).any():
     absent = messages.listed(np.array(names)[index < 0])
-    raise ValueError(f"--withhold: no class {absent} among {messages.listed(classes)}.")
+    raise messages.InputError(
+      f"--withhold: no class {absent} among {messages.listed(classes)}."
+    )
   if len(set(index)) == len(classes):
-    raise ValueError("--withhold names every class, which leaves none to train on.")
+    raise messages.InputError(
+      "--withhold names every class, which leaves none to train on."
+    )
   return np.isin(y, classes[index])
 
 
-def _with_categories(rows: sources.Rows, specs: list[str]) -> sources.Rows:
+def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
   marked = [
-    sources.find_column(spec, rows.layout.names, "--categorical") for spec in specs
+    rows_lib.find_column(spec, rows.layout.names, "--categorical") for spec in specs
   ]
   if others := [name for name in marked if name not in rows.x]:
-    raise ValueError(
+    raise messages.InputError(
       f"--categorical: {messages.listed(others)} is not a feature column."
     )
   return dataclasses.replace(rows, x=rows.x.astype(dict.fromkeys(marked, "category")))
@@ -88,18 +93,17 @@ def run(values: flags.FlagValues) -> None:
   outputs.check_writable(values.model, values.data, values.unlabeled)
   encoder, shape = _encoder_and_shape(values)
   rows = labelled.read(
-    values, sources.Layout(groups=values.groups, shape=shape), "train"
+    values, rows_lib.Layout(groups=values.groups, shape=shape), "train"
   )
   layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
   classes, counts = np.unique(y, return_counts=True)
   if (counts == 1).any():
     single = messages.listed(classes[counts == 1], 5)
     outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
-  if not layout.names and (
-    values.id or values.categorical or (values.groups and rows.groups is None)
-  ):
-    raise ValueError(
-      "--id, --categorical and --groups name columns, and --data has none."
+  naming = values.id or values.ignore or values.categorical
+  if not layout.names and (naming or (values.groups and rows.groups is None)):
+    raise messages.InputError(
+      "--id, --ignore, --categorical and --groups name columns, and --data has none."
     )
   if values.categorical:
     rows = _with_categories(rows, values.categorical)
@@ -127,11 +131,7 @@ def run(values: flags.FlagValues) -> None:
     encoder=encoder, random_state=values.seed, **params
   )
   model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups)
-  model.metadata_["table"] = {
-    "label": layout.label,
-    "ids": layout.ids,
-    "names": layout.names,
-  }
+  layout.store(model)
   model.save(values.model)
 
   facts = outputs.summary(model)

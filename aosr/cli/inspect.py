@@ -5,14 +5,14 @@ import json
 from absl import flags
 
 from aosr import estimator
-from aosr.cli import outputs, sources
+from aosr.cli import outputs, rows
 from aosr.notices import messages
 
 
 def run(values: flags.FlagValues) -> None:
   """Prints what a model expects, knows and promises."""
   model = estimator.load(values.model)
-  layout = sources.Layout.of(model)
+  layout = rows.Layout.of(model)
   if values.json:
     described = {
       "classes": model.classes_.tolist(),

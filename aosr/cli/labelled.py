@@ -1,20 +1,27 @@
 """Reading labelled rows, and matching their labels to a model's classes."""
 
 import dataclasses
+import difflib
 import re
 import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr import estimator
+from aosr.cli import rows as rows_lib
 from aosr.cli import sources
-from aosr.inputs import labels
+from aosr.inputs import labels, spelling
 from aosr.notices import messages
 
+if TYPE_CHECKING:
+  from aosr import estimator
 
-def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> sources.Rows:
+
+def read(
+  values: flags.FlagValues, layout: rows_lib.Layout, split: str
+) -> rows_lib.Rows:
   """Returns the rows of --data that have a label, and reports those that have none."""
   layout = dataclasses.replace(layout, label=values.label or layout.label)
   rows = sources.read(values.data, values, layout, split=split, labelled=True)
@@ -24,9 +31,9 @@ def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> source
     else pd.isna(rows.labels) | (rows.labels.astype(object) == "")
   )
   if rows.layout.names and np.all(missing):
-    raise ValueError(f"The label column {rows.layout.label!r} is empty.")
+    raise messages.InputError(f"The label column {rows.layout.label!r} is empty.")
   if missing is None or missing.all():
-    raise ValueError(
+    raise messages.InputError(
       f"{values.data} has no labels. Images need one folder for each class, and an "
       ".npz file an array named y."
     )
@@ -41,11 +48,11 @@ def read(values: flags.FlagValues, layout: sources.Layout, split: str) -> source
 
 def typed(y: np.ndarray) -> np.ndarray:
   """Returns text labels as integers, if that changes how none of them is written."""
-  if y.dtype.kind in "OU" and all(
-    re.fullmatch(r"0|-?[1-9]\d{0,17}", v, re.ASCII) for v in set(y)
-  ):
-    return y.astype(np.int64)
-  return y
+  if y.dtype.kind not in "OU":
+    return y
+  y = labels.merged(y)
+  whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", v, re.ASCII) for v in set(y))
+  return y.astype(np.int64) if whole else y
 
 
 def matched(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -56,22 +63,43 @@ def matched(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
   if classes.dtype.kind in "iuf":  # 3.0 is class 3.
     numbers = pd.to_numeric(text, errors="coerce")
     index = np.where(index < 0, labels.indices(classes, np.asarray(numbers)), index)
-  spellings = {labels.spelling(name) for name in names}
-  if alike := [
-    label for label in text[index < 0] if labels.spelling(label) in spellings
-  ]:
-    warnings.warn(
-      f"The labels {messages.listed(alike)} differ from known classes only in case or "
-      "spacing, but count as other classes.",
-      stacklevel=2,
-    )
   return np.where(index < 0, text.astype(object), classes.astype(object)[index])[codes]
 
 
-def open_model(values: flags.FlagValues) -> estimator.OpenSetClassifier:
-  """Loads --model, with --known_rejection and --calibration where they are given."""
-  names = ("known_rejection", "calibration")
-  given = {
-    name: value for name in names if (value := getattr(values, name, None)) is not None
-  }
-  return estimator.load(values.model).set_params(**given)
+def _bare(label: str) -> str:
+  return re.sub(r"^\W+|[\s_-]|[.,;:!'\"]+$", "", spelling.folded(label))
+
+
+def _warn_of_near_misses(y: np.ndarray, classes: np.ndarray) -> None:
+  """Warns of `matched` labels that count as unknown, but may be classes misspelt."""
+  distinct = pd.unique(y)
+  others = [str(label) for label in distinct[labels.indices(classes, distinct) < 0]]
+  names = [str(name) for name in classes.tolist()]
+  if len(others) == len(distinct):
+    nearest = (
+      f"{label!r} to {difflib.get_close_matches(label, names, 1, 0)[0]!r}"
+      for label in others[:5]
+    )
+    warnings.warn(
+      "No label matches a class of the model, so every row counts as unknown. The "
+      f"nearest are {', '.join(nearest)}.",
+      stacklevel=2,
+    )
+    return
+  known = set(map(_bare, names))
+  if alike := [label for label in others if _bare(label) in known and label[0] != "-"]:
+    warnings.warn(
+      f"The labels {messages.listed(alike)} differ from known classes only in case, "
+      "spacing or punctuation, but count as other classes.",
+      stacklevel=2,
+    )
+
+
+def read_for(
+  model: "estimator.OpenSetClassifier", values: flags.FlagValues
+) -> tuple[rows_lib.Rows, np.ndarray]:
+  """Returns the labelled rows of --data, and their labels in the model's terms."""
+  rows = read(values, rows_lib.Layout.of(model), "test")
+  y = matched(np.asarray(rows.labels), model.classes_)
+  _warn_of_near_misses(y, model.classes_)
+  return rows, y

@@ -5,7 +5,9 @@ import contextlib
 import importlib
 import io
 import os
+import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,18 +16,22 @@ from absl import flags
 
 import aosr
 from aosr.cli import options
+from aosr.inputs import tallies
+from aosr.notices import messages
+from aosr.storage import atomic
+
+MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
 
 
 @contextlib.contextmanager
 def _plain_warnings() -> Iterator[None]:
-  """Prints each warning once, as one line. Counts of empty cells are added up first."""
-  from aosr.inputs import columns
-
-  seen, empty = set(), collections.Counter[str]()
+  """Prints each warning once, as one line. Counts of cells are added up first."""
+  seen = set()
+  totals: dict[type, collections.Counter] = collections.defaultdict(collections.Counter)
 
   def show(message: Any, *_: Any) -> None:
-    if isinstance(message, columns.EmptyCellsWarning):
-      empty.update(message.counts)
+    if isinstance(message, tallies.Tally):
+      totals[type(message)].update(message.counts)
     elif str(message) not in seen:
       seen.add(str(message))
       print(f"warning: {message}", file=sys.stderr)
@@ -35,52 +41,84 @@ def _plain_warnings() -> Iterator[None]:
     warnings.filterwarnings("ignore", "Glyph .* missing")
     warnings.showwarning = show  # type: ignore[assignment]
     yield
-  if empty:
-    print(f"warning: {columns.EmptyCellsWarning(empty)}", file=sys.stderr)
+  for kind, counts in totals.items():
+    print(f"warning: {kind(counts)}", file=sys.stderr)
 
 
-def _run(command: str, arguments: list[str]) -> None:
-  values = options.parse(command, arguments)
+def _interrupt(*_: Any) -> None:
+  # KeyboardInterrupt would be swallowed whenever it struck within a JAX callback.
+  atomic.discard_partials()
+  os._exit(INTERRUPTED)
+
+
+def _take_over_process() -> None:
+  """Makes Ctrl-C final, and a short write to standard output an error."""
+  if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    signal.signal(signal.SIGINT, _interrupt)
+  if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):  # PYTHONUNBUFFERED.
+    descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
+    sys.stdout = open(descriptor, "w", 1, encoding, closefd=False)  # noqa: SIM115
+
+
+def _run(command: str, values: flags.FlagValues) -> int:
   if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
     sys.stdout.reconfigure(errors="backslashreplace")
   from aosr.notices import progress
 
-  with _plain_warnings(), progress.shown():
-    importlib.import_module(f"aosr.cli.{command}").run(values)
+  with messages.as_flags(), _plain_warnings(), progress.shown():
+    status = importlib.import_module(f"aosr.cli.{command}").run(values)
   sys.stdout.flush()
+  return status or 0
 
 
-def _fail(message: str, status: int = 1) -> int:
-  print(f"error: {message}", file=sys.stderr)
+def _fail(message: str, status: int = MISTAKE) -> int:
+  print("error:", *message.splitlines(), file=sys.stderr)
   return status
 
 
-def main(argv: list[str] | None = None) -> int:
-  """Runs the command line, and returns the exit status."""
-  command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+def _report(error: Exception) -> int:
+  """Says what went wrong and whose mistake it is, and returns the exit status."""
   try:
-    if command == "--version":
-      print(f"aosr {aosr.__version__}")
-    elif {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
-      print(options.usage(command if command in options.COMMANDS else None))
-    elif command not in options.COMMANDS:
-      return _fail(f"{command!r} is not one of {', '.join(options.COMMANDS)}.", 2)
-    else:
-      _run(command, arguments)
-  except flags.Error as error:
-    return _fail(f"{str(error).rstrip('.')}. See aosr {command} --help.", 2)
-  except KeyboardInterrupt:
-    return 130
-  except BrokenPipeError:
-    # Python flushes standard output again at exit.
+    sys.stdout.flush()
+  except OSError:  # Python would try again at exit, and complain.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 141
-  except OSError as error:
-    return _fail(
-      f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    )
-  except MemoryError:
-    return _fail("Out of memory. Use fewer rows, or a smaller --image_size.")
-  except ValueError as error:
+  if isinstance(error, BrokenPipeError):
+    return CLOSED_PIPE
+  if isinstance(error, OSError) and error.filename:
+    return _fail(f"{error.filename}: {error.strerror}.")
+  if isinstance(error, OSError | messages.InputError):
     return _fail(str(error))
-  return 0
+  if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+    return _fail("Out of memory. Use fewer rows, or a smaller --image_size.")
+  return _fail(
+    f"This is a fault in aosr, not in your input ({type(error).__name__}: "
+    f"{str(error)[:300]}). Add --traceback to see where, and please report it.",
+    FAULT,
+  )
+
+
+def main(argv: list[str] | None = None) -> int:
+  """Runs a command line, by default this process's own, and returns the exit status."""
+  if argv is None:
+    _take_over_process()
+  command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+  if command == "--version":
+    print(f"aosr {aosr.__version__}")
+    return 0
+  if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
+    print(options.usage(command if command in options.COMMANDS else None))
+    return 0
+  if command not in options.COMMANDS:
+    return _fail(f"{command!r} is not one of {', '.join(options.COMMANDS)}.", BAD_USAGE)
+  try:
+    values = options.parse(command, arguments)
+  except flags.Error as error:
+    return _fail(f"{str(error).rstrip('.')}. See aosr {command} --help.", BAD_USAGE)
+  try:
+    return _run(command, values)
+  except KeyboardInterrupt:
+    return INTERRUPTED
+  except Exception as error:
+    if values.traceback:
+      traceback.print_exc()
+    return _report(error)

@@ -4,10 +4,29 @@ from typing import Any
 
 from absl import flags
 
-_STRING, _LIST = flags.DEFINE_string, flags.DEFINE_list
+
+class _Names(flags.Flag):
+  """A list with commas, which grows each time that the flag is given."""
+
+  def parse(self, argument: Any) -> None:
+    earlier = self.value if self.present else []
+    super().parse(argument)
+    self.value = earlier + self.value
+
+
+def _define_names(name: str, default: Any, text: str, flag_values: Any) -> None:
+  flag = _Names(flags.ListParser(), flags.CsvListSerializer(","), name, default, text)
+  flags.DEFINE_flag(flag, flag_values)
+
+
+_STRING, _LIST = flags.DEFINE_string, _define_names
 _INTEGER, _FLOAT, _BOOL = flags.DEFINE_integer, flags.DEFINE_float, flags.DEFINE_bool
 _FLAGS: dict[str, tuple[Any, Any, str]] = {
-  "data": (_STRING, None, "A CSV, TSV, Parquet or NumPy file; images; or a TFDS name."),
+  "data": (
+    _STRING,
+    None,
+    "A table (- for standard input), NumPy file, images or TFDS name.",
+  ),
   "model": (_STRING, None, "The model file."),
   "output": (_STRING, None, "The file to write."),
   "output_dir": (_STRING, "aosr-demo", "The folder for the pictures."),
@@ -21,6 +40,7 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     [],
     "Columns that are no features, and that predict copies to its output.",
   ),
+  "ignore": (_LIST, [], "Columns that are neither features nor ids."),
   "categorical": (_LIST, [], "Columns whose numbers are categories."),
   "groups": (
     _STRING,
@@ -67,19 +87,26 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "seed": (_INTEGER, 0, "The source of all randomness."),
   "report": (_STRING, None, "Write a self-contained HTML report to this file."),
   "json": (_BOOL, False, "Print one JSON object."),
-  "delimiter": (_STRING, None, "The separator of a text table; write tab for a tab."),
+  "delimiter": (
+    _STRING,
+    None,
+    "The separator of a text table, or the word tab or space.",
+  ),
   "decimal": (_STRING, None, "The decimal mark of a text table: . or ,"),
   "header": (_BOOL, None, "Whether a text table's first row names the columns."),
   "skip_rows": (_INTEGER, 0, "Lines to ignore at the top of a text table."),
-  "encoding": (_STRING, "utf-8", "Of a text table: utf-8, latin-1 or utf-16."),
+  "encoding": (_STRING, "utf-8", "Of a text table: any Python codec, such as cp1252."),
+  "sheet": (_STRING, None, "The sheet of a workbook; by default the first."),
   "split": (
     _STRING,
     None,
-    "The part of a TFDS set or .npz file: train to fit, else test.",
+    "The part of an image set or .npz file: train to fit, else test.",
   ),
   "data_dir": (_STRING, None, "Where TFDS keeps its data sets."),
+  "traceback": (_BOOL, False, "On an error, also print where it arose."),
 }
-_READING = "delimiter decimal header skip_rows encoding split data_dir"
+_READING = "delimiter decimal header skip_rows encoding sheet split data_dir"
+_ALWAYS = "traceback"
 
 # Each command's summary, required flags and other flags.
 COMMANDS = {
@@ -91,7 +118,7 @@ COMMANDS = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label id categorical groups unlabeled withhold known_rejection calibration "
+    "label id ignore categorical groups unlabeled withhold known_rejection calibration "
     "unknown_label recipe sampler encoder encoder_weights encoder_epochs epochs "
     f"image_size work_dir seed {_READING}",
   ),
@@ -127,7 +154,8 @@ def usage(command: str | None = None) -> str:
     return "\n".join([head, "", "usage: aosr COMMAND [--flag=value ...]", "", *lines])
   summary, required, optional = COMMANDS[command]
   shown = " ".join(f"--{name}=..." for name in required.split())
-  lines = [f"  --{n:<16} {_FLAGS[n][2]}" for n in f"{required} {optional}".split()]
+  names = f"{required} {optional} {_ALWAYS}".split()
+  lines = [f"  --{name:<16} {_FLAGS[name][2]}" for name in names]
   return "\n".join([summary, "", f"usage: aosr {command} {shown}", "", *lines])
 
 
@@ -135,7 +163,7 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
   """Returns the command's flags. Raises `flags.Error` on a mistake."""
   _, required, optional = COMMANDS[command]
   values = flags.FlagValues()
-  for name in f"{required} {optional}".split():
+  for name in f"{required} {optional} {_ALWAYS}".split():
     define, default, text = _FLAGS[name]
     define(name, default, text, flag_values=values)
   if extra := values([command, *arguments])[1:]:

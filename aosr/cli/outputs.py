@@ -2,31 +2,30 @@
 
 import pathlib
 import sys
-import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from aosr import estimator
 from aosr.notices import messages
+from aosr.storage import atomic
+
+if TYPE_CHECKING:
+  from aosr import estimator
 
 
 def check_writable(output: str, *inputs: str | None) -> None:
   """Refuses, before any work, an output that cannot be written or is also an input."""
   path = pathlib.Path(output)
   if path.is_dir():
-    raise ValueError(f"Cannot write {output}: it is a folder.")
+    raise messages.InputError(f"Cannot write {output}: it is a folder.")
   for source in filter(None, inputs):
     if path.exists() and pathlib.Path(source).exists() and path.samefile(source):
-      raise ValueError(
+      raise messages.InputError(
         f"Writing {output} would overwrite an input. Choose another name."
       )
-  if path.is_file() or not path.exists():
-    try:
-      tempfile.TemporaryFile(dir=path.resolve().parent).close()
-      if path.exists():
-        path.open("ab").close()
-    except OSError as error:
-      raise ValueError(f"Cannot write {output}: {error.strerror}.") from error
+  try:
+    atomic.check(path)
+  except OSError as error:
+    raise messages.InputError(f"Cannot write {output}: {error.strerror}.") from error
 
 
 def note(message: str) -> None:
@@ -41,7 +40,7 @@ def show(facts: Mapping[str, Any]) -> None:
     print(f"{name:<{width}}{value}")
 
 
-def promise(model: estimator.OpenSetClassifier) -> str:
+def promise(model: "estimator.OpenSetClassifier") -> str:
   """Describes the requested rate, and the interval for this model's own."""
   if model.known_rejection is None:
     return "no promise (the argmax rule)"
@@ -53,7 +52,7 @@ def promise(model: estimator.OpenSetClassifier) -> str:
   )
 
 
-def summary(model: estimator.OpenSetClassifier) -> dict[str, str]:
+def summary(model: "estimator.OpenSetClassifier") -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
   accuracy = model.held_out_accuracy_
   facts = {

@@ -1,206 +1,193 @@
-"""CSV, TSV and Parquet files, as chunks of DataFrames. DuckDB parses the text."""
+"""Opening a table, whatever its format, as chunks of DataFrames."""
 
+import bz2
 import contextlib
+import csv
 import dataclasses
-import glob
+import gzip
+import io
 import itertools
+import lzma
 import pathlib
 import re
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any
 
-import duckdb
+import numpy as np
 import pandas as pd
-import pyarrow
-from pyarrow import parquet
+import pyarrow as pa
 
-from aosr.data import cells
-from aosr.inputs import columns
+from aosr.data import arrays, columnar, delimited, frames, numerals, records
+from aosr.inputs import cells, columns
 from aosr.notices import messages
 
-_CHUNK_CELLS = 2**21
-_MAX_TITLE_ROWS = 50
-_SAMPLE_ROWS = 2000
-_TEXT = {pyarrow.string(): pd.StringDtype("pyarrow")}
-_DIALECT = {"header": False, "quote": '"', "escape": '"', "comment": ""}
-_DIALECT |= {"strict_mode": False, "null_padding": True}
+STANDARD_INPUT = "-"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FEATHER = (".feather", ".arrow", ".ipc")
+_JSON = (".json", ".jsonl", ".ndjson")
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+_SUFFIXES = _TEXT + _JSON + _WORKBOOKS + _FEATHER + columnar.PARQUET_SUFFIXES
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {
+  ".gz": gzip.open,
+  ".bz2": bz2.open,
+  ".xz": lzma.open,
+  ".zst": lambda file: io.BufferedReader(pa.CompressedInputStream(file, "zstd")),
+}
+# Text that would split into cells and mean nothing, by how it begins.
+_UNREAD = {
+  "an ARFF file": r"(?i)(\s*%.*\n)*\s*@relation\s",
+  "a libsvm file": r"[-+\d.,]+( qid:\d+)?( +\d+:[-+\d.e]+){2,} *(#.*)?\r?\n",
+  "an HTML or XML file": r"(?i)\s*<(\?xml|!doctype|html|table)",
+}
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_DAMAGED = (
+  pa.ArrowException,
+  csv.Error,
+  EOFError,
+  zipfile.BadZipFile,
+  zlib.error,
+  lzma.LZMAError,
+)
 
 
-@dataclasses.dataclass(frozen=True)
-class Format:
-  """What the user says of a text file. None leaves it to be read from the file."""
-
-  delimiter: str | None = None
-  decimal: str | None = None
-  header: bool | None = None
-  skip_rows: int = 0
-  encoding: str = "utf-8"
+def _members(archive: zipfile.ZipFile) -> list[str]:
+  """Returns the tables in a zip file, or its only file."""
+  names = [n for n in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", n)]
+  tables = [name for name in names if name.lower().endswith(_SUFFIXES)]
+  return [name for name in tables if "readme" not in name.lower()] or names
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Table:
-  """An open table.
+def _unpacked(
+  path: pathlib.Path, stack: contextlib.ExitStack
+) -> tuple[IO[bytes], pathlib.PurePath]:
+  """Returns a file's bytes, and its name without the suffix of its packing."""
+  if str(path) == STANDARD_INPUT:
+    return sys.stdin.buffer, path
+  file: IO[bytes] = stack.enter_context(path.open("rb"))
+  name, suffix = pathlib.PurePath(path), path.suffix.lower()
+  if suffix in _UNPACKERS:
+    return stack.enter_context(_UNPACKERS[suffix](file)), name.with_suffix("")
+  if suffix == ".zip" or (suffix in _WORKBOOKS and zipfile.is_zipfile(path)):
+    archive = stack.enter_context(zipfile.ZipFile(file))
+    arrays.check_unpacked(path, sum(info.file_size for info in archive.infolist()))
+    file.seek(0)
+  if suffix != ".zip":
+    return file, name
+  if len(members := _members(archive)) != 1:
+    raise messages.InputError(
+      f"{path} must hold images or one table, but holds "
+      f"{messages.listed(members, 5) or 'nothing'}. Unpack it, and name one file."
+    )
+  if archive.getinfo(members[0]).flag_bits & 1:
+    raise messages.InputError(f"{path} needs a password. Unpack it first.")
+  return stack.enter_context(archive.open(members[0])), pathlib.PurePath(members[0])
 
-  Attributes:
-    names: The columns. One without a name is `column_N`, with N its position from 0.
-    named: Whether the file has a header.
-    chunks: Its rows, at least one chunk of them, indexed from 1. Cells of text files
-      are text, as typed.
-  """
 
-  names: list[str]
-  named: bool
-  chunks: Iterator[pd.DataFrame]
+def _open_text(
+  source: str, file: io.TextIOWrapper, form: frames.Format, expected: Sequence[str]
+) -> frames.Table:
+  for _ in range(form.skip_rows):
+    if not file.readline():
+      break
+  block = file.readlines(delimited.BLOCK_CHARACTERS)
+  block[:1] = [line.removeprefix("\ufeff") for line in block[:1]]
+  head = "".join(block[:500])[:100_000]
+  if "\0" in head[:4] or head.count("\0") > len(head) / 3:
+    raise UnicodeError("It is full of zero bytes.")
+  for kind, pattern in _UNREAD.items():
+    if re.match(pattern, head):
+      raise messages.InputError(
+        f"{source} is {kind}, which aosr does not read. Save it as CSV or Parquet."
+      )
+  if re.match(r'\s*(\[\s*)?\{\s*["}]', head) or source.lower().endswith(_JSON):
+    whole = head.lstrip().startswith("[")
+    return records.read_json(source, itertools.chain(block, file), whole)
+  return delimited.read(source, block, file, form, expected)
+
+
+def _open(
+  path: pathlib.Path,
+  form: frames.Format,
+  expected: Sequence[str],
+  stack: contextlib.ExitStack,
+) -> frames.Table:
+  if path.is_dir():
+    if not columnar.parts_of(path):
+      raise messages.InputError(f"{path} holds no images and no Parquet files.")
+    return columnar.read_folder(path)
+  file, name = _unpacked(path, stack)
+  suffix = name.suffix.lower()
+  if suffix in _WORKBOOKS:
+    return records.read_workbook(str(path), file, form, expected)
+  if suffix in _FEATHER:
+    return columnar.read_feather(file)
+  if suffix in columnar.PARQUET_SUFFIXES:
+    return columnar.read_parquet(file)
+  text = io.TextIOWrapper(file, form.encoding, newline="")  # type: ignore[type-var]
+  stack.callback(text.detach)  # Standard input is not ours to close.
+  return _open_text(called(path), text, form, expected)
+
+
+def called(path: pathlib.Path) -> str:
+  """Returns what messages call a source."""
+  return "standard input" if str(path) == STANDARD_INPUT else str(path)
+
+
+def _numbered(source: str, table: frames.Table) -> Iterator[pd.DataFrame]:
+  """Names the columns, and numbers the rows from 1."""
+  done, last = 0, []
+  for chunk in table.chunks:
+    chunk.columns, chunk.index = table.names, range(done + 1, done + 1 + len(chunk))
+    done += len(chunk)
+    last = chunk.iloc[-1, :3].tolist() if len(chunk) else last
+    yield chunk
+  if total := [c for c in last if isinstance(c, str) and _TOTAL.fullmatch(c.strip())]:
+    warnings.warn(
+      f"The last row of {source} says {total[0]!r}, but is read as data. If it holds "
+      "totals, remove it.",
+      stacklevel=2,
+    )
 
 
 @contextlib.contextmanager
-def _explained(path: pathlib.Path) -> Iterator[None]:
-  try:
-    yield
-  except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
-    text = str(error)
-    if re.search("unicode|utf-?8|encod", text.split("Possible")[0], re.IGNORECASE):
-      cause = "it is not in the expected encoding. Pass --encoding=latin-1 or utf-16."
-    elif "sniffing" in text:
-      cause = "it is not a table that can be read. Check --delimiter and --encoding."
-    else:
-      cause = " ".join(text.split("Possible")[0].split())[:300]
-    raise ValueError(f"Cannot read {path}: {cause}") from error
-
-
-def _raw_chunks(path: pathlib.Path, form: Format) -> Iterator[pd.DataFrame]:
-  """Yields every row as text, with one spare column, and NA where a row ends early."""
-  config: Any = {"autoinstall_known_extensions": False, "memory_limit": "512MB"}
-  with _explained(path), duckdb.connect(config=config) as database:
-    database.execute("SET enable_progress_bar = false")
-    name = glob.escape(str(path.resolve()))
-    options = _DIALECT | {"encoding": form.encoding.lower()}
-    options |= {"delim": form.delimiter} if form.delimiter else {}
-    options |= {"skip": form.skip_rows} if form.skip_rows else {}
-
-    def call(function: str, **more: Any) -> duckdb.DuckDBPyRelation:
-      named = ", ".join(f"{key} = ${key}" for key in options | more)
-      query = f"FROM {function}($path, {named})"
-      return database.sql(query, params=options | more | {"path": name})
-
-    dialect = call("sniff_csv", all_varchar=True, sample_size=_SAMPLE_ROWS)
-    [(delimiter, width)] = dialect.select("Delimiter, len(Columns)").fetchall()
-    columns.check_width(width - 1)
-    rows = call(
-      "read_csv",
-      auto_detect=False,
-      delim=delimiter,
-      skip=form.skip_rows,  # The sniffer would drop rows without saying so.
-      columns={f"c{i}": "VARCHAR" for i in range(width + 1)},
-      nullstr="\x01",
-      parallel=False,
-      hive_partitioning=False,
-    )
-    for batch in rows.to_arrow_reader(max(_SAMPLE_ROWS, _CHUNK_CELLS // width)):
-      yield _without_blank_rows(batch.to_pandas(types_mapper=_TEXT.get))
-
-
-def _without_blank_rows(raw: pd.DataFrame) -> pd.DataFrame:
-  blank = raw
-  for name in raw:  # Most rows are ruled out by their first cell.
-    blank = blank[blank[name].fillna("").str.strip() == ""]
-    if blank.empty:
-      return raw
-  return raw.drop(blank.index)
-
-
-def _find_start(
-  raw: pd.DataFrame, header: bool | None, expected: Sequence[str]
-) -> tuple[int, bool]:
-  """Returns the position of the table's first row, and whether that row is a header."""
-  top = raw.iloc[:_MAX_TITLE_ROWS].apply(lambda column: column.str.strip())
-  filled = (top.fillna("") != "").sum(axis=1).to_numpy()
-  whole = top.iloc[:, -1].notna().to_numpy()
-  first = int((whole & (filled > filled.max() / 2)).argmax())
-  if header is not False and cells.is_header(
-    raw.iloc[first:_SAMPLE_ROWS], expected, header
-  ):
-    return first, True
-  while first and whole[first - 1] and cells.has_number(top.iloc[first - 1]):
-    first -= 1  # A row of data with many gaps.
-  if header is not False and first and whole[first - 1]:
-    return first - 1, True  # A header with mostly blank names.
-  return first, bool(header)
-
-
-def _checked(
-  path: pathlib.Path, chunks: Iterator[pd.DataFrame], names: list[str], width: int
-) -> Iterator[pd.DataFrame]:
-  """Numbers the rows, and refuses any with too few or too many cells."""
-  done = 0
-  for raw in chunks:
-    raw = raw.set_axis(range(done + 1, done + 1 + len(raw)))
-    done += len(raw)
-    bad = raw.iloc[:, width - 1].isna()
-    for name in raw.columns[width:]:
-      bad |= raw[name].fillna("").str.strip() != ""
-    if bad.any():
-      row = raw.loc[bad.idxmax()].dropna()
-      raise ValueError(
-        f"{path}: row {row.name} ({messages.listed(row, 4)}) has {len(row)} cells, but "
-        f"the table has {width} columns. Correct or remove it, or check --delimiter."
-      )
-    yield raw.iloc[:, :width].set_axis(names, axis=1)
-
-
-def _open_text(path: pathlib.Path, form: Format, expected: Sequence[str]) -> Table:
-  chunks = _raw_chunks(path, form)
-  raw = next((chunk for chunk in chunks if len(chunk)), None)
-  if raw is None:
-    raise ValueError(f"{path} is empty.")
-  sample = raw.iloc[:_SAMPLE_ROWS]
-  if form.delimiter is None and (overlooked := cells.overlooked_separator(sample)):
-    return _open_text(path, dataclasses.replace(form, delimiter=overlooked), expected)
-  width = int(sample.notna().sum(axis=1).mode().max())
-  while width > 1 and (sample.iloc[:, width - 1].fillna("").str.strip() == "").all():
-    width -= 1  # A separator at the end of each line.
-  first, named = _find_start(raw.iloc[:_SAMPLE_ROWS, :width], form.header, expected)
-  if first:
-    skipped = messages.listed(raw.iloc[:first, 0], 3)
-    warnings.warn(
-      f"Skipped {first} row(s) above the table in {path}: {skipped}.", stacklevel=2
-    )
-  given = raw.iloc[first, :width].fillna("") if named else [""] * width
-  names = [name.strip() or f"column_{i}" for i, name in enumerate(given)]
-  columns.names_of(pd.DataFrame(columns=names))
-  body = itertools.chain([raw.iloc[first + named :]], chunks)
-  return Table(names, named, _checked(path, body, names, width))
-
-
-def _open_parquet(path: pathlib.Path) -> Table:
-  with _explained(path):
-    file = parquet.ParquetFile(path)
-  names = [n for n in file.schema_arrow.names if not n.startswith("__index_level_")]
-  columns.check_width(len(names) - 1)
-
-  def chunks() -> Iterator[pd.DataFrame]:
-    done = 0
-    with _explained(path):
-      batches = file.iter_batches(_CHUNK_CELLS // max(len(names), 1), columns=names)
-      for batch in batches if file.metadata.num_rows else [file.read(names)]:
-        frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-        yield frame.set_axis(range(done + 1, done + 1 + len(frame)))
-        done += len(frame)
-
-  return Table(names, True, chunks())
-
-
-def open_table(path: pathlib.Path, form: Format, expected: Sequence[str] = ()) -> Table:
+def open_table(
+  path: pathlib.Path, form: frames.Format, expected: Sequence[str] = ()
+) -> Iterator[frames.Table]:
   """Opens a table. A first row that holds all the `expected` names is its header."""
-  path.stat()
-  if not path.is_file():
-    raise ValueError(f"{path} is not a regular file. Save the table to one first.")
-  if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-    raise ValueError(f"{path} is a workbook. Save the sheet as CSV first.")
-  if path.suffix.lower() in (".parquet", ".pq"):
-    return _open_parquet(path)
-  return _open_text(path, form, expected)
+  source = called(path)
+  try:
+    with contextlib.ExitStack() as stack:
+      table = _open(path, form, expected, stack)
+      yield dataclasses.replace(table, chunks=_numbered(source, table))
+  except UnicodeError as error:
+    likely = [name for name in ("cp1252", "utf-16", "utf-8") if name != form.encoding]
+    first, second = (messages.option("encoding", name) for name in likely[:2])
+    raise messages.InputError(
+      f"{source} is not text in {form.encoding}. If it is a text table, name its "
+      f"encoding, such as {first} or {second}."
+    ) from error
+  except (*_DAMAGED, OSError) as error:
+    if isinstance(error, MemoryError) or getattr(error, "errno", None):
+      raise
+    cause = " ".join(str(error).split())[:300].rstrip(".")
+    raise messages.InputError(f"Cannot read {source}: {cause}.") from error
+
+
+def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
+  """Returns a column's numbers, if it holds nothing else."""
+  if column.dtype == object and any(isinstance(c, list | np.ndarray) for c in column):
+    return column
+  values, stray = cells.parse_numbers(column, booleans=column.dtype == object)
+  if 0 < stray.sum() < np.isfinite(values).sum():
+    warnings.warn(
+      f"{cells.where(column, name, stray)} is not a number, so its column stays text.",
+      stacklevel=3,
+    )
+  return column if stray.any() else values
 
 
 def read_table(
@@ -212,27 +199,36 @@ def read_table(
   header: bool | None = None,
   skip_rows: int = 0,
   encoding: str = "utf-8",
+  sheet: str | None = None,
 ) -> pd.DataFrame:
-  """Reads a CSV, TSV or Parquet file into a DataFrame that `fit` accepts.
+  """Reads a text table, workbook, JSON Lines or Parquet into a DataFrame for `fit`.
 
   Args:
-    path: The file.
-    text: Columns to keep exactly as typed, such as the label and ids. Any other whose
-      cells are all numbers or empty becomes numeric.
-    delimiter: The separator, if it is not found by itself.
+    path: The file, a folder of Parquet parts, or "-" for standard input.
+    text: Columns to keep as typed, such as the label and ids. Any other whose cells are
+      all numbers or empty becomes numeric.
+    delimiter: The separator, if it is not found by itself. " " is any run of spaces.
     decimal: "." or ",", if the numbers could be read either way.
     header: Whether the first row names the columns, if that is unclear.
     skip_rows: Lines to ignore at the top, if a title is not recognised.
-    encoding: "utf-8", "latin-1" or "utf-16".
+    encoding: The name of any Python codec.
+    sheet: The name of a workbook's sheet. By default the first that is not empty.
   """
-  form = Format(delimiter, decimal, header, skip_rows, encoding)
-  frame = pd.concat(open_table(pathlib.Path(path), form, text).chunks)
-  if missing := [name for name in text if name not in frame]:
-    raise ValueError(f"{path} has no column {messages.listed(missing)}.")
-  rest = frame.drop(columns=list(text))
-  for name, column in cells.plain_numbers(
-    rest, decimal or cells.decimal_mark(rest)
-  ).items():
-    values, stray = columns.parse_numbers(column)
-    frame[name] = column if stray.any() else values
-  return frame
+  form = frames.Format(delimiter, decimal, header, skip_rows, encoding, sheet)
+  text = [text] if isinstance(text, str) else list(text)
+  with open_table(pathlib.Path(path), form, text) as table:
+    places = columns.locate(text, table.names)
+    if missing := [name for name, i in zip(text, places, strict=True) if i is None]:
+      raise messages.InputError(
+        f"{path} has no column {messages.listed(missing)}; it has "
+        f"{messages.listed(table.names)}."
+      )
+    columns.check_width(len(table.names) - len(text))
+    frame = pd.concat(table.chunks)
+  kept = {table.names[i]: name for name, i in zip(text, places, strict=True)}  # type: ignore[index]
+  rest = numerals.Reader(decimal, table.delimiter).plain(frame.drop(columns=list(kept)))
+  typed = {
+    kept.get(name, name): frame[name] if name in kept else _as_numbers(name, rest[name])
+    for name in table.names
+  }
+  return pd.DataFrame(typed, frame.index)

@@ -1,68 +1,60 @@
-"""From a DataFrame's columns, numeric or text, to a matrix of numbers."""
+"""From a DataFrame's columns, of numbers, text or lists, to a matrix of numbers."""
 
+import collections
 import dataclasses
-import unicodedata
 import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from aosr.inputs import cells as cells_lib
+from aosr.inputs import kinds, spelling, tallies
 from aosr.notices import messages
 
 MAX_COLUMNS = 20_000
 MAX_CATEGORIES = 1000
-_EMPTY_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
-_NUMBER_WITH_SIGNS = r"[^\w\s]{0,2}\s?[\d.,]+\s?[^\w\s]{0,2}"
+_UNSEEN_NAMED = 10
 
 
-def folded(text: str) -> str:
-  """Returns text without its case, and with one code for each character."""
-  return unicodedata.normalize("NFKC", text).casefold()
+def as_frame(x: Any) -> pd.DataFrame | None:
+  """Returns a pandas, PyArrow or Polars table as a DataFrame, and otherwise None."""
+  if isinstance(x, pd.DataFrame):
+    return x
+  if isinstance(x, pa.Table | pa.RecordBatch):
+    return x.to_pandas()
+  if type(x).__module__.startswith("polars") and hasattr(x, "to_arrow"):
+    return x.to_pandas() if hasattr(x, "columns") else None
+  return None
 
 
 def names_of(frame: pd.DataFrame) -> list[str]:
   """Returns the column names as text, and refuses repeats."""
   names = pd.Index([str(name).strip() for name in frame.columns], dtype=object)
   if names.has_duplicates:
-    raise ValueError(f"More than one column is named {names[names.duplicated()][0]!r}.")
+    raise messages.InputError(
+      f"More than one column is named {names[names.duplicated()][0]!r}. Rename one."
+    )
   return list(names)
 
 
-def locate(name: str, names: list[str]) -> int | None:
-  """Finds a column by name, or else by the one name that differs only in case."""
-  if name in names:
-    return names.index(name)
-  similar = [i for i, other in enumerate(names) if folded(other) == folded(name)]
-  return similar[0] if len(similar) == 1 else None
+def locate(wanted: list[str], names: list[str]) -> list[int | None]:
+  """Finds each column by name, or else by the one name that differs only in case."""
+  exact = {name: i for i, name in enumerate(names)}
+  similar: dict[str, int | None] = {}
+  for i, name in enumerate(map(spelling.folded, names)):
+    similar[name] = None if name in similar else i
+  return [exact.get(name, similar.get(spelling.folded(name))) for name in wanted]
 
 
-def as_text(cells: pd.Series) -> pd.Series:
-  """Returns the cells as trimmed text, with "" where they are empty."""
-  if isinstance(cells.dtype, pd.CategoricalDtype):
-    cells = pd.Series(np.asarray(cells), cells.index)
-  if cells.dtype.kind == "f":  # One gap turns integer codes into floats.
-    return cells.astype("string").str.removesuffix(".0").fillna("")
-  return cells.astype("string").str.strip().fillna("")
+def _leave_it_out() -> str:
+  return messages.either(python="drop it from x", command="leave it out with --ignore")
 
 
-def _as_categories(cells: pd.Series) -> pd.Series:
-  codes, distinct = pd.factorize(as_text(cells))
-  return pd.Series(np.array([folded(text) for text in distinct], object)[codes])
-
-
-def parse_numbers(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-  """Returns the values, NaN where there is none, and which cells hold other text."""
-  if cells.dtype.kind in "biuf":
-    return cells.to_numpy(float, na_value=np.nan), np.zeros(len(cells), bool)
-  text = as_text(cells)
-  try:  # Twenty times faster than the general path.
-    values = text.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
-    return values, np.zeros(len(cells), bool)
-  except ValueError:
-    values = pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
-    empty = text.str.lower().isin(_EMPTY_NUMBERS).to_numpy(bool)
-    return values, np.isnan(values) & ~empty
+def _mark_it() -> str:
+  how = messages.either(python='.astype("category")', command="--categorical")
+  return f"if the column holds categories, fit with it marked so ({how})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,69 +64,138 @@ class Column:
   Attributes:
     name: Its name.
     fill: What an empty cell becomes: the training median, or the commonest category.
+      A column of lists has a median for each place.
     categories: A text column's values, each of which becomes a 0/1 feature.
+    width: The length of each cell, in a column of lists.
   """
 
   name: str
-  fill: float | str
+  fill: float | str | list[float]
   categories: list[str] | None = None
+  width: int | None = None
+
+  @property
+  def size(self) -> int:
+    """The number of features that the column becomes."""
+    return len(self.categories) if self.categories else self.width or 1
 
   def encode(self, cells: pd.Series) -> tuple[np.ndarray, int]:
-    """Returns the features `[n, k]`, and how many cells were empty."""
+    """Returns the features `[n, size]`, and how many cells were empty."""
     if self.categories is not None:
-      text = _as_categories(cells)
-      empty = (text == "").to_numpy(bool)
-      codes = pd.Index(self.categories).get_indexer(text.mask(empty, str(self.fill)))
-      if (codes < 0).any():
-        warnings.warn(
-          f"Column {self.name!r} has categories that training did not, which makes "
-          "their rows look unknown.",
-          stacklevel=2,
-        )
-      return codes[:, None] == np.arange(len(self.categories)), int(empty.sum())
-    values, stray = parse_numbers(cells)
-    if (bad := stray | np.isinf(values)).any():
-      row = int(bad.argmax())
-      raise ValueError(
-        f"Row {cells.index[row]}, column {self.name!r}: {str(cells.iloc[row])!r} is "
-        "not a finite number, but the column is numeric. Correct or empty the cell; "
-        "if the column holds categories, fit with it marked so (--categorical)."
+      return self._encode_categories(cells, self.categories)
+    if self.width is not None:
+      values, stray = cells_lib.parse_vectors(cells, self.width)
+      fault = f"is not a list of {self.width:,} finite numbers, as the others are"
+    else:
+      booleans = spelling.takes_booleans(self.fill)  # type: ignore[arg-type]
+      numbers, stray = cells_lib.parse_numbers(cells, booleans)
+      values, fault = (
+        numbers[:, None],
+        "is not a finite number, but the column is numeric",
+      )
+    if (bad := stray | np.isinf(values).any(axis=1)).any():
+      other_way = "" if self.width else f"; {_mark_it()}"
+      raise messages.InputError(
+        f"{cells_lib.where(cells, self.name, bad)} {fault}. Correct or empty the "
+        f"cell{other_way}."
       )
     empty = np.isnan(values)
-    return np.where(empty, self.fill, values)[:, None], int(empty.sum())
+    return np.where(empty, self.fill, values), int(empty.any(axis=1).sum())
+
+  def _encode_categories(
+    self, cells: pd.Series, categories: list[str]
+  ) -> tuple[np.ndarray, int]:
+    codes, texts = cells_lib.distinct(cells)
+    find = spelling.category_finder(categories)
+    places = np.array([find(text or self.fill) for text in texts], int)
+    rows = np.bincount(codes, minlength=len(texts)).tolist()
+    unseen = collections.Counter(
+      {texts[i]: rows[i] for i in np.flatnonzero(places < 0)}
+    )
+    if unseen:
+      counts: dict[tuple[str, str | None], int]
+      counts = {(self.name, text): n for text, n in unseen.most_common(_UNSEEN_NAMED)}
+      counts[self.name, None] = unseen.total() - sum(counts.values())
+      warnings.warn(tallies.UnseenCategoriesWarning(counts), stacklevel=2)
+    empty = rows[texts.index("")] if "" in texts else 0
+    return places[codes, None] == np.arange(len(categories)), empty
+
+
+def _left_out(name: str, reason: str) -> Any:
+  warnings.warn(f"Column {name!r} {reason}, so it is left out.", stacklevel=3)
+
+
+def _dates_left_out(name: str, example: Any) -> Any:
+  reason = (
+    f"holds dates or times (such as {str(example)!r}), which new rows will outrun"
+  )
+  _left_out(name, reason)
+
+
+def _fit_numbers(name: str, numbers: np.ndarray) -> Column | None:
+  if kinds.is_packed_dates(numbers):
+    return _dates_left_out(name, int(numbers[0]))
+  if kinds.may_be_clock(name, numbers):
+    warnings.warn(
+      f"Column {name!r} looks like dates, which would make later rows look unknown. "
+      f"If so, {_leave_it_out()}.",
+      stacklevel=2,
+    )
+  elif kinds.is_serial(numbers):
+    warnings.warn(
+      f"Column {name!r} looks like an id. If so, {_leave_it_out()}.", stacklevel=2
+    )
+  return Column(name, float(np.median(numbers)))
+
+
+def _fit_lists(name: str, cells: pd.Series, width: int) -> Column:
+  check_width(width)
+  values, _ = cells_lib.parse_vectors(cells, width)
+  medians = np.ma.median(np.ma.masked_invalid(values), axis=0)
+  return Column(name, np.ma.filled(medians, 0.0).tolist(), width=width)
+
+
+def _fit_categories(name: str, counts: dict[str, int]) -> Column | None:
+  if not counts:
+    return _left_out(name, "is empty")
+  commonest = max(counts, key=counts.__getitem__)
+  if kinds.is_free_text(counts):
+    return _left_out(
+      name, f"looks like an id or free text (such as {commonest[:60]!r})"
+    )
+  if len(counts) > MAX_CATEGORIES:
+    raise messages.InputError(
+      f"Column {name!r} has {len(counts):,} categories; the limit is "
+      f"{MAX_CATEGORIES:,}. Merge the rare ones, or {_leave_it_out()}."
+    )
+  return Column(name, commonest, list(counts))
 
 
 def _fit_column(name: str, cells: pd.Series) -> Column | None:
-  marked = isinstance(cells.dtype, pd.CategoricalDtype)
-  advice = "Leave it out of the features (--id)."
-  if not marked:
-    values, stray = parse_numbers(cells)
-    numbers = values[np.isfinite(values)]
-    if len(numbers) > stray.sum():
-      whole = len(numbers) >= 20 and np.all(numbers == numbers.round())
-      if whole and len(np.unique(numbers)) == len(numbers) > np.ptp(numbers) / 4:
-        warnings.warn(f"Column {name!r} looks like an id. {advice}", stacklevel=2)
-      return Column(name, float(np.median(numbers)))
-    if stray.any() and as_text(cells)[stray].str.fullmatch(_NUMBER_WITH_SIGNS).all():
-      return Column(name, 0.0)  # Such as $5 or (0.5): `encode` names the first.
-    if not stray.any():
-      warnings.warn(f"Column {name!r} is empty, so it is left out.", stacklevel=2)
-      return None
-  text = _as_categories(cells)
-  counts = text[text != ""].value_counts().sort_index()
-  if len(counts) >= 20 and len(counts) > 0.9 * counts.sum() or counts.empty:
-    warnings.warn(
-      f"Column {name!r} looks like an id or free text (such as "
-      f"{str(cells.iloc[0])!r}), so it is left out.",
-      stacklevel=2,
+  if isinstance(cells.dtype, pd.CategoricalDtype):
+    return _fit_categories(name, cells_lib.category_counts(cells))
+  if cells.dtype.kind in "mM" and cells.notna().any():
+    return _dates_left_out(name, cells.dropna().iloc[0])
+  if width := kinds.list_width(cells):
+    return _fit_lists(name, cells, width)
+  values, stray = cells_lib.parse_numbers(cells)
+  numbers = values[np.isfinite(values)]
+  if len(numbers) > stray.sum():
+    return _fit_numbers(name, numbers)
+  if not stray.any():
+    return _left_out(name, "is empty")
+  counts = cells_lib.category_counts(cells)
+  if set(counts) <= {"0", "1", *spelling.BOOLEANS, *spelling.GAP_WORDS}:
+    flags, _ = cells_lib.parse_numbers(cells, booleans=True)
+    return Column(name, float(np.nanmedian(flags)))
+  if kinds.is_dates(counts):
+    return _dates_left_out(name, cells.iloc[stray.argmax()])
+  if kinds.is_amounts(counts):
+    raise messages.InputError(
+      f"{cells_lib.where(cells, name, stray)} is a number with a sign or unit. Write "
+      f"the column as plain numbers, or {_leave_it_out()}; {_mark_it()}."
     )
-    return None
-  if len(counts) > MAX_CATEGORIES:
-    raise ValueError(
-      f"Column {name!r} has {len(counts):,} categories; the limit is "
-      f"{MAX_CATEGORIES:,}. " + advice
-    )
-  return Column(name, str(counts.idxmax()), list(counts.index))
+  return _fit_categories(name, counts)
 
 
 def fit_columns(frame: pd.DataFrame) -> list[Column]:
@@ -145,46 +206,29 @@ def fit_columns(frame: pd.DataFrame) -> list[Column]:
   )
   columns = [column for column in fitted if column is not None]
   if not columns:
-    raise ValueError("The table has no column that can serve as a feature.")
-  check_width(sum(len(column.categories or [0]) for column in columns))
+    raise messages.InputError("The table has no column that can serve as a feature.")
+  check_width(sum(column.size for column in columns))
   return columns
 
 
 def check_width(features: int) -> None:
   """Refuses a table with too many features."""
   if features > MAX_COLUMNS:
-    raise ValueError(
+    raise messages.InputError(
       f"There are {features:,} feature columns; the limit is {MAX_COLUMNS:,}."
     )
-
-
-class EmptyCellsWarning(UserWarning):
-  """Empty cells were filled. `counts` maps each column's name to how many."""
-
-  def __init__(self, counts: Any) -> None:
-    super().__init__(counts)
-    self.counts = counts
-
-  def __str__(self) -> str:
-    where = ", ".join(f"{name!r}: {n:,}" for name, n in list(self.counts.items())[:8])
-    total = sum(self.counts.values())
-    cells = "cell" if total == 1 else "cells"
-    return f"Filled {total:,} empty {cells} from the training data ({where})."
 
 
 def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
   """Returns `[n, d]` features. Columns match by name, and others are ignored."""
   names = names_of(frame)
-  exact = {name: i for i, name in enumerate(names)}
-  places = [
-    exact[c.name] if c.name in exact else locate(c.name, names) for c in columns
-  ]
+  places = locate([column.name for column in columns], names)
   if missing := [c.name for c, i in zip(columns, places, strict=True) if i is None]:
-    raise ValueError(
+    raise messages.InputError(
       f"The table lacks {len(missing)} of the model's columns: "
       f"{messages.listed(missing)}. It has {messages.listed(names)}."
     )
   parts = [c.encode(frame.iloc[:, i]) for c, i in zip(columns, places, strict=True)]
   if filled := {c.name: n for c, (_, n) in zip(columns, parts, strict=True) if n}:
-    warnings.warn(EmptyCellsWarning(filled), stacklevel=2)
+    warnings.warn(tallies.EmptyCellsWarning(filled), stacklevel=2)
   return np.concatenate([features for features, _ in parts], axis=1, dtype=float)

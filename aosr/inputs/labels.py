@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.inputs import columns
+from aosr.inputs import spelling
 from aosr.notices import messages
 from aosr.parallel import hosts
 
@@ -18,46 +18,58 @@ MAX_CLASSES = 10_000
 def check(y: Any, rows: int) -> np.ndarray:
   """Returns `y` as one label a row: all numbers, or all text."""
   if y is None:
-    raise ValueError(
+    raise messages.InputError(
       "This estimator requires y to be passed, but the target y is None."
     )
   y = np.asarray(y)
   y = y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
   if len(y) != rows:
-    raise ValueError(f"x has {rows} rows but y has {len(y)} labels.")
+    raise messages.InputError(f"x has {rows} rows but y has {len(y)} labels.")
   missing = ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
   if missing.any():
-    raise ValueError(
+    raise messages.InputError(
       f"y is missing (NaN, infinity or None) in {missing.sum()} rows, first at "
       f"position {missing.argmax()}. Drop them, or pass them to fit as unlabeled."
     )
   if y.dtype == object and pd.api.types.infer_dtype(y) not in ("string", "empty"):
     if any(isinstance(label, str) for label in y):
-      raise ValueError("Labels must be all numbers or all text, but y mixes them.")
+      raise messages.InputError(
+        "Labels must be all numbers or all text, but y mixes them."
+      )
     y = np.array(y.tolist())
   if y.dtype.kind == "S":
-    return y.astype(str)
+    y = y.astype(str)
   if y.dtype.kind not in "biufUO":
-    raise ValueError(f"Unknown label type: {y.dtype}. Use numbers or text.")
-  return y
+    raise messages.InputError(f"Unknown label type: {y.dtype}. Use numbers or text.")
+  return merged(y) if y.dtype.kind in "UO" else y
 
 
-def spelling(label: str) -> str:
-  """Returns a label without its case and spacing."""
-  return "".join(columns.folded(label).split())
+def merged(y: np.ndarray) -> np.ndarray:
+  """Returns text labels in which one that is written both 1 and 1.0 is always 1."""
+  codes, distinct = pd.factorize(y)
+  shortest: dict[str, str] = {}
+  for label in sorted(distinct, key=lambda label: (len(label), label)):
+    shortest.setdefault(spelling.label(label), label)
+  if len(shortest) == len(distinct):
+    return y
+  return np.array([shortest[spelling.label(x)] for x in distinct], y.dtype)[codes]
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
   """Returns the sorted classes of all processes."""
   classes = np.unique(hosts.gather(np.sort(pd.unique(y)).astype(y.dtype)))
   if y.dtype.kind == "f" and len(classes) > len(y) / 2 and np.any(classes % 1):
-    raise ValueError("Unknown label type: continuous. y must hold classes.")
+    raise messages.InputError(
+      f"Unknown label type: continuous. {messages.option('y')} must hold classes."
+    )
   if len(classes) > MAX_CLASSES:
-    raise ValueError(f"y has {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    raise messages.InputError(
+      f"There are {len(classes):,} classes; the limit is {MAX_CLASSES:,}."
+    )
   if classes.dtype.kind in "UO":
     spellings = collections.defaultdict(list)
     for label in classes.tolist():
-      spellings[spelling(label)].append(label)
+      spellings["".join(spelling.folded(label).split())].append(label)
     for alike in spellings.values():
       if len(alike) > 1:
         warnings.warn(
@@ -69,25 +81,33 @@ def classes_of(y: np.ndarray) -> np.ndarray:
 
 
 def indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-  """Returns each label's index in `classes`, or -1 if it is not there."""
+  """Returns each label's index in `classes`, or -1. 1, "1" and "1.0" are alike."""
   y = np.asarray(y)
   if classes.dtype.kind in "biuf" and y.dtype.kind in "biuf":
     classes, y = (a.astype(np.result_type(classes, y, np.int32)) for a in (classes, y))
-  return pd.Index(classes).get_indexer(y).astype(np.int32)
+    return pd.Index(classes).get_indexer(y).astype(np.int32)
+  index = pd.Index(classes).get_indexer(y).astype(np.int32)
+  places = {spelling.label(name): i for i, name in enumerate(classes.tolist())}
+  codes, others = pd.factorize(y[index < 0], use_na_sentinel=False)
+  found = [places.get(spelling.label(label), -1) for label in others.tolist()]
+  index[index < 0] = np.array(found, np.int32)[codes]
+  return index
 
 
 def unknown_label(classes: np.ndarray, requested: Any) -> Any:
   """Returns the label for unknowns, and refuses one that is also a class."""
-  known = classes.tolist()
+  known, option = classes.tolist(), messages.option("unknown_label")
   label = requested.item() if isinstance(requested, np.generic) else requested
   if label is None:
     label = "unknown" if isinstance(known[0], str) else -1
     if label == -1 and -1 in known:
       label = known[0] - 1
   if not isinstance(label, str | int | float):
-    raise ValueError(f"unknown_label must be a number or text, not {requested!r}.")
-  if label in known:
-    raise ValueError(f"{label!r} is one of the classes. Choose another unknown_label.")
+    raise messages.InputError(f"{option} must be a number or text, not {requested!r}.")
+  if label in known or spelling.label(label) in map(spelling.label, known):
+    raise messages.InputError(
+      f"{label!r} is one of the classes. Choose another {option}."
+    )
   return label
 
 

@@ -4,11 +4,59 @@ import contextlib
 import os
 import pathlib
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 Path = str | os.PathLike[str]
+_ENDINGS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")]
+_partials: set[pathlib.Path] = set()
+
+
+def discard_partials() -> None:
+  """Removes the files being written, for a process that is about to end abruptly."""
+  for partial in list(_partials):
+    with contextlib.suppress(OSError):
+      partial.unlink()
+
+
+def _discard_and_end(number: int, _: Any) -> None:
+  discard_partials()
+  signal.signal(number, signal.SIG_DFL)
+  signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _partial_beside(target: pathlib.Path) -> Iterator[pathlib.Path]:
+  """Yields a new name, whose file outlives neither the block nor the process."""
+  partial = target.with_name(f".aosr-{uuid.uuid4().hex}.partial")
+  may_handle = threading.current_thread() is threading.main_thread()
+  fatal = [s for s in _ENDINGS if may_handle and signal.getsignal(s) == signal.SIG_DFL]
+  _partials.add(partial)
+  for number in fatal:
+    signal.signal(number, _discard_and_end)
+  try:
+    yield partial
+  finally:
+    with contextlib.suppress(OSError):
+      partial.unlink()
+    _partials.discard(partial)
+    for number in fatal:
+      signal.signal(number, signal.SIG_DFL)
+
+
+def check(path: Path) -> None:
+  """Raises the OSError that replacing `path` would, and changes nothing."""
+  target = pathlib.Path(path)
+  if target.exists() and not target.is_file():
+    return
+  # Not `tempfile`, which on Windows retries for hours in a folder that denies writing.
+  with _partial_beside(target.resolve()) as partial:
+    partial.open("xb").close()
+  if target.exists():
+    target.open("ab").close()
 
 
 @contextlib.contextmanager
@@ -20,21 +68,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
       yield file
     return
   target = target.resolve()
-  partial = target.with_name(f".aosr-{uuid.uuid4().hex}.partial")
-  try:
-    with partial.open("xb") as file:
-      yield file
-      file.flush()
-      os.fsync(file.fileno())
-    if target.exists():
-      shutil.copymode(target, partial)
-    partial.replace(target)
-  except OSError as error:
-    if error.errno and error.filename in (None, str(partial)):
-      error.filename = os.fspath(path)
-    raise
-  finally:
-    partial.unlink(missing_ok=True)
+  with _partial_beside(target) as partial:
+    try:
+      with partial.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+      if target.exists():
+        shutil.copymode(target, partial)
+      partial.replace(target)
+    except OSError as error:
+      if error.errno and error.filename in (None, str(partial)):
+        error.filename = os.fspath(path)
+      raise
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pathlib
@@ -12,7 +13,7 @@ import pytest
 import aosr
 from aosr import estimator
 from aosr.cli import main
-from aosr.data import tables
+from aosr.data import delimited
 from tests import samples
 
 NAMES = np.array(["007", "NA", "=é", "new"])
@@ -60,7 +61,7 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "new classes, or to drift" in done.err
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
-  monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+  monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
   run("predict --model=m.aosr --data=long.csv --output=out.csv")
   header, _, body = done.out.partition("\n")
@@ -83,6 +84,24 @@ def test_other_forms_predict_alike(run, write):
     for name in ("test.csv", "other")
   )
   np.testing.assert_array_equal(other, clean)
+
+
+def test_other_sources_predict_alike(run, monkeypatch):
+  TEST.to_csv("t.csv.zip", index=False)
+  os.mkdir("parts")
+  TEST.to_parquet("parts/0.parquet")
+  typed = TEST.to_json(orient="records", lines=True)
+  monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
+  sources = ("test.csv", "t.csv.zip", "parts", "-")
+  assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
+
+
+def test_labels_that_nearly_match_are_named(run):
+  TEST.assign(kind=TEST["kind"] + ".").to_csv("all.csv", index=False)
+  said = run("evaluate --model=m.aosr --data=all.csv").err
+  assert "No label matches" in said and "'007.' to '007'" in said
+  TEST.replace({"NA": "na."}).to_csv("some.csv", index=False)
+  assert "'na.' differ" in run("evaluate --model=m.aosr --data=some.csv").err
 
 
 def test_evaluate_calibrate_and_inspect(run):
@@ -108,8 +127,10 @@ def test_fit_reports_gaps_and_estimates_recall(run):
   messy = frame(n=801, classes=range(4)).astype(str)
   messy.loc[0, "kind"] = messy.loc[[1, 2], "b"] = ""
   messy.loc[4, "kind"] = "na"
-  messy.to_csv("train.csv", index=False)
-  done = run(f"{FIT} --label=-1 --withhold=new --groups=key --unlabeled=test.csv")
+  messy.assign(leak=messy["kind"]).to_csv("train.csv", index=False)
+  done = run(
+    f"{FIT} --label=-2 --ignore=leak --withhold=new --groups=key --unlabeled=test.csv"
+  )
   for warning in (
     "1 row(s) with no label: 1",
     "Filled 2 empty",
@@ -125,7 +146,8 @@ def test_fit_reports_gaps_and_estimates_recall(run):
     "Time",
   ):
     assert line in done.out
-  assert "new" not in aosr.load("new.aosr").classes_
+  model = aosr.load("new.aosr")
+  assert "new" not in model.classes_ and list(model.feature_names_in_) == [*"abcd"]
 
 
 def test_numpy_files_and_numeric_labels(run):

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from aosr import data
-from aosr.data import arrays, cells
-from aosr.inputs import columns
+from aosr.data import arrays
+from aosr.notices import messages
 
 CLEAN = pd.DataFrame(
   {
@@ -26,6 +26,10 @@ SAME = {
   "a title": "Beans of 2020\n\n" + TEXT,
   "a padded title": "Beans of 2020,,\n,,\n" + TEXT,
   "a separator after each line": TEXT.replace("\n", ",\n"),
+  "a line for Excel": "sep=;\n" + TEXT.replace(",", ";"),
+  "padding before quotes": TEXT.replace(",é", ', "é"'),
+  "aligned": CLEAN.to_string(index=False),
+  "old Mac line ends": TEXT.replace("\n", "\r"),
 }
 
 
@@ -65,17 +69,19 @@ def test_absent_blank_and_numeric_names(header, names, tmp_path):
 @pytest.mark.parametrize(
   ("text", "message", "options"),
   [
-    ("400,700,kind\n" + BODY, "--header or --noheader", {"header": True}),
-    (TEXT.encode("latin-1"), "--encoding", {"encoding": "latin-1"}),
-    (TEXT.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+    ("400,700,kind\n" + BODY, "header=True or header=False", {"header": True}),
+    (TEXT.encode("latin-1"), "encoding='cp1252'", {"encoding": "latin1"}),
+    (TEXT.encode("utf-16"), "encoding", {"encoding": "utf-16"}),
+    (TEXT.encode("utf-16-be"), "encoding", {"encoding": "UTF_16_BE"}),
+    (TEXT.replace(",", "::"), "no column 'kind'", {"delimiter": "::"}),
   ],
-  ids=["header", "latin-1", "utf-16"],
+  ids=["header", "latin-1", "utf-16", "no byte-order mark", "separator"],
 )
 def test_an_unclear_file_names_the_flag_that_settles_it(
   text, message, options, tmp_path
 ):
   with pytest.raises(ValueError, match=message):
-    read(tmp_path, text)
+    read(tmp_path, text, text=["kind"] * ("delimiter" in options))
   assert_clean(read(tmp_path, text, **options))
 
 
@@ -88,7 +94,7 @@ def test_decimal_commas_are_not_taken_for_separators(header, separator, tmp_path
 
 def test_a_comma_that_could_be_either_mark(tmp_path):
   text = "a;b\n1,234;x\n5,678;y\n"
-  with pytest.raises(ValueError, match="Row 1, column 'a'.*--decimal"):
+  with pytest.raises(ValueError, match="Row 1, column 'a'.*decimal=','"):
     read(tmp_path, text)
   assert read(tmp_path, text, decimal=",")["a"].tolist() == [1.234, 5.678]
   assert read(tmp_path, text, decimal=".")["a"].tolist() == [1234, 5678]
@@ -98,14 +104,20 @@ def test_a_comma_that_could_be_either_mark(tmp_path):
   ("text", "message"),
   [
     ("", "empty"),
-    (TEXT + "1,2\n", "row 31 .* has 2 cells"),
-    (TEXT + "1,2,3,4\n", "row 31 .* has 4 cells"),
-    ("a,a,kind\n" + BODY, "More than one column is named 'a'"),
+    (TEXT + "1,2\n", "line 32 .* has 2 cells"),
+    (TEXT + "1,2,3,4\n", "line 32 .* has 4 cells"),
+    (TEXT + '1,2,"open\n' + BODY, "line 32 opens a quote"),
+    (TEXT + '1,2,"open', "line 32 opens a quote"),
+    (TEXT + '1,2,"open\n' + BODY + '1,2,shut"\n', "lines 32 to 63"),
+    ("mass,kind\n" + "1,950,ash\n" * 9, "has 2 names, but most rows have 3"),
+    ("% Trees\n@RELATION trees\n@data\n" + BODY, "ARFF"),
+    ("1 1:0.5 3:2\n-1 2:1\n", "libsvm"),
+    ('{"a": 1}\n{"a": \n', "line 2 is not valid JSON"),
   ],
-  ids=["empty", "short row", "long row", "repeated name"],
+  ids=lambda value: value[-20:],
 )
 def test_a_broken_table_is_refused(text, message, tmp_path):
-  with pytest.raises(ValueError, match=message):
+  with pytest.raises(messages.InputError, match=message):
     read(tmp_path, text)
 
 
@@ -114,41 +126,69 @@ def test_parquet(tmp_path):
   assert_clean(data.read_table(tmp_path / "t.parquet", text=["kind"]))
 
 
-def test_a_stray_word_is_an_error_and_an_id_a_warning():
-  frame = CLEAN.astype(str)
-  frame.loc[4, "width"] = "oops"
-  with pytest.raises(ValueError, match="Row 4, column 'width': 'oops'"):
-    columns.encode(columns.fit_columns(frame), frame)
-  for ids in (np.arange(30), [f"row{i}" for i in range(30)]):
-    with pytest.warns(UserWarning, match="'key' looks like an id"):
-      columns.fit_columns(CLEAN.assign(key=ids))
-  with pytest.raises(ValueError, match="1,001 categories"):
-    columns.fit_columns(pd.DataFrame({"a": [f"c{i // 2}" for i in range(2002)]}))
+def test_parquet_partitions_and_lists(tmp_path):
+  table = CLEAN.assign(pair=[np.array([i, 1.0]) for i in range(30)])
+  table.to_parquet(tmp_path / "t", partition_cols=["kind"])
+  found = data.read_table(tmp_path / "t", text=["kind"]).sort_values("width")
+  assert_clean(found[list(CLEAN)])
+  np.testing.assert_array_equal(found["pair"].tolist(), table["pair"].tolist())
 
 
-def test_numbers_with_signs_are_not_taken_for_categories():
-  frame = pd.DataFrame({"price": ["$5", "$7", "(3)"] * 10})
-  with pytest.raises(ValueError, match="Row 0, column 'price'"):
-    columns.encode(columns.fit_columns(frame), frame)
+@pytest.mark.parametrize(
+  "suffix", ["parquet", "feather", "xlsx", "csv.gz", "xz", "zip"]
+)
+def test_a_damaged_file_is_the_users_to_mend(suffix, tmp_path):
+  (tmp_path / f"t.{suffix}").write_text(TEXT)
+  with pytest.raises(messages.InputError, match=f"t.{suffix}"):
+    data.read_table(tmp_path / f"t.{suffix}")
 
 
-def test_categories_ignore_case_and_code_and_a_new_one_warns():
-  fitted = columns.fit_columns(pd.DataFrame({"town": ["Zürich", "Oslo"]}))
-  with pytest.warns(UserWarning, match="'town' has categories that training did not"):
-    found = columns.encode(fitted, pd.DataFrame({"TOWN": ["zu\u0308rich", "Bern"]}))
-  np.testing.assert_array_equal(found, [[0, 1], [0, 0]])
+def test_a_repeated_name_gets_a_suffix(tmp_path):
+  with pytest.warns(UserWarning, match="'a.2', 'a.3'"):
+    assert list(read(tmp_path, "a,a,a.1,a\n1,2,3,4\n")) == ["a", "a.2", "a.1", "a.3"]
+
+
+def test_prose_with_other_separators(tmp_path):
+  found = read(tmp_path, 'text,intent\n"hi, you",a\nbye; now,b\n')
+  assert found.to_dict("list") == {"text": ["hi, you", "bye; now"], "intent": [*"ab"]}
+  for lines in (["72 kg", "8 kg"], ["book 2 seats", "pay it", "call me at 9"]):
+    assert read(tmp_path, "\n".join(["text", *lines]))["text"].tolist() == lines
+
+
+@pytest.mark.filterwarnings("ignore:Row 1")
+def test_one_typo_does_not_rescale_other_cells(tmp_path):
+  lines = ["a\tb\tc", *["5.25\t1,950\t1.125"] * 60, "5,3\t2,000\t2.125"]
+  found = read(tmp_path, "\n".join(lines)).to_numpy()
+  np.testing.assert_array_equal(found[-2:], [[5.25, 1950, 1.125], [5.3, 2000, 2.125]])
+  for usual, typo in (("1.125", "5,3"), ("1,950", "5,3")):
+    with pytest.raises(ValueError, match="column 'a'.*decimal"):
+      read(tmp_path, "a\tb\n" + f"{usual}\t1\n" * 60 + f"{typo}\t1\n")
+
+
+@pytest.mark.parametrize("text", ["a;b\n1.950;1\n2.100;2\n", "a,b\n1.950,1\n950,2\n"])
+def test_points_that_may_separate_thousands(text, tmp_path):
+  with pytest.raises(ValueError, match="Row 1, column 'a'.*decimal=','"):
+    read(tmp_path, text)
+  assert read(tmp_path, text, decimal=",")["a"].iloc[0] == 1950
+  assert read(tmp_path, text, decimal=".")["a"].iloc[0] == 1.95
+
+
+def test_rows_that_are_skipped_or_suspect_get_a_warning(tmp_path):
+  with pytest.warns(UserWarning, match="Skipped 1 row.* no value"):
+    assert_clean(read(tmp_path, TEXT + ",,\n"))
+  with pytest.warns(UserWarning, match="last row .* 'Total'"):
+    read(tmp_path, TEXT + "120,255,Total\n")
+
+
+def test_too_many_columns(tmp_path):
+  with pytest.raises(ValueError, match="20,001 feature columns; the limit"):
+    read(tmp_path, ",".join(["1"] * 20_001))
 
 
 def test_a_stray_word_in_the_first_row_makes_no_header(tmp_path):
-  with pytest.raises(ValueError, match="--noheader"):
+  with pytest.raises(ValueError, match="header=False"):
     read(tmp_path, "5,oops,9,1\n" + "1,2,3,4\n" * 9)
   assert list(read(tmp_path, "4,6,9,y\n" + "1,2,3,4\n" * 9)) == [*"469y"]
-
-
-def test_formulas_become_text_and_numbers_stay():
-  risky, plain = ["=1+1", "@a", "-x", "+A1", " =1"], ["-1", "+2.5", "a=b"]
-  found = cells.spreadsheet_safe(pd.Series(risky + plain)).tolist()
-  assert found == [f"'{text}" for text in risky] + plain
 
 
 def test_numpy_files(tmp_path, monkeypatch):
@@ -156,7 +196,7 @@ def test_numpy_files(tmp_path, monkeypatch):
   np.savez(path, X_test=x, Y_test=np.arange(5)[:, None], x_train=x[:2])
   found, y, _ = arrays.read_arrays(path, "test")
   assert (found.shape, y.tolist()) == ((5, 3, 3, 1), [0, 1, 2, 3, 4])
-  with pytest.raises(ValueError, match="--split"):
+  with pytest.raises(ValueError, match="with split"):
     arrays.read_arrays(path, "validation")
   np.savez(path, x=np.array([{}]))
   with pytest.raises(ValueError, match="pickle"):

@@ -1,0 +1,118 @@
+"""Rows as the commands hold them: inputs, labels and ids, and the columns' parts."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from aosr.data import depths
+from aosr.inputs import columns
+from aosr.notices import messages
+
+if TYPE_CHECKING:
+  from aosr import estimator
+
+PRETRAINED_SHAPE = (256, 256, 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+  """Which columns play which part, and how images are read. The model remembers it.
+
+  Attributes:
+    label: The label column.
+    ids: Columns to copy to the output.
+    groups: The column of calibration groups.
+    names: All columns of the training file, which name those of a file with no header.
+    features: The columns that the model needs.
+    shape: What images are scaled to.
+    levels: The values of deep pictures that become black and white.
+  """
+
+  label: str | None = None
+  ids: Sequence[str] = ()
+  groups: str | None = None
+  names: Sequence[str] = ()
+  features: Sequence[str] = ()
+  shape: tuple[int, ...] | None = None
+  levels: depths.Levels | None = None
+
+  @classmethod
+  def of(cls, model: "estimator.OpenSetClassifier") -> "Layout":
+    """Returns the layout of a model's training data."""
+    pretrained = model.settings_["encoder"] == "dinov2-small"
+    features = list(getattr(model, "feature_names_in_", ()))
+    stored = model.metadata_.get("table", {})
+    # A command that stored no levels read all deep pictures in one way.
+    levels = model.metadata_.get("levels", depths.FIXED_LEVELS if stored else {})
+    return cls(
+      stored.get("label"),
+      stored.get("ids", ()),
+      names=stored.get("names", features),
+      features=features,
+      shape=PRETRAINED_SHAPE if pretrained else model.input_shape_,
+      levels=levels,
+    )
+
+  def store(self, model: "estimator.OpenSetClassifier") -> None:
+    """Keeps in a model's metadata what `of` cannot learn from the model itself."""
+    table = {"label": self.label, "ids": self.ids, "names": self.names}
+    model.metadata_ |= {"table": table, "levels": self.levels or {}}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+  """Inputs; their labels, with "" for none; their ids; and the layout as found."""
+
+  x: Any
+  labels: np.ndarray | None
+  ids: pd.DataFrame
+  layout: Layout
+  groups: np.ndarray | None = None
+
+  def take(self, index: np.ndarray) -> "Rows":
+    """Returns rows by position, or those that a mask marks."""
+    labels, groups = (a if a is None else a[index] for a in (self.labels, self.groups))
+    is_table = isinstance(self.x, pd.DataFrame)
+    x = self.x.iloc[index] if is_table else np.asarray(self.x[index])
+    return Rows(x, labels, self.ids.iloc[index], self.layout, groups)
+
+  def names(self) -> list[Any]:
+    """Returns something to call each row by."""
+    return list(self.ids.iloc[:, 0] if self.ids.shape[1] else self.ids.index)
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+  """Returns the rows of all `parts`, with the layout of the first."""
+
+  def field(name: str) -> Any:
+    first, *rest = pieces = [getattr(part, name) for part in parts]
+    if first is None or not rest:
+      return first
+    join = pd.concat if isinstance(first, pd.DataFrame) else np.concatenate
+    return join(pieces)
+
+  return Rows(
+    field("x"), field("labels"), field("ids"), parts[0].layout, field("groups")
+  )
+
+
+def is_position(spec: str) -> bool:
+  """Says whether a column is given by its number."""
+  return re.fullmatch(r"-?\d+", spec) is not None
+
+
+def find_column(spec: str, names: Sequence[str], flag: str) -> str:
+  """Returns the column that `spec` gives by name, or else by position."""
+  [place] = columns.locate([spec.strip()], list(names))
+  if place is not None:
+    return names[place]
+  if is_position(spec) and -len(names) <= int(spec) < len(names):
+    return names[int(spec)]
+  advice = " If the file has more columns, pass --delimiter." * (len(names) == 1)
+  raise messages.InputError(
+    f"{flag}: there is no column {spec!r} among {messages.listed(names)}.{advice}"
+  )

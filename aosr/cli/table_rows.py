@@ -1,0 +1,108 @@
+"""Dividing a table's columns into features, label, ids and groups."""
+
+import dataclasses
+import pathlib
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from absl import flags
+
+from aosr.cli import rows
+from aosr.data import frames, numerals, tables
+from aosr.inputs import cells, columns
+from aosr.notices import messages
+
+
+def _format(values: flags.FlagValues) -> frames.Format:
+  spelt_out = {"tab": "\t", r"\t": "\t", "space": " "}
+  return frames.Format(
+    spelt_out.get(values.delimiter, values.delimiter),
+    values.decimal,
+    values.header,
+    values.skip_rows,
+    values.encoding,
+    values.sheet,
+  )
+
+
+def _names(table: frames.Table, layout: rows.Layout) -> list[str]:
+  """Names a headerless file's columns after the training file's."""
+  if table.named or not layout.names:
+    return table.names
+  unlabelled = [name for name in layout.names if name != layout.label]
+  for names in (layout.names, unlabelled, layout.features):
+    if len(names) == len(table.names):
+      return list(names)
+  raise messages.InputError(
+    f"The file has no header and {len(table.names)} columns, but the model was fitted "
+    f"on {len(layout.names)} (label included). Add a header, or pass --header if it "
+    "has one."
+  )
+
+
+def _present(wanted: Sequence[str], names: list[str]) -> list[str]:
+  return [names[i] for i in columns.locate(list(wanted), names) if i is not None]
+
+
+def _label(layout: rows.Layout, names: list[str], labelled: bool) -> str | None:
+  if not labelled:
+    return next(iter(_present([layout.label] if layout.label else [], names)), None)
+  if layout.label is None:
+    raise messages.InputError(
+      f"Say which column is the label, with --label: {messages.listed(names)}."
+    )
+  return rows.find_column(layout.label, names, "--label")
+
+
+def _label_text(column: pd.Series) -> np.ndarray:
+  text = cells.as_text(column).str.normalize("NFC")
+  if isinstance(column.dtype, pd.StringDtype) and column.nunique() > text.nunique():
+    warnings.warn(
+      "Some labels differ only in the spacing around them; merged.", stacklevel=2
+    )
+  return text.to_numpy(object)
+
+
+def chunks(
+  source: str, values: flags.FlagValues, layout: rows.Layout, labelled: bool
+) -> Iterator[rows.Rows]:
+  """Yields a table's rows in order, in at least one chunk."""
+
+  def flagged(flag: str) -> list[str]:
+    specs = getattr(values, flag, ()) if source == values.data else ()
+    return [rows.find_column(spec, names, f"--{flag}") for spec in specs]
+
+  form = _format(values)
+  named_label = [layout.label] if not rows.is_position(layout.label or "0") else []
+  expected = layout.features or list(filter(None, named_label))
+  with tables.open_table(pathlib.Path(source), form, expected) as table:
+    names = _names(table, layout)
+    label = _label(layout, names, labelled)
+    ids = list(dict.fromkeys(_present(layout.ids, names) + flagged("id")))
+    groups = layout.groups and rows.find_column(layout.groups, names, "--groups")
+    if layout.features:
+      features = _present(layout.features, names)
+    else:
+      others = {label, groups, *ids, *flagged("ignore")}
+      features = [name for name in names if name not in others]
+      columns.check_width(len(features))
+    # If some are missing, the model's message lists what the file has instead.
+    rest = (
+      [n for n in names if n not in features] if len(features) < len(expected) else []
+    )
+    found = dataclasses.replace(
+      layout, label=label, ids=ids, groups=groups, names=names
+    )
+    numbers = numerals.Reader(form.decimal, table.delimiter)
+    for chunk in table.chunks:
+      chunk.columns = names
+      x = numbers.plain(chunk[features])
+      yield rows.Rows(
+        x.join(chunk[rest]) if layout.features and rest else x,
+        _label_text(chunk[label]) if labelled else None,
+        chunk[ids],
+        found,
+        cells.as_text(chunk[groups]).to_numpy(object) if groups else None,
+      )

@@ -1,0 +1,104 @@
+"""How the lines of a text table split into cells."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from aosr.data import headers
+
+SPACES = " "
+_SEPARATORS = "\t;|,"  # The comma loses a tie, since decimal commas line up too.
+_STAND_IN = "\x1f"  # For a separator of several characters, which csv does not take.
+_JUDGED_LINES = 200
+_DECIMAL = re.compile(r"\s*[+-]?[\d.]+(,\d+)?\s*")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+  """A separator, and whether the spaces after it are padding."""
+
+  delimiter: str
+  padded: bool = True
+
+  def split(
+    self, lines: Iterable[str], strict: bool = False
+  ) -> Iterator[tuple[list[str], list[str]]]:
+    """Yields each row's cells and its lines, and reads no line before it is needed."""
+    taken: list[str] = []
+    long = len(self.delimiter) > 1
+
+    def prepared() -> Iterator[str]:
+      for line in lines:
+        taken.append(line)
+        if self.delimiter == SPACES:
+          line = line.replace("\t", " ").strip(" \r\n")
+        if not line.endswith(("\n", "\r")):
+          line += "\n"  # It ends up in the last cell if a quote is left open.
+        yield line.replace(self.delimiter, _STAND_IN) if long else line
+
+    for row in csv.reader(
+      prepared(),
+      delimiter=_STAND_IN if long else self.delimiter,
+      skipinitialspace=self.padded,
+      strict=strict,
+    ):
+      yield [c.replace(_STAND_IN, self.delimiter) for c in row] if long else row, taken
+      taken = []
+
+
+def is_blank(row: Sequence[str]) -> bool:
+  """Says whether no cell holds more than spaces."""
+  return not any(map(str.strip, row))
+
+
+def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
+  return [row for row, _ in Dialect(delimiter).split(lines) if not is_blank(row)]
+
+
+def _evenness(rows: list[list[str]]) -> float:
+  """Returns the share of rows that have the usual width, or 0 for one column."""
+  width = headers.usual_width(rows)
+  return sum(len(row) == width for row in rows) / len(rows) if width > 1 else 0
+
+
+def _is_aligned(lines: list[str], rival: float) -> bool:
+  """Says whether spaces are the separator, and not merely those of prose or a unit."""
+  rows = _rows(lines, SPACES)
+  if _evenness(rows) < max(rival, 0.5):
+    return False
+  one_name = (
+    len(rows[0]) == 1 and headers.usual_width(rows) == 2
+  )  # "mass" over "72 kg".
+  numeric = sum(any(map(headers.is_number, row)) for row in rows) >= len(rows) / 2
+  with_commas = (cell for row in rows for cell in row if "," in cell and rival)
+  return numeric and not one_name and all(map(_DECIMAL.fullmatch, with_commas))
+
+
+def _delimiter(lines: list[str], decimal: str | None) -> str:
+  scores = {each: _evenness(_rows(lines, each)) for each in _SEPARATORS}
+  best = max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+  if best != "," or not lines:
+    return best
+  if _is_aligned(lines, scores[","]):
+    return SPACES
+  # One column of numbers with decimal commas has none in its header.
+  decimals = scores[","] and all(map(_DECIMAL.fullmatch, lines[1:]))
+  headless = decimal == "," and _DECIMAL.fullmatch(lines[0])
+  return "|" if decimals and (headless or "," not in lines[0]) else ","
+
+
+def choose(lines: list[str], delimiter: str | None, decimal: str | None) -> Dialect:
+  """Returns the dialect that gives the most rows the same number of cells.
+
+  Args:
+    lines: The file's first lines.
+    delimiter: The separator, if the user has named it.
+    decimal: The decimal mark, likewise.
+  """
+  judged = [line for line in lines[:_JUDGED_LINES] if line.strip()]
+  delimiter = delimiter or _delimiter(judged, decimal)
+  last = judged[-1] if judged else ""
+  always = last.count(delimiter) == last.count(f"{delimiter} ") > 0
+  before_quotes = f'{delimiter} "' in "".join(lines)
+  return Dialect(delimiter, delimiter == SPACES or always or before_quotes)
