@@ -3,6 +3,7 @@
 import json
 import math
 import pathlib
+import warnings
 
 from absl import flags
 
@@ -23,7 +24,11 @@ def run(values: flags.FlagValues) -> None:
     found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score")
   )
   measured = metrics.open_set_metrics(y, *answers, model.classes_)  # type: ignore[call-arg]
-  unknown_rows = int((labels.indices(model.classes_, y) < 0).sum())
+  known = labels.indices(model.classes_, y) >= 0
+  unknown_rows = int((~known).sum())
+  rejected = int(found["is_unknown"].to_numpy()[known].sum())
+  if broken := metrics.broken_promise(model, int(known.sum()), rejected):
+    warnings.warn(broken, stacklevel=1)
   if values.report:
     page = report.render(
       model,
@@ -40,7 +45,8 @@ def run(values: flags.FlagValues) -> None:
   }
   if values.json:
     counts = {"rows": len(y), "unknown_rows": unknown_rows}
-    print(json.dumps(defined | {"known_rejection": model.known_rejection} | counts))
+    promise = {"known_rejection": model.known_rejection, "warning": broken}
+    print(json.dumps(defined | promise | counts))
     return
   facts = {
     report.MEANINGS[k][0]: "n/a" if v is None else f"{v:.3f}"

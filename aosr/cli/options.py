@@ -9,9 +9,9 @@ class _Names(flags.Flag):
   """A list with commas, which grows each time that the flag is given."""
 
   def parse(self, argument: Any) -> None:
-    earlier = self.value if self.present else []
+    earlier = self.value if self.present else None
     super().parse(argument)
-    self.value = earlier + self.value
+    self.value = [*(earlier or ()), *(self.value or ())]
 
 
 def _define_names(name: str, default: Any, text: str, flag_values: Any) -> None:

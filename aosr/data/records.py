@@ -19,7 +19,7 @@ Record = dict[str, Any]
 
 def _flat(record: Record, prefix: str = "") -> Record:
   """Names the fields of a nested object `outer.inner`."""
-  flat = {}
+  flat: Record = {}
   for name, value in record.items():
     nested = isinstance(value, dict)
     flat |= _flat(value, f"{prefix}{name}.") if nested else {prefix + name: value}

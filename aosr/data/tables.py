@@ -139,7 +139,7 @@ def called(path: pathlib.Path) -> str:
 
 def _numbered(source: str, table: frames.Table) -> Iterator[pd.DataFrame]:
   """Names the columns, and numbers the rows from 1."""
-  done, last = 0, []
+  done, last = 0, list[Any]()
   for chunk in table.chunks:
     chunk.columns, chunk.index = table.names, range(done + 1, done + 1 + len(chunk))
     done += len(chunk)

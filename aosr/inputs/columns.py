@@ -66,13 +66,16 @@ class Column:
     fill: What an empty cell becomes: the training median, or the commonest category.
       A column of lists has a median for each place.
     categories: A text column's values, each of which becomes a 0/1 feature.
-    width: The length of each cell, in a column of lists.
   """
 
   name: str
   fill: float | str | list[float]
   categories: list[str] | None = None
-  width: int | None = None
+
+  @property
+  def width(self) -> int | None:
+    """The length of each cell, if this is a column of lists."""
+    return len(self.fill) if isinstance(self.fill, list) else None
 
   @property
   def size(self) -> int:
@@ -152,7 +155,7 @@ def _fit_lists(name: str, cells: pd.Series, width: int) -> Column:
   check_width(width)
   values, _ = cells_lib.parse_vectors(cells, width)
   medians = np.ma.median(np.ma.masked_invalid(values), axis=0)
-  return Column(name, np.ma.filled(medians, 0.0).tolist(), width=width)
+  return Column(name, np.ma.filled(medians, 0.0).tolist())
 
 
 def _fit_categories(name: str, counts: dict[str, int]) -> Column | None:

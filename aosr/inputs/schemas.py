@@ -13,11 +13,11 @@ from aosr.notices import messages
 
 
 def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:
-  """Returns a DataFrame as it is, and anything else as finite features or images."""
-  if isinstance(x, pd.DataFrame):
-    if len(x) < least:
+  """Returns a table as a DataFrame, and anything else as finite features or images."""
+  if (frame := columns.as_frame(x)) is not None:
+    if len(frame) < least:
       raise messages.InputError(f"{name} has no rows.")
-    return x
+    return frame
   if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:
     x = np.asarray(x).astype(np.float32)  # NumPy cannot compute in bfloat16.
   with np.errstate(over="ignore"):
@@ -52,11 +52,11 @@ def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> 
 def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
   """Returns `x` as the array that the model takes."""
   if schema.columns is not None:
-    if not isinstance(x, pd.DataFrame):
+    if (frame := columns.as_frame(x)) is None:
       x = np.asarray(x)
       schema.check_shape(x.shape)
-      x = pd.DataFrame(x, columns=schema.names)
-    return columns.encode(schema.columns, x)
+      frame = pd.DataFrame(x, columns=schema.names)
+    return columns.encode(schema.columns, frame)
   x = check(np.asarray(x) if isinstance(x, pd.DataFrame) else x, name, least=0)
   schema.check_shape(x.shape)
   if schema.unit_pixels and x.dtype != np.uint8 and x.size and x.max() > 32:

@@ -29,7 +29,8 @@ class UnseenCategoriesWarning(Tally):
   """`counts` maps `(column, category)` to rows. A category of None is all the rest."""
 
   def __str__(self) -> str:
-    rows, names = collections.Counter[str](), collections.defaultdict(list)
+    rows = collections.Counter[str]()
+    names = collections.defaultdict[str, list[str]](list)
     for (column, category), count in collections.Counter(self.counts).most_common():
       rows[column] += count
       names[column] += [] if category is None else [category]

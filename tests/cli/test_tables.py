@@ -104,6 +104,14 @@ def test_labels_that_nearly_match_are_named(run):
   assert "'na.' differ" in run("evaluate --model=m.aosr --data=some.csv").err
 
 
+def test_evaluate_says_when_the_promise_is_broken(run):
+  TEST.assign(d=TEST["d"] + 3).to_csv("drifted.csv", index=False)
+  line = "evaluate --model=m.aosr --json --data="
+  done = run(f"{line}drifted.csv")
+  assert "aosr calibrate" in done.err and json.loads(done.out)["warning"] in done.err
+  assert json.loads(run(f"{line}test.csv").out)["warning"] is None
+
+
 def test_evaluate_calibrate_and_inspect(run):
   line = "evaluate --data=test.csv --json --model="
   found = json.loads(run(f"{line}m.aosr --report=r.html").out)
