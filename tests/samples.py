@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import string
 
 import flax.linen as nn
 import jax
@@ -107,3 +108,91 @@ def write_dinov2(folder):
   (folder / "config.json").write_text(json.dumps(model))
   (folder / "preprocessor_config.json").write_text(json.dumps(images))
   return tensors
+
+
+def _wordpiece():
+  """A tokenizer.json in MiniLM's form, of a few words and the ASCII letters."""
+  letters = string.ascii_lowercase + string.digits
+  pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "my", "card", "the", "д", "##а"]
+  pieces += [*letters, *".,?!'", *(f"##{letter}" for letter in letters)]
+  return {
+    "version": "1.0",
+    "added_tokens": [],
+    "truncation": {"max_length": 8, "strategy": "LongestFirst", "stride": 0},
+    "normalizer": {
+      "type": "BertNormalizer",
+      "clean_text": True,
+      "handle_chinese_chars": True,
+      "strip_accents": None,
+      "lowercase": True,
+    },
+    "pre_tokenizer": {"type": "BertPreTokenizer"},
+    "post_processor": {
+      "type": "BertProcessing",
+      "cls": ["[CLS]", 2],
+      "sep": ["[SEP]", 3],
+    },
+    "model": {
+      "type": "WordPiece",
+      "unk_token": "[UNK]",
+      "continuing_subword_prefix": "##",
+      "max_input_chars_per_word": 100,
+      "vocab": {piece: i for i, piece in enumerate(pieces)},
+    },
+  }
+
+
+def write_minilm(folder):
+  """Writes a two-layer BERT of width 16 with random weights, in MiniLM's layout.
+
+  Its embeddings tell texts apart by their letters.
+  """
+  rng, tokenizer, width = np.random.default_rng(0), _wordpiece(), 16
+  tables = {"word": len(tokenizer["model"]["vocab"]), "position": 100, "token_type": 2}
+  tensors = {
+    f"embeddings.{name}_embeddings.weight": rng.normal(
+      0, 1 if name == "word" else 0.1, (size, width)
+    )
+    for name, size in tables.items()
+  }
+  block = {f"attention.self.{n}": (width, width) for n in ("query", "key", "value")}
+  block |= {"attention.output.dense": (width, width), "intermediate.dense": (24, width)}
+  block |= {"attention.output.LayerNorm": (width,), "output.LayerNorm": (width,)}
+  block |= {"output.dense": (width, 24)}
+  shapes = {f"encoder.layer.{i}.{k}": v for i in (0, 1) for k, v in block.items()}
+  shapes |= {"embeddings.LayerNorm": (width,), "pooler.dense": (width, width)}
+  for name, shape in shapes.items():
+    tensors[f"{name}.weight"] = rng.normal("LayerNorm" in name, 0.2, shape)
+    tensors[f"{name}.bias"] = rng.normal(0, 0.1, shape[0])
+  tensors = {name: value.astype(np.float32) for name, value in tensors.items()}
+  steps = ("Transformer", "Pooling", "Normalize")
+  files = {
+    "config.json": {
+      "model_type": "bert",
+      "hidden_act": "gelu",
+      "hidden_size": width,
+      "intermediate_size": 24,
+      "num_hidden_layers": 2,
+      "num_attention_heads": 4,
+      "layer_norm_eps": 1e-12,
+      "max_position_embeddings": 100,
+    },
+    "modules.json": [{"type": f"sentence_transformers.models.{s}"} for s in steps],
+    "sentence_bert_config.json": {"max_seq_length": 96, "do_lower_case": False},
+    "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
+    "tokenizer.json": tokenizer,
+  }
+  (folder / "1_Pooling").mkdir(parents=True, exist_ok=True)
+  safetensors.numpy.save_file(tensors, folder / "model.safetensors")
+  for name, content in files.items():
+    (folder / name).write_text(json.dumps(content))
+  return tensors
+
+
+def tiny_hub(folder):
+  """Returns a stand-in for `published.download` that serves the two tiny models."""
+  write_minilm(folder / "minilm")
+  write_dinov2(folder / "dinov2")
+  return lambda source, name: (
+    folder / ("dinov2" if source == dinov2.SOURCE else "minilm") / name
+  )

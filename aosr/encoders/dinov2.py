@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import pathlib
-import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,21 +11,27 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import traverse_util
 from PIL import Image
 
+from aosr.encoders import published, transformer
 from aosr.inputs import pixels
 from aosr.model.arrays import Encoding
 from aosr.notices import messages
 from aosr.parallel import rows
 
 NAME = "dinov2-small"
-REPOSITORY = "facebook/dinov2-small"
-DOWNLOAD_MEGABYTES = 88
+SOURCE = published.Source(
+  "facebook/dinov2-small",
+  "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+  ("config.json", "preprocessor_config.json", "model.safetensors"),
+  megabytes=88,
+  alternative="Or train from scratch, with encoder='small' (--encoder=small).",
+)
+DOWNLOAD_MEGABYTES = SOURCE.megabytes
 _SAVED_CONFIG: tuple[str, ...]
 _SAVED_CONFIG = ("width", "layers", "heads", "mlp_ratio", "patch", "grid", "epsilon")
 _SAVED_CONFIG += ("shortest_edge", "crop", "resample", "mean", "deviation")
-_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")
+_RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,17 +80,10 @@ class _Block(nn.Module):
       return y * self.param(name, nn.initializers.ones, (c.width,))[None, None]
 
     y = nn.LayerNorm(c.epsilon, name="norm1")(x)
-    query, key, value = (
-      nn.Dense(c.width, name=name)(y).reshape(*y.shape[:2], c.heads, -1).swapaxes(1, 2)
-      for name in ("query", "key", "value")
-    )
-    attention = nn.softmax(query @ key.mT / query.shape[-1] ** 0.5)
-    y = (attention @ value).swapaxes(1, 2).reshape(x.shape)
-    x += scaled(nn.Dense(c.width, name="dense")(y), "layer_scale1")
+    x += scaled(transformer.attention(y, c.heads), "layer_scale1")
     y = nn.LayerNorm(c.epsilon, name="norm2")(x)
-    y = nn.Dense(c.mlp_ratio * c.width, name="fc1")(y)
-    y = y * (1 + jax.lax.erf(y * 0.5**0.5)) / 2
-    return x + scaled(nn.Dense(c.width, name="fc2")(y), "layer_scale2")
+    y = transformer.feed_forward(y, c.mlp_ratio * c.width)
+    return x + scaled(y, "layer_scale2")
 
 
 class Dinov2(nn.Module):
@@ -140,45 +138,13 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   return (out / 255 - mean) / deviation
 
 
-def _flax_params(tensors: dict[str, np.ndarray]) -> dict[str, Any]:
-  """Renames and transposes the tensors of the published checkpoint."""
-  params = {}
-  for name, value in tensors.items():
-    *scopes, leaf = name.removesuffix(".lambda1").split(".")
-    layer = re.search(r"layer\.(\d+)", name)
-    prefix = (f"layer{layer[1]}",) if layer else ()
-    if leaf == "weight" and value.ndim > 1:
-      kernel = value.transpose(*range(2, value.ndim), 1, 0)
-      params[*prefix, scopes[-1], "kernel"] = np.ascontiguousarray(kernel)
-    elif leaf in ("weight", "bias"):
-      params[*prefix, scopes[-1], leaf.replace("weight", "scale")] = value
-    elif leaf != "mask_token":
-      params[*prefix, leaf] = value
-  return traverse_util.unflatten_dict(params)
-
-
 def _download(name: str) -> pathlib.Path:
-  import huggingface_hub  # Slow to import, and seldom needed.
-
-  cached = huggingface_hub.try_to_load_from_cache(REPOSITORY, name)
-  if isinstance(cached, str):
-    return pathlib.Path(cached)
-  try:
-    return pathlib.Path(huggingface_hub.hf_hub_download(REPOSITORY, name))
-  except Exception as error:  # Its HTTP client raises its own types.
-    raise messages.InputError(
-      f"Could not download {REPOSITORY}, and it is not cached. Copy its "
-      f"{', '.join(_FILES)} into a folder and pass that as encoder_weights "
-      "(--encoder_weights), or train from scratch with encoder='small' "
-      "(--encoder=small)."
-    ) from error
+  return published.download(SOURCE, name)
 
 
 def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, Any]]:
   """Reads the configuration and the weights from `folder`, or from the model hub."""
-  import safetensors.numpy
-
-  paths = [pathlib.Path(folder, name) if folder else _download(name) for name in _FILES]
+  paths = [pathlib.Path(folder, n) if folder else _download(n) for n in SOURCE.files]
   try:
     model, images = (json.loads(path.read_bytes()) for path in paths[:2])
     config = Config(
@@ -195,10 +161,10 @@ def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, An
       mean=tuple(images["image_mean"]),
       deviation=tuple(images["image_std"]),
     )
-    return config, _flax_params(safetensors.numpy.load_file(paths[2]))
-  except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+    return config, published.read_params(paths[2], _RENAMES)
+  except (OSError, KeyError, ValueError) as error:
     raise messages.InputError(
-      f"{paths[0].parent} does not hold DINOv2's {', '.join(_FILES)} ({error})."
+      f"{paths[0].parent} does not hold DINOv2's {', '.join(SOURCE.files)} ({error})."
     ) from error
 
 
@@ -207,6 +173,7 @@ class PretrainedEncoder:
   """DINOv2, frozen. It takes images of any size, grey or colour."""
 
   takes: ClassVar[str] = "images"
+  source: ClassVar[published.Source] = SOURCE
   config: Config
   params: dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aosr.encoders import convnets, dinov2, functions, trained
+from aosr.encoders import convnets, dinov2, functions, sentences, trained
 from aosr.model import scoring
 from aosr.notices import messages
 
@@ -10,6 +10,8 @@ from aosr.notices import messages
 # and `restore(state)`. Its name here is the `kind` in its state.
 PRETRAINED: dict[str, Any] = {
   "dinov2-small": dinov2.PretrainedEncoder,
+  "minilm": sentences.MiniLM,
+  "minilm-multilingual": sentences.MultilingualMiniLM,
 }
 
 

@@ -1,6 +1,5 @@
 import dataclasses
 
-import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -73,10 +72,8 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize("side", PUBLISHED)
-def test_the_real_weights_match_transformers(side):
-  if not huggingface_hub.try_to_load_from_cache(dinov2.REPOSITORY, "model.safetensors"):
-    pytest.skip("Call aosr.load_pretrained() once, to cache the weights.")
-  config, params = dinov2.load()
+def test_the_real_weights_match_transformers(side, cached):
+  config, params = cached(dinov2.load)
   config = dataclasses.replace(config, crop=(side, side))
   image = dinov2.preprocess(config, pixels.unit_range(PICTURE))
   found = jax.jit(dinov2.embedder(config))(params, image)[0, :6]

@@ -1,0 +1,164 @@
+import json
+import pickle
+import warnings
+
+import huggingface_hub
+import numpy as np
+import pytest
+from scipy import special
+
+from aosr.encoders import bert, registry, sentences
+from aosr.notices import messages
+from aosr.storage import archive
+from tests import samples
+
+TEXTS = ["My card, the card!", "", "x", "where is it? " * 7, "lost " * 99]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+  folder = tmp_path_factory.mktemp("minilm")
+  samples.write_minilm(folder)
+  return registry.frozen("minilm", folder)
+
+
+def embed(encoder, texts):
+  return encoder.encode(np.array(texts, object)).features
+
+
+def reference(tensors, ids):
+  """One text's tokens in float64, read straight from PyTorch's layout."""
+
+  def linear(x, name):
+    return x @ tensors[f"{name}.weight"].T + tensors[f"{name}.bias"]
+
+  def norm(x, name):
+    x = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    return x * tensors[f"{name}.LayerNorm.weight"] + tensors[f"{name}.LayerNorm.bias"]
+
+  x = tensors["embeddings.word_embeddings.weight"][ids].astype(float)
+  x += tensors["embeddings.position_embeddings.weight"][: len(ids)]
+  x = norm(x + tensors["embeddings.token_type_embeddings.weight"][0], "embeddings")
+  for layer in ("encoder.layer.0", "encoder.layer.1"):
+    parts = [
+      linear(x, f"{layer}.attention.self.{n}") for n in ("query", "key", "value")
+    ]
+    heads = zip(*(np.split(part, 4, axis=1) for part in parts), strict=True)
+    y = np.hstack([special.softmax(q @ k.T / 2, axis=1) @ v for q, k, v in heads])
+    x = x + linear(y, f"{layer}.attention.output.dense")
+    x = norm(x, f"{layer}.attention.output")
+    y = linear(x, f"{layer}.intermediate.dense")
+    y = linear(y * special.ndtr(y), f"{layer}.output.dense")
+    x = norm(x + y, f"{layer}.output")
+  return x
+
+
+def test_the_architecture_on_random_weights(tiny, tmp_path):
+  tensors, ids = samples.write_minilm(tmp_path), tiny.tokenizer(TEXTS)
+  assert [len(text) for text in ids] == [8, 2, 3, 72, 96]
+  means = np.array([reference(tensors, text).mean(axis=0) for text in ids])
+  expected = means / np.linalg.norm(means, axis=1, keepdims=True)
+  np.testing.assert_allclose(embed(tiny, TEXTS), expected, atol=1e-5)
+
+
+def rewrite(path, change):
+  path.write_text(json.dumps(change(json.loads(path.read_text()))))
+
+
+def test_pooling_and_normalisation_follow_the_files(tmp_path):
+  tensors = samples.write_minilm(tmp_path)
+  rewrite(tmp_path / "modules.json", lambda steps: steps[:2])
+  rewrite(
+    tmp_path / "1_Pooling/config.json", lambda _: {"pooling_mode_cls_token": True}
+  )
+  encoder = sentences.MiniLM.load(tmp_path)
+  expected = [reference(tensors, text)[0] for text in encoder.tokenizer(TEXTS[:3])]
+  np.testing.assert_allclose(embed(encoder, TEXTS[:3]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("longest", [10, 64, 256])
+def test_packing_holds_each_text_once_and_wastes_little(longest, rng):
+  sizes = np.minimum(2 + rng.geometric(0.05, 500), longest)
+  texts = [rng.integers(1, 99, size).tolist() for size in sizes]
+  unpacked, room = [], 0
+  for rows, owners in bert.pack(texts, longest):
+    assert rows.tokens.shape[1] in (bert.SHORT_ROW, longest)
+    room += rows.tokens.size
+    for row, slot in np.argwhere(owners >= 0):
+      own = rows.slots[row] == slot
+      assert rows.positions[row, own].tolist() == list(range(own.sum()))
+      unpacked.append((owners[row, slot], rows.tokens[row, own].tolist()))
+  assert sorted(unpacked) == list(enumerate(texts))
+  assert sizes.sum() > 0.9 * room
+
+
+def test_an_embedding_does_not_depend_on_its_batch(tiny, rng, monkeypatch):
+  texts = [" ".join(rng.choice(list("abcdef"), n)) for n in rng.integers(0, 110, 30)]
+  texts += list("abcdefghijklmnopqrstuvwxyz")  # More than one row has slots for.
+  alone = np.concatenate([embed(tiny, [text]) for text in texts])
+  monkeypatch.setattr(sentences, "_TEXTS_AT_ONCE", 25)
+  np.testing.assert_allclose(embed(tiny, texts), alone, atol=1e-6)
+  assert embed(tiny, []).shape == (0, 16)
+
+
+def test_four_devices_agree_with_one(tiny, request):
+  expected = embed(tiny, TEXTS[:3] * 200)
+  request.getfixturevalue("four_devices")
+  again = pickle.loads(pickle.dumps(tiny))
+  np.testing.assert_allclose(embed(again, TEXTS[:3] * 200), expected, atol=1e-6)
+
+
+def test_blank_huge_and_broken_texts(tiny):
+  pairs = {
+    " \n\t": "",
+    "my card " * 1_250_000: "my card " * 47,
+    " " * 96 * 40 + "never read": "",
+    "my \ud83d card": "my ? card",
+  }
+  assert tiny.tokenizer(pairs) == tiny.tokenizer(pairs.values())
+
+
+@pytest.mark.parametrize("foreign", ["我的卡丢了 my", "да да"])
+def test_other_scripts_get_a_pointer(tiny, foreign):
+  with pytest.warns(UserWarning, match="encoder='minilm-multilingual'"):
+    embed(tiny, ["my card"] * 18 + [foreign])
+  with warnings.catch_warnings(action="error"):
+    embed(tiny, ["my card", "", "the 卡", "café"] * 5 + [foreign])
+
+
+def test_a_saved_encoder_needs_no_other_file(tiny, tmp_path):
+  archive.write(tmp_path / "m", "model", tiny.state())
+  again = registry.restore(archive.read(tmp_path / "m", "model")[1], None, ())
+  np.testing.assert_array_equal(embed(again, TEXTS), embed(tiny, TEXTS))
+
+
+@pytest.mark.parametrize(
+  ("name", "change", "cause"),
+  [
+    ("config.json", lambda c: c | {"model_type": "mpnet"}, "it is a mpnet"),
+    ("config.json", lambda c: c | {"hidden_act": "relu"}, "not gelu"),
+    ("modules.json", lambda steps: [*steps, {"type": "Dense"}], "'Dense'"),
+    ("1_Pooling/config.json", lambda c: c | {"pooling_mode_max_tokens": 1}, "max_tok"),
+    ("sentence_bert_config.json", lambda c: c | {"do_lower_case": True}, "lowers"),
+    ("tokenizer.json", lambda c: c | {"model": {"type": "?"}}, "does not hold"),
+  ],
+)
+def test_a_model_that_would_be_misread_is_refused(tmp_path, name, change, cause):
+  samples.write_minilm(tmp_path)
+  rewrite(tmp_path / name, change)
+  with pytest.raises(messages.InputError, match=cause):
+    sentences.MiniLM.load(tmp_path)
+
+
+def test_downloads_are_pinned_and_a_failure_is_explained(monkeypatch):
+  asked = []
+
+  def offline(repository, name, revision):
+    asked.append(revision)
+    raise OSError
+
+  monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+  for encoder in registry.PRETRAINED.values():
+    with pytest.raises(messages.InputError, match="pass that as encoder_weights"):
+      encoder.load()
+  assert [len(commit) for commit in asked] == [40] * len(registry.PRETRAINED)
