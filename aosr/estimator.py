@@ -11,6 +11,7 @@ from sklearn.utils import validation
 
 from aosr.encoders import registry
 from aosr.inputs import labels, schemas
+from aosr.model import promise
 from aosr.model.arrays import Outputs
 from aosr.model.calibration import Decisions, Rule
 from aosr.model.fitted import Fitted
@@ -20,6 +21,10 @@ from aosr.parallel import scoring as on_devices
 from aosr.recipe import fitting, holdout, planning
 from aosr.recipe.parts import Part
 from aosr.storage import atomic, models, version2
+
+
+def _counts(index: np.ndarray, classes: np.ndarray) -> np.ndarray:
+  return np.bincount(hosts.gather(index), minlength=len(classes))
 
 
 class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
@@ -67,6 +72,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
   Attributes:
     classes_: The known labels, sorted.
     class_counts_: The number of rows of each that `fit` was given.
+    copies_: The number of rows that `fit` left out as copies of others.
     unknown_label_: The label that `predict` gives unknowns.
     settings_: Every part's value, with those that the data chose.
     pool_weights_: Each unlabelled row's weight as an unknown, 0 to 1; None without any.
@@ -137,7 +143,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     self.verbose = verbose
     self.random_state = random_state
 
-  def fit(self, x: Any, y: Any, *, unlabeled: Any = None, groups: Any = None) -> Self:
+  def fit(
+    self, x: Any, y: Any, *, unlabeled: Any = None, groups: Any = None, add: Any = None
+  ) -> Self:
     """Trains on most rows, and calibrates on the rest.
 
     Args:
@@ -145,16 +153,20 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
       y: Labels: numbers or text.
       unlabeled: Rows like `x` that mix known and unknown classes.
       groups: An id for each row. A group stays on one side of the calibration split.
+      add: A pair `(x, y)` of further rows that train but never calibrate, because they
+        were not chosen at random.
     """
-    plan = planning.plan(self.get_params(deep=False), x, y, unlabeled, groups)
-    self._check_calibration(plan.classes, plan.calibration_labels)
+    plan = planning.plan(self.get_params(deep=False), x, y, unlabeled, groups, add)
+    held = plan.calibration_x, plan.calibration_labels, plan.calibration_groups
+    promise.check_counts(self._rule(), plan.classes, _counts(held[1], plan.classes))
+    promise.check_groups(self._rule(), plan.calibration_groups or 0)
     with progress.shown(self.verbose):
       result = fitting.fit(plan.job)
-      calibration = holdout.measure(
-        result.model, plan.calibration_x, plan.calibration_labels
-      )
+      calibration = holdout.measure(result.model, *held)
+    promise.check_accuracy(calibration)
     self._schema, self._model = plan.schema, result.model
-    self._calibration = calibration
+    self._calibration, self.copies_ = calibration, plan.copies
+    self._examples = plan.examples() if result.model.scorer.references else None
     self.classes_, self.class_counts_ = plan.classes, plan.class_counts
     self.unknown_label_ = plan.unknown_label
     self.settings_ = {"recipe": self.recipe, "seed": plan.job.seed}
@@ -175,14 +187,15 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
       raise messages.InputError(
         f"Calibration rows must be of known classes, and {unseen} are not."
       )
-    self._check_calibration(self.classes_, index)
+    counts = _counts(index, self.classes_)
+    promise.check_counts(self._rule(), self.classes_, counts)
+    promise.check_mix(self._rule(), self.classes_, counts, self.class_counts_)
     with progress.shown(self.verbose):
       self._calibration = holdout.measure(self._model, x, index)
     return self
 
-  def _check_calibration(self, classes: np.ndarray, index: np.ndarray) -> None:
-    counts = np.bincount(hosts.gather(index), minlength=len(classes))
-    holdout.check_counts(self._rule(), classes, counts)
+  def _name_examples(self, names: Sequence[Any]) -> None:
+    self._examples = self._examples and self._examples.named(names)
 
   def _rule(self) -> Rule:
     return Rule.of(self.known_rejection, self.calibration)
@@ -199,7 +212,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
 
   def _decide(self, x: Any) -> dict[str, np.ndarray]:
     validation.check_is_fitted(self)
-    holdout.check_counts(self._rule(), self.classes_, self.calibration_counts_)
+    promise.check_counts(self._rule(), self.classes_, self.calibration_counts_)
     best, score, p_value, rejected = self._decisions(x)
     choices = labels.with_unknown(self.classes_, self.unknown_label_)
     return {
@@ -255,16 +268,16 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     """Returns the interval in which this model's own rejection rate lies.
 
     The promise holds on average over calibration sets; one model's rate scatters
-    around it. The interval takes calibration rows to be independent, with no ties. Per
-    class, it is the widest of the classes' intervals, and starts at 0.
+    around it. The interval takes calibration rows, or their groups, to be independent.
+    Ties lower the rate. Per class, it is the widest of the intervals, and starts at 0.
     """
     validation.check_is_fitted(self)
-    return holdout.interval(self._rule(), self.calibration_counts_, confidence)
+    return promise.interval(self._rule(), self._calibration, confidence)
 
   @property
   def calibration_counts_(self) -> np.ndarray:
     """The number of calibration rows of each class."""
-    return np.array([len(scores) for scores in self._calibration.by_class])
+    return self._calibration.counts
 
   @property
   def held_out_accuracy_(self) -> float | None:
@@ -300,7 +313,9 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     reports = {name: getattr(self, f"{name}_") for name in version2.REPORTS}
     parts = self._schema, self._model, self._calibration
     params = self.get_params(deep=False)
-    return Fitted(params, *parts, self.classes_, self.unknown_label_, reports)
+    return Fitted(
+      params, *parts, self.classes_, self.unknown_label_, self._examples, reports
+    )
 
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. It holds some scaled training rows."""
@@ -328,7 +343,7 @@ def load(
   own = {"encoder": encoder, "scoring": scoring}
   model = OpenSetClassifier(**params | {k: v for k, v in own.items() if v is not None})
   model._schema, model._model = saved.schema, saved.model
-  model._calibration = saved.calibration
+  model._calibration, model._examples = saved.calibration, saved.examples
   model.classes_, model.unknown_label_ = saved.classes, saved.unknown_label
   for name, value in saved.reports.items():
     setattr(model, f"{name}_", value)

@@ -3,15 +3,17 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import aosr
-from aosr.model import calibration
-from aosr.recipe import holdout
+from aosr.model import arrays, calibration
+from aosr.recipe import copies, holdout, neighbors
 from tests import samples
 
 RATES = (0.01, 0.05, 0.1)
+rng_of = np.random.default_rng
 
 
 def _rates(model, x):
@@ -74,19 +76,132 @@ def test_per_class_calibration_protects_a_rare_wide_class():
   assert (measured.mean(0)[:, 1:] > np.array(RATES[1:]) / 3).all()
 
 
-def test_too_few_rows_warn_overall_and_raise_per_class(fitted):
+def test_too_few_rows_warn():
   x, y = samples.blobs()
-  with pytest.warns(
-    UserWarning, match="at least 999 calibration rows.*nothing will be rejected"
-  ):
+  with pytest.warns(UserWarning, match="at least 999 .*nothing will be rejected"):
     model = aosr.OpenSetClassifier(known_rejection=0.001, **samples.QUICK).fit(x, y)
     assert not model.is_unknown(x + 100).any()
   assert model.rejection_interval() == (0, 0)
-  names = np.array(["common"] * 590 + ["rare"] * 10)
-  with pytest.raises(ValueError, match="too few: 'rare'"):
-    aosr.OpenSetClassifier(calibration="per_class").fit(x, names)
   with pytest.raises(ValueError, match="known classes, and 3 are not"):
-    copy.copy(fitted).calibrate(x, y + 1)
+    model.calibrate(x, y + 1)
+
+
+def test_rare_classes_share_a_stratum_and_keep_the_promise_together(fitted):
+  model, rare = copy.copy(fitted).set_params(calibration="per_class"), []
+  x, y = samples.blobs(2000, seed=1, classes=[1, 2])
+  for seed in range(60):
+    with pytest.warns(UserWarning, match="too few: 1, 2. They share one threshold"):
+      model.calibrate(*samples.blobs(200, 9 + seed, classes=[0] * 20 + [1, 2] * 2))
+      rare.append(model.is_unknown(x).mean())
+  assert 0.015 < np.mean(rare) < 0.05
+  labels = np.repeat([0, 1, 2], [500, 25, 25])
+  _, held = holdout.split(rng_of(0), labels, None, None, calibration.Rule(0.05, True))
+  assert np.sum(labels[held] > 0) == 19
+
+
+def test_a_class_mix_far_from_trainings_warns(fitted, recwarn):
+  copy.copy(fitted).calibrate(*samples.blobs(60, seed=1))
+  assert not recwarn
+  with pytest.warns(UserWarning, match="2 is 100% of them, and was 33%"):
+    copy.copy(fitted).calibrate(*samples.blobs(60, seed=1, classes=[2]))
+
+
+def test_a_model_that_learned_nothing_warns(rng):
+  x, y = samples.blobs()
+  with pytest.warns(UserWarning, match="no better than the commonest class"):
+    aosr.OpenSetClassifier(**samples.QUICK).fit(x, rng.permutation(y))
+
+
+COPIED = {
+  "a third": lambda n, rng: np.r_[:n, : n // 3],
+  "half": lambda n, rng: np.r_[:n, : n // 2],
+  "all": lambda n, rng: np.r_[:n, :n],
+  "with replacement": lambda n, rng: rng.integers(n, size=n),
+}
+
+
+@pytest.mark.parametrize("name", COPIED)
+def test_copied_rows_keep_the_promise(name):
+  measured = []
+  for seed in range(6):
+    x, y = samples.blobs(seed=seed)
+    rows = COPIED[name](600, rng_of(seed))
+    with pytest.warns(UserWarning, match="copies of others"):
+      model = aosr.OpenSetClassifier(**samples.QUICK).fit(x[rows], y[rows])
+    assert model.copies_ == len(rows) - len(set(rows))
+    measured.append(model.is_unknown(samples.blobs(2000, seed=99)[0]).mean())
+  assert 0.025 < np.mean(measured) < 0.075
+
+
+def _answers(n, seed, columns):
+  """Yes/no columns, each of which departs from its class's usual one time in seven."""
+  y, usual = np.arange(n) % 3, rng_of(0).random((3, columns)) < 0.5
+  return np.float32(usual[y] ^ (rng_of(seed + 1).random((n, columns)) < 1 / 7)), y
+
+
+@pytest.mark.parametrize("columns", [3, 12, 20])
+@pytest.mark.parametrize("name", ["none", "a third", "all"])
+def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
+  (x, y), (new, _) = _answers(2000, 0, columns), _answers(4000, 1, columns)
+  seen = set(map(bytes, x))
+  novel = np.mean([bytes(row) not in seen for row in new])
+  rows = np.arange(2000) if name == "none" else COPIED[name](2000, rng)
+  kept = x[rows][~copies.find(rng, x[rows], y[rows], None)]
+  single = np.sum(np.unique(kept, axis=0, return_counts=True)[1] == 1)
+  assert single / len(kept) == pytest.approx(novel, abs=0.05)
+
+
+def test_copies_are_found_behind_ids_and_in_one_oversampled_class(rng):
+  x, y = samples.blobs()
+  rows = np.r_[:600, rng.choice(np.flatnonzero(y == 2), 4000)]
+  frame = pd.DataFrame(x[rows]).assign(key=[f"row {i}" for i in range(len(rows))])
+  assert copies.find(rng, frame, y[rows], None).sum() == 4000
+
+
+def test_tied_decisions_survive_another_machines_rounding(rng):
+  x, y = _answers(600, 0, 4)
+  model = aosr.OpenSetClassifier(known_rejection=0.3, **samples.QUICK).fit(x, y)
+  fitted = model._fitted()
+  outputs = fitted.model.scorer(fitted.model.scaled(x))  # In NumPy, not in JAX.
+  for shift in (-1e-4, 1e-4):
+    moved = outputs._replace(class_scores=outputs.class_scores + np.float32(shift))
+    found = fitted.calibration.decide(moved, fitted.rule)
+    np.testing.assert_array_equal(found.p_value, model.p_value(x))
+
+
+def test_groups_hold_among_probes_and_count_as_one_row_each(rng):
+  labels = rng.integers(3, size=400)
+  groups = rng.permutation(np.repeat(np.arange(400), 5))
+  probes = neighbors.probe_mask(labels[groups], groups)
+  assert probes.sum() == 400 and not set(groups[probes]) & set(groups[~probes])
+  # 21 groups of equal scores: a plain quantile of their rows would reject 2 in 22.
+  scores = np.arange(22, dtype=np.float32)
+  rejected = []
+  for new in scores:
+    held = np.repeat(scores[scores != new], 5)
+    outputs = arrays.Outputs(np.zeros((1, 2)), np.full((1, 1), new))
+    found = calibration.Calibration(held, [held], None, 21)
+    rejected.append(found.decide(outputs, calibration.Rule(0.05, False)).is_unknown)
+  assert np.sum(rejected) == 1
+
+
+def test_few_groups_warn_and_widen_the_interval(quickly_fitted):
+  x, y = samples.blobs()
+  with pytest.warns(UserWarning, match=r"only \d group"):
+    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y, groups=np.r_[:600] // 30)
+  assert model.rejection_interval()[1] > 2 * quickly_fitted.rejection_interval()[1]
+
+
+def test_added_rows_train_and_never_calibrate():
+  (x, y), (new, _) = samples.blobs(), samples.blobs(120, seed=1, classes=[3])
+  model = aosr.OpenSetClassifier(epochs=40).fit(x, y, add=(new[:60], [3] * 60))
+  assert model.calibration_counts_.sum() == model.calibration_counts_[:3].sum() == 120
+  assert np.mean(model.predict(new[60:]) == 3) > 0.8
+  fitted = model._fitted()
+  kept = fitted.model.scaling.invert(fitted.model.scorer.references.rows[:, 5, :-1])
+  np.testing.assert_allclose(
+    kept, np.r_[x, new][fitted.examples.positions[:, 5]], atol=1e-3
+  )
 
 
 @pytest.mark.parametrize(
@@ -98,9 +213,7 @@ def test_rows_needed(rate, needed):
 
 def test_calibration_rows_inform_nothing_else():
   x, y = samples.blobs()
-  _, held = holdout.split(
-    np.random.default_rng(0), y, None, None, calibration.Rule(0.05, False)
-  )
+  _, held = holdout.split(rng_of(0), y, None, None, calibration.Rule(0.05, False))
   spoiled = x.copy()
   spoiled[held] += 50
   a, b = (

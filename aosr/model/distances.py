@@ -18,12 +18,15 @@ class References:
     means: `[C, d]`.
     floor: Added to squared distances, so that duplicates have a finite logarithm.
     pull: The mean's share in the blend.
+    resolution: A squared distance below this share of the squared length is rounding
+      error, which differs between machines, and counts as 0.
   """
 
   rows: Array
   means: Array
   floor: Array
   pull: Array
+  resolution: Array = 0.0
 
   def __call__(self, x: Array) -> Array:
     xp = x.__array_namespace__()
@@ -33,6 +36,9 @@ class References:
     queries = xp.concat([-2 * x, xp.ones_like(length)], axis=1).T
     to_row = xp.min(rows @ queries, axis=1).T + length
     to_mean = length + xp.sum(means * means, axis=1)[None, :] - 2 * (x @ means.T)
-    near = xp.log(xp.maximum(to_row, 0.0) + self.floor) / 2
-    central = xp.log(xp.maximum(to_mean, 0.0) + self.floor) / 2
+    noise = length * self.resolution
+    near, central = (
+      xp.log(xp.where(squared <= noise, 0.0, squared) + self.floor) / 2
+      for squared in (to_row, to_mean)
+    )
     return near + (central - near) * self.pull

@@ -1,6 +1,7 @@
 """All that a fit produces."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,26 @@ import numpy as np
 from aosr.model.calibration import Calibration, Rule
 from aosr.model.schema import Schema
 from aosr.model.scoring import Model
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examples:
+  """Which training rows the references are.
+
+  Attributes:
+    positions: Each one's position in the `x` given to `fit`, `[C, r]`.
+    names: By position, each one's id, file name or text, if it has any.
+  """
+
+  positions: np.ndarray
+  names: dict[int, str] | None = None
+
+  def named(self, names: Sequence[Any]) -> "Examples":
+    """Keeps the references' names, given one for every row of `x`."""
+    kept = np.unique(self.positions).tolist()
+    return Examples(
+      self.positions, {position: str(names[position]) for position in kept}
+    )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,6 +42,7 @@ class Fitted:
     calibration: Maps those to decisions.
     classes: The known labels, sorted.
     unknown_label: The label of rejected inputs.
+    examples: None if the model has no references, or is from format version 1.
     reports: The estimator's attributes that only inform, such as its settings.
   """
 
@@ -30,6 +52,7 @@ class Fitted:
   calibration: Calibration
   classes: np.ndarray
   unknown_label: Any
+  examples: Examples | None
   reports: dict[str, Any]
 
   @property

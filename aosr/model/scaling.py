@@ -9,6 +9,14 @@ from aosr.model.arrays import Array
 
 _CHUNK_ENTRIES = 2**20
 _LARGEST = 1e12  # Squared and summed, this still fits float32.
+_SLOPE = 1 / 200
+_NEWTON_STEPS = 10
+
+
+def _squash(z: Array) -> Array:
+  """Compresses long tails. The linear part keeps far rows far."""
+  xp = z.__array_namespace__()
+  return 2 * xp.asinh(xp.astype(z, xp.float32) / 2) + _SLOPE * z
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,6 +48,17 @@ class Scaling:
         out[start : start + step] = self.apply(x[start : start + step].astype(float))
     return out
 
+  def invert(self, z: np.ndarray) -> np.ndarray:
+    """Returns the features of scaled rows; any unit columns keep length 1."""
+    z = z.astype(float)
+    if self.matrix is not None:
+      z[:, -len(self.matrix) :] = z[:, -len(self.matrix) :] @ np.linalg.inv(self.matrix)
+    if self.squash:
+      squashed = z.copy()
+      for _ in range(_NEWTON_STEPS):
+        z -= (_squash(z) - squashed) / (1 / np.hypot(1, z / 2) + _SLOPE)
+    return z * self.scale + self.center
+
   def apply(self, z: Array) -> Array:
     """Scales float64 rows of any array library."""
     xp = z.__array_namespace__()
@@ -49,8 +68,7 @@ class Scaling:
       z = xp.concat([unit / xp.maximum(length, 1e-12), rest], axis=1)
     z = xp.clip((z - self.center) / self.scale, -_LARGEST, _LARGEST)
     if self.squash:
-      # The linear part keeps far rows far.
-      z = 2 * xp.asinh(xp.astype(z, xp.float32) / 2) + z / 200
+      z = _squash(z)
     if self.matrix is not None:
       first = len(self.center) - len(self.matrix)
       z = xp.concat([z[:, :first], z[:, first:] @ xp.asarray(self.matrix)], axis=1)

@@ -31,6 +31,7 @@ class Job:
     pool: Unlabelled inputs like `x`, if any.
     work_dir: Where image training keeps checkpoints, if anywhere.
     encoder: The frozen encoder, or one that is already trained closed-set.
+    groups: An index for each row, if rows come in groups.
   """
 
   settings: Settings
@@ -41,6 +42,7 @@ class Job:
   pool: Any = None
   work_dir: pathlib.Path | None = None
   encoder: scoring.Encoder | None = None
+  groups: np.ndarray | None = None
 
   def key(self, stream: str) -> jax.Array:
     """Returns one of the job's independent keys, the same in all processes."""
@@ -63,10 +65,14 @@ class Job:
       **fields,
     )
 
-  def neighborhood(self, known: np.ndarray) -> neighbors.Neighborhood:
+  def neighborhood(
+    self, known: np.ndarray, groups: np.ndarray | None = None
+  ) -> neighbors.Neighborhood:
     """Returns the probes and references among the scaled training rows."""
     limit = self.settings.max_references
-    return neighbors.Neighborhood.of(known, self.labels, self.num_classes, limit)
+    return neighbors.Neighborhood.of(
+      known, self.labels, self.num_classes, limit, groups
+    )
 
   def sample(self, key: jax.Array, known: np.ndarray, count: int) -> np.ndarray:
     """Calls the sampler, with this process's own key, and checks what it returns."""

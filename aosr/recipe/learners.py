@@ -63,7 +63,7 @@ class HeadLearner:
     features = self._features(job.x)
     sample = (hosts.sample(a, scaling.MAX_SAMPLE) for a in (features, job.labels))
     self._scaling = scaling.fit_scaling(*sample, kind=job.settings.scaling)
-    self.neighborhood = job.neighborhood(self._scaling(features))
+    self.neighborhood = job.neighborhood(self._scaling(features), job.groups)
 
   def _features(self, x: np.ndarray) -> np.ndarray:
     encoder = self._job.encoder

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from aosr.core import scores
@@ -16,6 +17,8 @@ MAX_REFERENCES = 8192
 _MAX_PROBES = 1000
 _MAX_OTHERS = 20_000
 _PULL = 1 / 3
+_LEAST_SHARE = 8
+_RESOLUTION = 1e-5
 
 
 def choose_references(
@@ -36,7 +39,14 @@ def choose_references(
 
 def keep(x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int) -> References:
   """`choose_references`, in the form that a fitted model holds."""
-  share = max(8, limit // num_classes)
+  return from_rows(by_class(x, labels, num_classes, limit), _PULL)
+
+
+def by_class(
+  x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int
+) -> np.ndarray:
+  """Returns the first r entries of each class, from all processes, as `[C, r, ...]`."""
+  share = max(_LEAST_SHARE, limit // num_classes)
   order = np.argsort(labels, kind="stable")
   starts = np.searchsorted(labels[order], np.arange(1, num_classes))
   kept = np.concatenate([group[:share] for group in np.split(order, starts)])
@@ -48,29 +58,35 @@ def keep(x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int) -> Ref
     )
   # A power of two lets similar data sets share one compilation.
   each = min(share, max(32, 1 << int(counts.max() - 1).bit_length()))
-  rows = np.stack(
-    [x[np.resize(np.flatnonzero(labels == c), each)] for c in range(len(counts))]
-  )
-  return from_rows(rows, _PULL)
+  index = [np.resize(np.flatnonzero(labels == c), each) for c in range(num_classes)]
+  return x[np.array(index)]
 
 
 def from_rows(rows: np.ndarray, pull: float) -> References:
   """Returns the references that hold `[C, r, d]` rows."""
   lengths = np.sum(rows**2, axis=2, keepdims=True)
   floor = 1e-4 * np.median(lengths) + 1e-6 * (np.median(lengths) == 0)
-  fields = np.concatenate([rows, lengths], axis=2), rows.mean(axis=1), floor, pull
+  fields = (
+    np.concatenate([rows, lengths], axis=2),
+    rows.mean(axis=1),
+    floor,
+    pull,
+    _RESOLUTION,
+  )
   return References(*(np.asarray(x, np.float32) for x in fields))
 
 
-def probe_mask(labels: np.ndarray) -> np.ndarray:
-  """Marks a fifth of shuffled rows, at most 1,000, and never a class's first.
+def probe_mask(labels: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+  """Marks about a fifth of shuffled rows, up to 1,000, and never a class's first.
 
-  Probes stand in for new known rows, so they are measured against the other rows only.
+  Probes stand in for new known rows, so they are measured against the other rows only,
+  and whole groups are taken.
   """
-  eligible = np.ones(len(labels), bool)
-  eligible[np.unique(labels, return_index=True)[1]] = False
+  units = np.arange(len(labels)) if groups is None else pd.factorize(groups)[0]
+  sizes = np.bincount(units)
+  sizes[units[np.unique(labels, return_index=True)[1]]] = 0
   count = min(_MAX_PROBES // hosts.count(), -(-len(labels) // 5))
-  return eligible & (np.cumsum(eligible) <= count)
+  return ((sizes > 0) & (np.cumsum(sizes) - sizes < count))[units]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,10 +107,15 @@ class Neighborhood:
 
   @classmethod
   def of(
-    cls, known: np.ndarray, labels: np.ndarray, num_classes: int, limit: int
+    cls,
+    known: np.ndarray,
+    labels: np.ndarray,
+    num_classes: int,
+    limit: int,
+    groups: np.ndarray | None,
   ) -> "Neighborhood":
     """Splits the rows into probes and references."""
-    probes = probe_mask(labels)
+    probes = probe_mask(labels, groups)
     references = keep(known[~probes], labels[~probes], num_classes, limit)
     return cls(known, labels, probes if probes.any() else ~probes, references)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 import pathlib
+import warnings
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,19 @@ from sklearn import utils
 from aosr.encoders import registry
 from aosr.inputs import labels, schemas
 from aosr.model import calibration
+from aosr.model.fitted import Examples
 from aosr.model.schema import Schema
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.recipe import holdout, jobs, parts, settings
+from aosr.recipe import copies, holdout, jobs, neighbors, parts, settings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-  """The training job, the calibration rows, and what is known of inputs and labels."""
+  """The training job, the calibration rows, and what is known of inputs and labels.
+
+  `positions` are those of the job's rows among the user's.
+  """
 
   job: jobs.Job
   calibration_x: np.ndarray
@@ -29,6 +34,17 @@ class Plan:
   classes: np.ndarray
   class_counts: np.ndarray
   unknown_label: Any
+  positions: np.ndarray
+  copies: int
+  calibration_groups: int | None
+
+  def examples(self) -> Examples:
+    """Says which of the user's rows the fit keeps as references."""
+    job = self.job
+    limit = job.settings.max_references
+    return Examples(
+      neighbors.by_class(self.positions, job.labels, job.num_classes, limit)
+    )
 
 
 def _seed(random_state: Any) -> int:
@@ -53,8 +69,43 @@ def _group_indices(groups: Any, rows: int) -> np.ndarray | None:
   return pd.factorize(groups)[0]
 
 
+def _joined(x: Any, y: np.ndarray, add: Any) -> tuple[Any, np.ndarray]:
+  """Appends the pair `add` to the checked inputs and labels."""
+  more, name = schemas.check(add[0], "add"), messages.option("add")
+  both = np.array([*y.tolist(), *np.asarray(add[1]).tolist()], object)
+  y = labels.check(both, len(x) + len(more))
+  if isinstance(x, pd.DataFrame):
+    if missing := [column for column in x if column not in more]:
+      raise messages.InputError(f"{name} lacks the columns {messages.listed(missing)}.")
+    marked = dict.fromkeys(x.select_dtypes("category"), "category")
+    return pd.concat([x, more[x.columns]]).astype(marked), y
+  if more.shape[1:] != x.shape[1:]:
+    shapes = f"{more.shape[1:]}, not {x.shape[1:]}"
+    raise messages.InputError(f"{name} has inputs of shape {shapes}.")
+  return np.concatenate([x, more]), y
+
+
+def _without_copies(
+  seed: int, x: Any, index: np.ndarray, text: str | None
+) -> np.ndarray:
+  """Returns the positions of the rows that are no copies, and tells of the others."""
+  copied = copies.find(np.random.default_rng([seed, 1]), x, index, text)
+  if copied.any():
+    warnings.warn(
+      f"Left out {copied.sum():,} of {len(x):,} rows as copies of others. They repeat "
+      "more often than new rows would, which would break the promised rate.",
+      stacklevel=4,
+    )
+  return np.flatnonzero(~copied)
+
+
 def plan(
-  params: dict[str, Any], x: Any, y: Any, unlabeled: Any = None, groups: Any = None
+  params: dict[str, Any],
+  x: Any,
+  y: Any,
+  unlabeled: Any = None,
+  groups: Any = None,
+  add: Any = None,
 ) -> Plan:
   """Checks the estimator's `params` and the data, and holds out rows to calibrate."""
   rule = calibration.Rule.of(params["known_rejection"], params["calibration"])
@@ -65,15 +116,24 @@ def plan(
     raise messages.InputError(
       "Across processes, pass arrays: each would type its columns apart."
     )
-  y = labels.check(y, len(x))
+  y, groups, given = labels.check(y, len(x)), _group_indices(groups, len(x)), len(x)
+  if add is not None:
+    x, y = _joined(x, y, add)
   classes = labels.classes_of(y)
   unknown_label = labels.unknown_label(classes, params["unknown_label"])
-  index, groups = labels.indices(classes, y), _group_indices(groups, len(x))
+  index, seed = labels.indices(classes, y), _seed(params["random_state"])
 
-  seed = _seed(params["random_state"])
-  train, held = holdout.split(
-    np.random.default_rng(seed), index, groups, fraction, rule
+  kept = _without_copies(seed, x, index, None)
+  usual, added = kept[kept < given], kept[kept >= given]
+  rng, units = np.random.default_rng(seed), None if groups is None else groups[usual]
+  train, held = (
+    usual[i] for i in holdout.split(rng, index[usual], units, fraction, rule)
   )
+  if len(added):  # They were chosen for being odd, so they never calibrate.
+    train = rng.permutation(np.concatenate([train, added]))
+  if groups is not None:
+    groups = np.concatenate([groups, np.arange(given, len(x))])
+
   schema = schemas.describe(x, train, registry.is_pretrained(params["encoder"]))
   chosen = settings.resolve(params, schema, int(hosts.total(len(train))))
   x = schemas.conform(schema, x) if schema.kind == "table" else x
@@ -88,7 +148,27 @@ def plan(
   if chosen.encoder is not None and not registry.is_trained(chosen.encoder):
     encoder = registry.frozen(chosen.encoder, params["encoder_weights"])
   job = jobs.Job(
-    chosen, x[train], index[train], len(classes), seed, unlabeled, work_dir, encoder
+    chosen,
+    x[train],
+    index[train],
+    len(classes),
+    seed,
+    unlabeled,
+    work_dir,
+    encoder,
+    None if groups is None else groups[train],
   )
+  held_groups = None if groups is None else int(hosts.total(len(set(groups[held]))))
   counts = np.bincount(hosts.gather(index), minlength=len(classes))
-  return Plan(job, x[held], index[held], schema, classes, counts, unknown_label)
+  return Plan(
+    job,
+    x[held],
+    index[held],
+    schema,
+    classes,
+    counts,
+    unknown_label,
+    train,
+    len(x) - len(kept),
+    held_groups,
+  )

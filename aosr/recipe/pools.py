@@ -62,7 +62,7 @@ def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
 
   If not, its suspects are just unusual known rows, and learning them would do harm.
   """
-  top = np.quantile(known, 0.95)
+  top = np.quantile(np.concatenate([known, pooled]), 0.95)
   counts = [[np.sum(x > top), np.sum(x <= top)] for x in (pooled, known)]
   return stats.fisher_exact(counts, alternative="greater").pvalue < 0.01
 
@@ -89,7 +89,8 @@ def weigh(
   # Few unknowns lie below most known rows, so the pool's rows there count its known.
   cut = np.quantile(known, 0.8)
   share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
-  if not _has_excess(known, pooled):
+  # The test takes the rows' own scores: spread ones are not independent.
+  if not _has_excess(*map(hosts.gather, np.split(scores, [count]))):
     return Pool(np.zeros(len(rows), np.float32), float(share))
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
@@ -121,5 +122,6 @@ def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray |
 def term(unknowns: np.ndarray) -> terms.Term:
   """Returns the score's term for the distance to some scaled unknown rows."""
   references = neighbors.from_rows(unknowns[None], pull=0)
-  state = {key: getattr(references, key) for key in ("rows", "means", "floor", "pull")}
+  keys = ("rows", "means", "floor", "pull", "resolution")
+  state = {key: getattr(references, key) for key in keys}
   return dataclasses.replace(terms.POOL, state=state)

@@ -2,21 +2,44 @@
 
 from typing import Any
 
+import numpy as np
+
+from aosr.model import calibration
+
 Content = dict[str, Any]
 _UNCHANGED = (
   *("params", "settings", "metadata", "classes", "class_counts", "unknown_label"),
-  *("pool_weights", "pool_unknown_share", "scaling", "calibration"),
+  *("pool_weights", "pool_unknown_share", "scaling"),
 )
 
 
 def upgrade(old: Content) -> Content:
   """Returns a model's content as version 2 would hold it."""
+  references = old["scorer"]["references"]
   return {key: old[key] for key in _UNCHANGED} | {
     "schema": _schema(old["schema"]),
     "encoder": _encoder(old["encoder"]),
     "head": _head(old["scorer"]["variables"]),
-    "references": old["scorer"]["references"],
+    "references": references and references | {"resolution": 0.0},
     "terms": _terms(old["scorer"]["fusion"], old["scorer"]["unknowns"]),
+    "calibration": _calibration(old["calibration"]),
+    "examples": None,
+    "copies": 0,
+  }
+
+
+def _calibration(old: Content) -> Content:
+  """Raises only the scores that tie, so that all other decisions stay as they were."""
+
+  def raised(scores: np.ndarray) -> np.ndarray:
+    tied = np.isin(scores, scores[1:][np.diff(scores) == 0])
+    return np.sort(scores + np.float32(calibration.TIE_MARGIN) * tied)
+
+  return {
+    "overall": raised(old["overall"]),
+    "by_class": [raised(scores) for scores in old["by_class"]],
+    "accuracy": old["accuracy"],
+    "groups": None,
   }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from aosr.inputs import columns
 from aosr.model import calibration, distances, scaling, scoring, terms
-from aosr.model.fitted import Fitted
+from aosr.model.fitted import Examples, Fitted
 from aosr.model.schema import Schema
 from aosr.notices import messages
 
@@ -20,12 +20,19 @@ _KEYS: dict[type, tuple[str, ...]] = {
   Schema: ("kind", "shape", "names", "columns", "any_size", "unit_pixels"),
   columns.Column: ("name", "fill", "categories"),
   scaling.Scaling: ("center", "scale", "squash", "matrix", "unit_columns"),
-  distances.References: ("rows", "means", "floor", "pull"),
-  calibration.Calibration: ("overall", "by_class", "accuracy"),
+  distances.References: ("rows", "means", "floor", "pull", "resolution"),
+  calibration.Calibration: ("overall", "by_class", "accuracy", "groups"),
 }
 
 
-REPORTS = ("settings", "metadata", "class_counts", "pool_weights", "pool_unknown_share")
+REPORTS = (
+  "settings",
+  "metadata",
+  "class_counts",
+  "pool_weights",
+  "pool_unknown_share",
+  "copies",
+)
 
 
 def _keyed(record: Any) -> Any:
@@ -69,6 +76,15 @@ def _term(content: Content, own: Mapping[str, Callable[..., Any]]) -> terms.Term
   )
 
 
+def _examples_content(examples: Examples) -> Content:
+  names = examples.names and list(examples.names.items())
+  return {"positions": examples.positions, "names": names}
+
+
+def _examples(content: Content) -> Examples:
+  return Examples(content["positions"], content["names"] and dict(content["names"]))
+
+
 def _params(saved: Fitted) -> Content:
   params = {name: messages.described(value) for name, value in saved.params.items()}
   for name in ("work_dir", "encoder_weights"):
@@ -93,6 +109,7 @@ def write(saved: Fitted) -> Content:
     "references": _keyed(model.scorer.references),
     "terms": [_term_content(term) for term in model.scorer.terms],
     "calibration": _keyed(saved.calibration),
+    "examples": saved.examples and _examples_content(saved.examples),
   } | {key: saved.reports[key] for key in REPORTS}
 
 
@@ -128,5 +145,6 @@ def read(
     _built(calibration.Calibration, content["calibration"]),
     np.array(content["classes"]["values"], content["classes"]["dtype"]),
     content["unknown_label"],
+    content["examples"] and _examples(content["examples"]),
     {key: content[key] for key in REPORTS},
   )
