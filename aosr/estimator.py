@@ -41,11 +41,13 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     calibration_fraction: The share of rows held out to calibrate. By default a tenth,
       up to 2,500 rows; a fifth of small data; more, up to half, if the rate needs it.
     unknown_label: By default -1 for numeric labels and "unknown" for text.
+    text: A table's column of free text. It is found by itself if it is the only one.
     recipe: "default", "theory" (the appendix) or "published" (the authors' code).
     sampler: U: a name, or `(key, known, count) -> rows`.
     weighting: A name, or `(key, known, auxiliary) -> weights`.
     risk: "proxy", "auxiliary", or a function called like `proxy_risk`.
-    encoder: For images: a name, a Flax module to train, or a frozen function.
+    encoder: For images: a name, a Flax module to train, or a frozen function. For
+      text: a name, or a folder.
     scaling: "robust" or "standard".
     scoring: "fused" adds distances to the head's opinion; "head" does not. A function
       adds your own term, and a list names the terms one by one.
@@ -87,6 +89,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     calibration: str = "overall",
     calibration_fraction: float | None = None,
     unknown_label: Any = None,
+    text: str | None = None,
     recipe: str = "default",
     sampler: Part | None = None,
     weighting: Part | None = None,
@@ -117,6 +120,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     self.calibration = calibration
     self.calibration_fraction = calibration_fraction
     self.unknown_label = unknown_label
+    self.text = text
     self.recipe = recipe
     self.sampler = sampler
     self.weighting = weighting
@@ -149,7 +153,7 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     """Trains on most rows, and calibrates on the rest.
 
     Args:
-      x: Features `[n, d]`, a DataFrame, or images `[n, h, w, c]` (uint8, or floats).
+      x: Features `[n, d]`, a DataFrame, texts, or images `[n, h, w, c]`.
       y: Labels: numbers or text.
       unlabeled: Rows like `x` that mix known and unknown classes.
       groups: An id for each row. A group stays on one side of the calibration split.

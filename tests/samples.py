@@ -196,3 +196,10 @@ def tiny_hub(folder):
   return lambda source, name: (
     folder / ("dinov2" if source == dinov2.SOURCE else "minilm") / name
   )
+
+
+def sentences(n=600, seed=0, classes=(0, 1, 2)):
+  """Texts whose words are spelt from their class's own letters."""
+  rng, y = np.random.default_rng(seed), np.resize(classes, n)
+  letters = np.array([[*"abcd"], [*"efgh"], [*"ijkl"], [*"wxyz"]])
+  return [" ".join(map("".join, rng.choice(letters[c], (5, 3)))) for c in y], y

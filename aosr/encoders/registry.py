@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aosr.encoders import convnets, dinov2, functions, sentences, trained
+from aosr.encoders import convnets, dinov2, functions, joined, sentences, trained
 from aosr.model import scoring
 from aosr.notices import messages
 
@@ -32,10 +32,19 @@ def is_pretrained(encoder: Any) -> bool:
   return isinstance(encoder, str) and encoder in PRETRAINED
 
 
+def takes(encoder: Any) -> str:
+  """Returns the kind of input that `encoder` is for."""
+  return PRETRAINED[encoder].takes if is_pretrained(encoder) else "images"
+
+
+def _for_rows(encoder: Any) -> scoring.Encoder:
+  return joined.TextAndColumns(encoder) if encoder.takes == "text" else encoder
+
+
 def frozen(encoder: Any, folder: Any) -> scoring.Encoder:
   """Returns a pretrained encoder by name, or else wraps a user's function."""
   if is_pretrained(encoder):
-    return PRETRAINED[encoder].load(folder)
+    return _for_rows(PRETRAINED[encoder].load(folder))
   return functions.FunctionEncoder(encoder)
 
 
@@ -59,4 +68,4 @@ def restore(
     return functions.FunctionEncoder(own)
   if state["kind"] == "trained":
     return trained.restore(state, own, shape)
-  return PRETRAINED[state["kind"]].restore(state)
+  return _for_rows(PRETRAINED[state["kind"]].restore(state))

@@ -201,14 +201,14 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
   return _fit_categories(name, counts)
 
 
-def fit_columns(frame: pd.DataFrame) -> list[Column]:
+def fit_columns(frame: pd.DataFrame, allow_none: bool = False) -> list[Column]:
   """Decides each column's type and its fill value, from training rows."""
   check_width(frame.shape[1])
   fitted = (
     _fit_column(name, frame.iloc[:, i]) for i, name in enumerate(names_of(frame))
   )
   columns = [column for column in fitted if column is not None]
-  if not columns:
+  if not columns and not allow_none:
     raise messages.InputError("The table has no column that can serve as a feature.")
   check_width(sum(column.size for column in columns))
   return columns

@@ -7,23 +7,31 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.inputs import columns
+from aosr.inputs import columns, texts
 from aosr.model.schema import Schema
 from aosr.notices import messages
 
 
+def _as_frame(x: Any) -> pd.DataFrame | None:
+  frame = columns.as_frame(x)
+  return texts.as_frame(x) if frame is None else frame
+
+
 def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:
-  """Returns a table as a DataFrame, and anything else as finite features or images."""
-  if (frame := columns.as_frame(x)) is not None:
+  """Returns a table or texts as a DataFrame, and else finite features or images."""
+  if (frame := _as_frame(x)) is not None:
     if len(frame) < least:
       raise messages.InputError(f"{name} has no rows.")
     return frame
   if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:
     x = np.asarray(x).astype(np.float32)  # NumPy cannot compute in bfloat16.
-  with np.errstate(over="ignore"):
-    x = validation.check_array(
-      x, allow_nd=True, ensure_min_samples=least, input_name=name
-    )
+  try:
+    with np.errstate(over="ignore"):
+      x = validation.check_array(
+        x, allow_nd=True, ensure_min_samples=least, input_name=name
+      )
+  except ValueError as error:
+    raise messages.InputError(str(error)) from error
   if x.ndim not in (2, 4) or 0 in x.shape[1:]:
     raise messages.InputError(
       f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. "
@@ -52,10 +60,12 @@ def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> 
 def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
   """Returns `x` as the array that the model takes."""
   if schema.columns is not None:
-    if (frame := columns.as_frame(x)) is None:
-      x = np.asarray(x)
+    if (frame := _as_frame(x)) is None:
+      x = np.asarray(x) if len(x) else np.empty((0, *schema.shape))
       schema.check_shape(x.shape)
       frame = pd.DataFrame(x, columns=schema.names)
+    if schema.kind == "text":
+      return texts.conform(schema, frame)
     return columns.encode(schema.columns, frame)
   x = check(np.asarray(x) if isinstance(x, pd.DataFrame) else x, name, least=0)
   schema.check_shape(x.shape)

@@ -1,7 +1,7 @@
 """All that a fit produces."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ class Examples:
   positions: np.ndarray
   names: dict[int, str] | None = None
 
-  def named(self, names: Sequence[Any]) -> "Examples":
-    """Keeps the references' names, given one for every row of `x`."""
+  def named(self, names: Sequence[Any] | Mapping[int, Any]) -> "Examples":
+    """Keeps the references' names, given those of the rows of `x` by position."""
     kept = np.unique(self.positions).tolist()
     return Examples(
       self.positions, {position: str(names[position]) for position in kept}

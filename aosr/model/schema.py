@@ -11,12 +11,13 @@ class Schema:
   """What the training inputs were, and so what new ones must be.
 
   Attributes:
-    kind: "features" for an array of them, "table" or "images".
+    kind: "features" for an array of them, "table", "text" or "images".
     shape: Of one input: `(d,)` or `(h, w, c)`.
     names: A table's column names.
     columns: How those columns become features.
     any_size: Whether images of other sizes are accepted.
     unit_pixels: Whether the training images were uint8, or floats within [0, 1].
+    text: The column of free text. A list of texts is a table of one such column.
   """
 
   kind: str
@@ -25,6 +26,7 @@ class Schema:
   columns: list[Any] | None = None
   any_size: bool = False
   unit_pixels: bool = False
+  text: str | None = None
 
   def check_shape(self, shape: tuple[int, ...]) -> None:
     """Refuses a batch of inputs of another shape."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -41,6 +42,8 @@ def described(value: Any) -> Any:
   """Returns a setting as a JSON value. A callable leaves only its name."""
   if callable(value):
     return f"{CUSTOM}{getattr(value, '__name__', type(value).__name__)}"
+  if isinstance(value, os.PathLike):
+    return os.fspath(value)
   if isinstance(value, tuple | list):
     return [described(item) for item in value]
   return value.tolist() if hasattr(value, "tolist") else value

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import os
 import pathlib
 import warnings
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from sklearn import utils
 
 from aosr.encoders import registry
-from aosr.inputs import labels, schemas
+from aosr.inputs import labels, schemas, texts
 from aosr.model import calibration
 from aosr.model.fitted import Examples
 from aosr.model.schema import Schema
@@ -42,9 +43,10 @@ class Plan:
     """Says which of the user's rows the fit keeps as references."""
     job = self.job
     limit = job.settings.max_references
-    return Examples(
-      neighbors.by_class(self.positions, job.labels, job.num_classes, limit)
-    )
+    kept = neighbors.by_class(self.positions, job.labels, job.num_classes, limit)
+    if self.schema.kind != "text":
+      return Examples(kept)
+    return Examples(kept).named(dict(zip(self.positions, job.x["text"], strict=True)))
 
 
 def _seed(random_state: Any) -> int:
@@ -99,6 +101,17 @@ def _without_copies(
   return np.flatnonzero(~copied)
 
 
+def _with_folder(params: dict[str, Any]) -> dict[str, Any]:
+  """Takes a folder that is given as the text encoder for the default one's weights."""
+  encoder = params["encoder"]
+  is_path = isinstance(encoder, str | os.PathLike) and not registry.is_pretrained(
+    encoder
+  )
+  if is_path and os.path.isdir(encoder):
+    return params | {"encoder": None, "encoder_weights": encoder}
+  return params
+
+
 def plan(
   params: dict[str, Any],
   x: Any,
@@ -123,7 +136,8 @@ def plan(
   unknown_label = labels.unknown_label(classes, params["unknown_label"])
   index, seed = labels.indices(classes, y), _seed(params["random_state"])
 
-  kept = _without_copies(seed, x, index, None)
+  text = texts.find(x, params["text"]) if isinstance(x, pd.DataFrame) else None
+  kept = _without_copies(seed, x, index, text)
   usual, added = kept[kept < given], kept[kept >= given]
   rng, units = np.random.default_rng(seed), None if groups is None else groups[usual]
   train, held = (
@@ -134,9 +148,13 @@ def plan(
   if groups is not None:
     groups = np.concatenate([groups, np.arange(given, len(x))])
 
-  schema = schemas.describe(x, train, registry.is_pretrained(params["encoder"]))
+  if text is None:
+    schema = schemas.describe(x, train, registry.is_pretrained(params["encoder"]))
+  else:
+    schema = texts.describe(x.iloc[np.sort(train)], text, alone=params["text"] is None)
+    params = _with_folder(params)
   chosen = settings.resolve(params, schema, int(hosts.total(len(train))))
-  x = schemas.conform(schema, x) if schema.kind == "table" else x
+  x = schemas.conform(schema, x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
     unlabeled = schemas.check(unlabeled, "unlabeled")
     unlabeled = schemas.conform(schema, unlabeled, "unlabeled")

@@ -12,6 +12,7 @@ from aosr.notices import messages
 from aosr.recipe import neighbors, parts
 from aosr.recipe.parts import Part
 
+TEXT_ENCODER = "minilm"
 ENCODER_BATCH = 128
 ENCODER_RATE = 0.03
 _TINY_BELOW_PIXELS = 32
@@ -161,8 +162,10 @@ def _unused(settings: Settings, kind: str) -> dict[str, str]:
   distances = settings.scoring != "head" or settings.weighting == "distance_kulsif"
   trained = registry.is_trained(settings.encoder)
   pretrained = registry.is_pretrained(settings.encoder)
+  takes = registry.takes(settings.encoder)
   rules = [
-    (kind != "images", "encoder", "the input is not images"),
+    (kind != takes, "encoder", f"the input is not {takes}"),
+    (kind != "text", "text", "the input is no table"),
     (not trained, "encoder_epochs label_smoothing", "no image encoder is trained"),
     (not trained, "mirror work_dir", "no image encoder is trained"),
     (not pretrained, "encoder_weights", "no pretrained encoder is in use"),
@@ -196,6 +199,8 @@ def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
   usual = dict(RECIPES[recipe])
   if schema.kind == "images":
     usual |= _for_images(recipe, given, max(schema.shape[:2]))
+  elif schema.kind == "text":
+    usual["encoder"] = TEXT_ENCODER
   settings = Settings(**(usual | given))
   if settings.sampler in list(parts.IMAGE_SAMPLERS) and not settings.fine_tune:
     sampler = messages.option("sampler", settings.sampler)

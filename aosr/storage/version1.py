@@ -45,8 +45,10 @@ def _calibration(old: Content) -> Content:
 
 def _schema(old: Content) -> Content:
   if old["columns"] is not None:
-    return old | {"kind": "table"}
-  return old | {"kind": "images" if len(old["shape"]) == 3 else "features"}
+    kind = "table"
+  else:
+    kind = "images" if len(old["shape"]) == 3 else "features"
+  return old | {"kind": kind, "text": None}
 
 
 def _encoder(old: Content | None) -> Content | None:

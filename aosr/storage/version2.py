@@ -1,7 +1,6 @@
 """Format version 2, key by key. `docs/format.md` says what each key holds."""
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +16,7 @@ Content = dict[str, Any]
 # The keys of each flat record, in the order of its class's fields. So a field may be
 # renamed or its class moved, and the file stays the same.
 _KEYS: dict[type, tuple[str, ...]] = {
-  Schema: ("kind", "shape", "names", "columns", "any_size", "unit_pixels"),
+  Schema: ("kind", "shape", "names", "columns", "any_size", "unit_pixels", "text"),
   columns.Column: ("name", "fill", "categories"),
   scaling.Scaling: ("center", "scale", "squash", "matrix", "unit_columns"),
   distances.References: ("rows", "means", "floor", "pull", "resolution"),
@@ -87,8 +86,6 @@ def _examples(content: Content) -> Examples:
 
 def _params(saved: Fitted) -> Content:
   params = {name: messages.described(value) for name, value in saved.params.items()}
-  for name in ("work_dir", "encoder_weights"):
-    params[name] = params[name] and os.fspath(params[name])
   if not isinstance(params["random_state"], int):
     params["random_state"] = saved.reports["settings"]["seed"]
   return params
