@@ -162,3 +162,36 @@ def test_downloads_are_pinned_and_a_failure_is_explained(monkeypatch):
     with pytest.raises(messages.InputError, match="pass that as encoder_weights"):
       encoder.load()
   assert [len(commit) for commit in asked] == [40] * len(registry.PRETRAINED)
+
+
+REAL_TEXTS = [
+  "I lost my card, what should I do?",
+  "",
+  "我的银行卡丢了",
+  "Où est ma carte ? 💳",
+  "the card is lost and " * 80,
+]
+# The first values that sentence-transformers 5.3 gives for each text.
+PUBLISHED = {
+  "minilm": [
+    [-0.02784, 0.02545, 0.02269],
+    [-0.11884, 0.0483, -0.00255],
+    [-0.02442, 0.07811, 0.04099],
+    [0.00016, -0.01781, 0.06943],
+    [-0.01686, 0.06574, -0.05091],
+  ],
+  "minilm-multilingual": [
+    [0.19334, 0.21836, -0.0282],
+    [0.22692, 0.08178, 0.02354],
+    [0.10973, 0.15736, -0.22468],
+    [0.21337, 0.1152, -0.11778],
+    [0.31853, 0.37404, 0.00384],
+  ],
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_real_weights_match_sentence_transformers(name, cached, recwarn):
+  found = embed(cached(registry.PRETRAINED[name].load), REAL_TEXTS)
+  np.testing.assert_allclose(found[:, :3], PUBLISHED[name], atol=1e-4)
+  assert any("reads English" in str(w.message) for w in recwarn) == (name == "minilm")

@@ -1,0 +1,194 @@
+"""Out-of-scope detection on three sets of intents, from frozen sentence embeddings.
+
+Each set is `NAME.parquet` in the data folder, with the columns `text`, `label` and
+`split` (train, val or test).
+"""
+
+import dataclasses
+import hashlib
+import json
+import pathlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn import linear_model, preprocessing
+from sklearn import metrics as sk_metrics
+
+from aosr.encoders import registry
+from aosr.evaluation import baselines, comparison, metrics, report
+from aosr.inputs import labels
+from aosr.model import calibration
+from aosr.storage import atomic
+from experiments import harness
+
+RATES = (0.05, 0.1)
+OUT_OF_SCOPE = "oos"  # CLINC150's label for queries of no intent.
+# By the percentage of classes known: the best macro-F1 among the 13 fine-tuned BERT
+# methods of github.com/thuiar/TEXTOIR (open_intent_detection/README.md at 07b95b0).
+TEXTOIR = {
+  "banking77": {25: 0.7701, 50: 0.8253, 75: 0.8611},
+  "clinc150": {25: 0.8245, 50: 0.8564, 75: 0.8894},
+  "stackoverflow": {25: 0.8283, 50: 0.8691, 75: 0.8684},
+}
+_THEIRS = "TEXTOIR's best (their figure)"
+_NOTE = (
+  "TEXTOIR's figures are its own, on its own class splits and with each method's own "
+  "threshold. MiniLM's training data include StackExchange."
+)
+_INVERSE_PENALTIES = (1, 10, 100, 1000)
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(harness.Config):
+  """`work_dir` keeps the embeddings; by default the output folder does.
+
+  `known` lists percentages of the classes. `epochs` 0 leaves the recipe's own.
+  """
+
+  seeds: int = 5
+  sets: tuple[str, ...] = tuple(TEXTOIR)
+  known: tuple[int, ...] = (25, 50, 75)
+  encoder: str = "minilm"
+  encoder_weights: str = ""
+  work_dir: str = ""
+  epochs: float = 0.0
+
+
+PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
+
+
+class Part(NamedTuple):
+  """Embeddings and their labels."""
+
+  x: np.ndarray
+  y: np.ndarray
+
+  def of(self, classes: np.ndarray) -> "Part":
+    """Returns the rows of some classes."""
+    kept = np.isin(self.y, classes)
+    return Part(self.x[kept], self.y[kept])
+
+
+def _embeddings(config: Config, name: str, texts: pd.Series) -> np.ndarray:
+  """Encodes the texts, unless an earlier run left the same ones' embeddings."""
+  inputs = json.dumps([config.encoder, config.encoder_weights, texts.tolist()])
+  digest = hashlib.sha256(inputs.encode()).hexdigest()[:12]
+  path = pathlib.Path(config.work_dir or config.output_dir, f"{name}-{digest}.npy")
+  if not path.exists():
+    encoder = registry.frozen(config.encoder, config.encoder_weights)
+    x = encoder.encode(texts.to_numpy(object), f"Encoding {name}").features
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.replacing(path) as file:
+      np.save(file, x)
+  return np.load(path)
+
+
+def load(config: Config, name: str) -> list[Part]:
+  """Returns the train, val and test parts. As in TEXTOIR, all `oos` rows are tests."""
+  frame = pd.read_parquet(pathlib.Path(config.data, f"{name}.parquet"))
+  x, y = _embeddings(config, name, frame["text"]), frame["label"].to_numpy(str)
+  split = np.where(y == OUT_OF_SCOPE, "test", frame["split"])
+  return [Part(x[split == part], y[split == part]) for part in ("train", "val", "test")]
+
+
+def known_classes(y: np.ndarray, percent: int, seed: int) -> np.ndarray:
+  """Draws a percentage of the classes."""
+  classes = np.random.default_rng(seed).permutation(np.unique(y))
+  return classes[: round(len(classes) * percent / 100)]
+
+
+def _logistic_regression(validation: Part) -> comparison.Method:
+  """Scores by the top probability. The validation rows' accuracy picks the penalty."""
+
+  def method(trial: comparison.Trial) -> comparison.Predictor:
+    truth = labels.indices(trial.plan.classes, validation.y)
+    models = (
+      linear_model.LogisticRegression(C=c, max_iter=1000).fit(trial.x, trial.labels)
+      for c in _INVERSE_PENALTIES
+    )
+    best = max(models, key=lambda model: model.score(validation.x, truth))
+    return lambda x: comparison.Prediction(
+      best.predict(x), -best.predict_proba(x).max(axis=1)
+    )
+
+  return method
+
+
+def _nearest_by_cosine(rows: np.ndarray, classes: np.ndarray) -> comparison.Predictor:
+  def predict(x: np.ndarray) -> comparison.Prediction:
+    nearest, distance = sk_metrics.pairwise_distances_argmin_min(
+      preprocessing.normalize(x), preprocessing.normalize(rows)
+    )
+    return comparison.Prediction(classes[nearest], distance)
+
+  return predict
+
+
+def _nearest_mean(trial: comparison.Trial) -> comparison.Predictor:
+  means = pd.DataFrame(trial.x).groupby(trial.labels).mean()
+  return _nearest_by_cosine(means.to_numpy(np.float32), means.index.to_numpy())
+
+
+def methods(config: Config, validation: Part) -> dict[str, comparison.Method]:
+  """Returns the default, the usual scores of a network, and three on the embeddings."""
+  return {
+    "default": comparison.recipe(epochs=config.epochs or None),
+    **{name: comparison.scorer(score) for name, score in baselines.BASELINES.items()},
+    "logistic_regression": _logistic_regression(validation),
+    "cosine_neighbor": lambda trial: _nearest_by_cosine(trial.x, trial.labels),
+    "cosine_class_mean": _nearest_mean,
+  }
+
+
+def measure(
+  config: Config, parts: list[Part], percent: int, seed: int
+) -> Iterator[dict[str, Any]]:
+  """Yields each method's metrics at each rate, for one split of the classes."""
+  train, validation, test = parts
+  known = known_classes(train.y, percent, seed)
+  train, validation = train.of(known), validation.of(known)
+  trial = comparison.Trial(*train, seed, calibration_fraction=0, known_rejection=None)
+  truth = labels.indices(trial.plan.classes, test.y)
+  for name, method in methods(config, validation).items():
+    predict = method(trial)
+    best, scores = predict(test.x)
+    p_values = calibration.p_values(np.sort(predict(validation.x).scores), scores)
+    for rate in RATES:
+      said = np.where(p_values <= rate, -1, best)
+      found = metrics.open_set_metrics(truth, said, best, scores, range(len(known)))
+      yield {"seed": seed, "method": name, "known_rejection": rate, **found}
+
+
+def _tables(results: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
+  tables = {}
+  for rate, rows in results.groupby("known_rejection"):
+    for metric, shown in (
+      ("macro_f1", pd.concat([rows, theirs])),
+      ("measured_known_rejection", rows),
+    ):
+      title = f"{report.MEANINGS[metric][0]} at {rate:.0%}"
+      tables[title] = comparison.table(shown, metric)
+  for metric in ("auroc", "closed_set_accuracy"):  # The same at each rate.
+    tables[report.MEANINGS[metric][0]] = comparison.table(results, metric)
+  return tables | {"Notes": _NOTE}
+
+
+def run(config: Config) -> None:
+  """Runs every method on each set, share of known classes and seed."""
+  records, theirs = [], []
+  for name in config.sets:
+    parts = load(config, name)
+    for percent in config.known:
+      cell = {"unknowns": f"{name} {percent}%"}
+      for seed in config.seed_range():
+        records += [cell | found for found in measure(config, parts, percent, seed)]
+      if figure := TEXTOIR.get(name, {}).get(percent):
+        theirs.append(cell | {"method": _THEIRS, "seed": 0, "macro_f1": figure})
+  results = pd.DataFrame(records)
+  harness.save_results(config, results, _tables(results, pd.DataFrame(theirs)))
+
+
+if __name__ == "__main__":
+  harness.main("intents", PRESETS, run)
