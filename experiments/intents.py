@@ -77,7 +77,7 @@ def _embeddings(config: Config, name: str, texts: pd.Series) -> np.ndarray:
   digest = hashlib.sha256(inputs.encode()).hexdigest()[:12]
   path = pathlib.Path(config.work_dir or config.output_dir, f"{name}-{digest}.npy")
   if not path.exists():
-    encoder = registry.frozen(config.encoder, config.encoder_weights)
+    encoder = registry.PRETRAINED[config.encoder].load(config.encoder_weights)
     x = encoder.encode(texts.to_numpy(object), f"Encoding {name}").features
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(path) as file:
@@ -177,6 +177,8 @@ def _tables(results: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
 
 def run(config: Config) -> None:
   """Runs every method on each set, share of known classes and seed."""
+  if registry.takes(config.encoder) != "text":
+    raise ValueError(f"--encoder must name a text encoder, not {config.encoder!r}.")
   records, theirs = [], []
   for name in config.sets:
     parts = load(config, name)

@@ -19,7 +19,7 @@ TEXTS = ["My card, the card!", "", "x", "where is it? " * 7, "lost " * 99]
 def tiny(tmp_path_factory):
   folder = tmp_path_factory.mktemp("minilm")
   samples.write_minilm(folder)
-  return registry.frozen("minilm", folder)
+  return sentences.MiniLM.load(folder)
 
 
 def embed(encoder, texts):
@@ -128,7 +128,8 @@ def test_other_scripts_get_a_pointer(tiny, foreign):
 
 def test_a_saved_encoder_needs_no_other_file(tiny, tmp_path):
   archive.write(tmp_path / "m", "model", tiny.state())
-  again = registry.restore(archive.read(tmp_path / "m", "model")[1], None, ())
+  state = archive.read(tmp_path / "m", "model")[1]
+  again = registry.PRETRAINED[state["kind"]].restore(state)
   np.testing.assert_array_equal(embed(again, TEXTS), embed(tiny, TEXTS))
 
 

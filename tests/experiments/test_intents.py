@@ -47,7 +47,7 @@ def test_texts_are_encoded_once_and_out_of_scope_rows_only_test(
   assert [(part.y == "oos").sum() for part in first] == [0, 0, 100]
   frame = pd.read_parquet(tmp_path / "clinc150.parquet")
   with monkeypatch.context() as patch:
-    patch.delattr(registry, "frozen")
+    patch.delitem(registry.PRETRAINED, "minilm")
     np.testing.assert_array_equal(intents.load(config, "clinc150")[0].x, first[0].x)
   frame.assign(text="other").to_parquet(tmp_path / "clinc150.parquet")
   assert np.ptp(intents.load(config, "clinc150")[0].x, axis=0).max() < 1e-5
