@@ -5,6 +5,7 @@ takes the blocks of lines in which each line is one whole row.
 """
 
 import csv
+import dataclasses
 import itertools
 import re
 import warnings
@@ -71,7 +72,7 @@ class _Reader:
 
   def __init__(self, source: str, file: TextIO, dialect: dialects.Dialect, line: int):
     self._source, self._file, self._dialect, self._line = source, file, dialect, line
-    self._empty_rows = 0
+    self._empty_rows, self._doubted = 0, False
 
   def _rows(self, block: list[str]) -> Iterator[list[str]]:
     """Yields the rows that start in `block`. The last may go on into the file."""
@@ -102,7 +103,9 @@ class _Reader:
       )
       if len(row) * len(lines) >= _SURELY_SWALLOWED_CELLS:
         raise messages.InputError(f'{doubt} Write a " within a quoted cell as "".')
-      warnings.warn(doubt, stacklevel=2)
+      if not self._doubted:
+        warnings.warn(doubt, stacklevel=2)
+      self._doubted = True
 
   def _parse(self, block: list[str], width: int) -> pa.Table:
     if (table := _parse_plain(block, self._dialect, width)) is not None:
@@ -169,6 +172,7 @@ def read(
     del block[0]
   dialect = dialects.choose(block, delimiter, form.decimal)
   reader = _Reader(source, file, dialect, line)
+  form = dataclasses.replace(form, delimiter=dialect.delimiter)
   start, rest = reader.start(block, form, expected)
   chunks = reader.chunks(rest, len(start.names))
   return frames.Table(start.names, chunks, start.named, dialect.delimiter)

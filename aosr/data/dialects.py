@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from aosr.data import headers
 
 SPACES = " "
-_SEPARATORS = "\t;|,"  # The comma loses a tie, since decimal commas line up too.
+_SEPARATORS = "\t;|,"  # The comma loses a full tie, since decimal commas line up too.
 _STAND_IN = "\x1f"  # For a separator of several characters, which csv does not take.
 _JUDGED_LINES = 200
 _DECIMAL = re.compile(r"\s*[+-]?[\d.]+(,\d+)?\s*")
@@ -62,22 +62,29 @@ def _evenness(rows: list[list[str]]) -> float:
   return sum(len(row) == width for row in rows) / len(rows) if width > 1 else 0
 
 
-def _is_aligned(lines: list[str], rival: float) -> bool:
+def _numbers(rows: list[list[str]]) -> int:
+  return sum(headers.is_number(cell.strip()) for row in rows for cell in row)
+
+
+def _is_aligned(lines: list[str], with_commas: float) -> bool:
   """Says whether spaces are the separator, and not merely those of prose or a unit."""
   rows = _rows(lines, SPACES)
-  if _evenness(rows) < max(rival, 0.5):
+  evenness = _evenness(rows)
+  if evenness < max(with_commas, 0.5) or _numbers(rows) < len(rows) / 2:
     return False
-  one_name = (
-    len(rows[0]) == 1 and headers.usual_width(rows) == 2
-  )  # "mass" over "72 kg".
-  numeric = sum(any(map(headers.is_number, row)) for row in rows) >= len(rows) / 2
-  with_commas = (cell for row in rows for cell in row if "," in cell and rival)
-  return numeric and not one_name and all(map(_DECIMAL.fullmatch, with_commas))
+  if len(rows[0]) == 1 and _numbers(rows[1:2]):  # Such as "mass" over "72 kg".
+    return False
+  tied = evenness == with_commas
+  doubtful = (cell for row in rows for cell in row if tied or "," in cell)
+  return not with_commas or all(map(_DECIMAL.fullmatch, doubtful))
 
 
 def _delimiter(lines: list[str], decimal: str | None) -> str:
-  scores = {each: _evenness(_rows(lines, each)) for each in _SEPARATORS}
-  best = max(scores, key=scores.__getitem__) if any(scores.values()) else ","
+  rows = {each: _rows(lines, each) for each in _SEPARATORS}
+  scores = {each: _evenness(found) for each, found in rows.items()}
+  # A tab is seldom within a cell. Other ties go to the one that frees more numbers.
+  ranks = {each: (scores[each], each == "\t", _numbers(rows[each])) for each in rows}
+  best = max(ranks, key=ranks.__getitem__) if any(scores.values()) else ","
   if best != "," or not lines:
     return best
   if _is_aligned(lines, scores[","]):

@@ -118,11 +118,21 @@ def _first_row(
 
 
 def _is_sparse_data(row: Row, below: Sequence[Row]) -> bool:
-  """Says whether a mostly empty row has a number, or only words that recur below."""
-  words = [(i, cell) for i, cell in enumerate(row) if _is_word(cell)]
-  return any(map(is_number, row)) or all(
-    any(cell in other[i : i + 1] for other in below) for i, cell in words
-  )
+  """Says whether each word of a mostly empty row fits the column below it."""
+
+  def fits(i: int) -> bool:
+    column = [other[i] for other in below if i < len(other)]
+    return row[i] in column or (has_number and not any(map(is_number, column)))
+
+  has_number = any(map(is_number, row))
+  return all(fits(i) for i, cell in enumerate(row) if _is_word(cell))
+
+
+def _has_row_names(rows: Sequence[Row], delimiter: str | None) -> bool:
+  """Says whether the first column may be the one that R and pandas give no name."""
+  names = [row[0] for row in rows]
+  counting = all(map(is_number, names)) and _rising(names, step=1)
+  return delimiter == "\t" or (delimiter == " " and counting)
 
 
 def find_start(
@@ -144,22 +154,23 @@ def find_start(
   if width > columns.MAX_COLUMNS + _SPARE_COLUMNS:
     columns.check_width(width)
   first, named = _first_row(rows, width, expected, form.header)
-  above = rows[first - 1] if first else []
-  if not named and form.header is None and len(above) > 1 and all(map(_is_word, above)):
-    width_fault = above
-  else:
-    width_fault = rows[first] if named and any(rows[first][width:]) else []
-  if width_fault:
+  header = rows[first] if named else []
+  above = rows[first - 1] if first and not named and form.header is None else []
+  if len(above) > 1 and all(map(_is_word, above)):  # A header of another width.
+    header, named, first = above, True, first - 1
+    if len(above) == width - 1 and _has_row_names(rows[first + 1 :], form.delimiter):
+      header = ["", *above]
+  if named and (len(header) < width or any(header[width:])):
     raise messages.InputError(
-      f"{source}: the header ({messages.listed(width_fault, 4)}) has "
-      f"{len(width_fault)} names, but most rows have {width} cells. Name every column "
-      f"and quote cells that hold the separator, or check "
-      f"{messages.option('delimiter')} and {messages.option('skip_rows')}."
+      f"{source}: the header ({messages.listed(header, 4)}) has {len(header)} names, "
+      f"but most rows have {width} cells. Name every column and quote cells that hold "
+      f"the separator, or check {messages.option('delimiter')} and "
+      f"{messages.option('skip_rows')}."
     )
   if first:
     skipped = messages.listed([next(filter(None, row)) for row in rows[:first]], 3)
     warnings.warn(
       f"Skipped {first} row(s) above the table in {source}: {skipped}.", stacklevel=2
     )
-  given = [*rows[first], *[""] * width][:width] if named else [""] * width
+  given = header[:width] if named else [""] * width
   return Start(frames.column_names(given), named, first + named)

@@ -17,6 +17,7 @@ from aosr.inputs import cells, spelling
 from aosr.notices import messages
 
 _UNCLEAR = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_POINTED = r".*\..*"
 _WRITTEN_WITH = {
   ".": r"[+-]?(([1-9]\d{0,2}(,\d\d)*(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?",
   ",": r"[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?|,\d+)([eE][+-]?\d+)?",
@@ -104,6 +105,10 @@ class Reader:
   def _has_marks(self, name: str, text: pa.Array) -> bool:
     """Rules out quickly the columns that need no rewriting."""
     settled = self._marks.get(name) == "." and self._told != ","
+    chunks = text.chunks if isinstance(text, pa.ChunkedArray) else [text]
+    raw = b"".join(chunk.buffers()[2] or b"" for chunk in chunks)
+    if raw.isascii() and not any(s in raw for s in (b", '" if settled else b"., '")):
+      return False
     signs = f"\\d{_SPACE}\\d|" + (r",\d" if settled else r"[.,]\d")
     return bool(pc.any(pc.match_substring_regex(text, signs)).as_py())
 
@@ -113,6 +118,10 @@ class Reader:
       return "."
     own, others = self._marks.get(name), set(self._marks.values())
     shared = others.pop() if len(others) == 1 else None
+    if (
+      shared == "," and self._delimiter == "," and _match(evidence.text, _POINTED).any()
+    ):
+      shared = None  # Here "1,2" may as well be a list, so it cannot outweigh a point.
     told = own if (self._told, own) == (",", ".") else self._told
     mark = self._assumed.get(name) or told or own or shared
     mark = self._assumed[name] = mark or self._by_custom(name, column, evidence)
@@ -134,7 +143,7 @@ class Reader:
       f"decimal mark or a thousands separator. Pass {messages.option('decimal', ',')} "
       f"or {messages.option('decimal', '.')} to say which mark the decimals have."
     )
-    if commas.any() or uneven or self._delimiter == ";":
+    if commas.any() or uneven or self._delimiter == ";" or "," in self._marks.values():
       raise messages.InputError(doubt)
     if unclear.sum() >= 20 and not evidence.needs["."].any():
       warnings.warn(f"{doubt} It was read with a decimal point.", stacklevel=2)

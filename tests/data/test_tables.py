@@ -148,6 +148,20 @@ def test_a_repeated_name_gets_a_suffix(tmp_path):
     assert list(read(tmp_path, "a,a,a.1,a\n1,2,3,4\n")) == ["a", "a.2", "a.1", "a.3"]
 
 
+def test_a_separator_within_every_row(tmp_path):
+  assert read(tmp_path, "1,2.5,x|y\n" * 9).iloc[0].tolist() == [1, 2.5, "x|y"]
+  assert read(tmp_path, "bay 5,2\n" * 9).iloc[0].tolist() == ["bay 5", 2]
+  with pytest.raises(ValueError, match="'1.125' has either"):
+    read(tmp_path, "a,b\n" + '"1,2",1.125\n' * 9)
+
+
+@pytest.mark.parametrize("text", [CLEAN.to_string(), CLEAN.to_csv(sep="\t")[1:]])
+def test_row_names_with_no_heading(text, tmp_path):
+  frame = read(tmp_path, text)
+  assert list(frame) == ["column_0", *CLEAN]
+  assert_clean(frame.iloc[:, 1:])
+
+
 def test_prose_with_other_separators(tmp_path):
   found = read(tmp_path, 'text,intent\n"hi, you",a\nbye; now,b\n')
   assert found.to_dict("list") == {"text": ["hi, you", "bye; now"], "intent": [*"ab"]}
