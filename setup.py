@@ -10,6 +10,8 @@ VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_t
   0
 ]
 
+ONNX = ["ndonnx>=0.17", "onnx", "spox"]
+
 setuptools.setup(
   name="aosr",
   version=VERSION,
@@ -24,7 +26,10 @@ setuptools.setup(
       'tensorflow-cpu; platform_machine in "x86_64 AMD64"',
       'tensorflow; platform_machine not in "x86_64 AMD64"',
     ],
+    "onnx": ONNX,
     "dev": [
+      *ONNX,
+      "onnxruntime",
       "densratio",
       "ipykernel",
       "mypy",

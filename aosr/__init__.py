@@ -29,6 +29,7 @@ _EXPORTS = {
   "learning.steps": ("Objective", "train_head"),
   "learning.training": ("train",),
   "parallel.sweeps": ("sweep",),
+  "predictor": ("load_predictor",),
   "recipe.neighbors": ("choose_references",),
   "recipe.ratios": ("select_kulsif",),
   "recipe.scaling": ("fit_scaling",),

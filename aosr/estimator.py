@@ -4,16 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from scipy import special
 from sklearn import base
-from sklearn.utils import validation
+from sklearn.utils import metadata_routing, validation
 
 from aosr.encoders import registry
 from aosr.inputs import labels, schemas
-from aosr.model import promise
+from aosr.model import answers, promise
 from aosr.model.arrays import Outputs
-from aosr.model.calibration import Decisions, Rule
 from aosr.model.fitted import Fitted
 from aosr.notices import messages, progress
 from aosr.parallel import hosts
@@ -22,12 +19,14 @@ from aosr.recipe import fitting, holdout, planning
 from aosr.recipe.parts import Part
 from aosr.storage import atomic, models, version2
 
+_NO_X = {"x": metadata_routing.UNUSED}
+
 
 def _counts(index: np.ndarray, classes: np.ndarray) -> np.ndarray:
   return np.bincount(hosts.gather(index), minlength=len(classes))
 
 
-class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
+class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimator):
   """A classifier that trains on known classes only, and can answer "unknown".
 
   A known-class input drawn like the training rows is rejected with probability at most
@@ -81,6 +80,10 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     pool_unknown_share_: The estimated share of unknowns among them.
     metadata_: A dict of JSON values that is saved with the model, for your own notes.
   """
+
+  # scikit-learn would take `x` for metadata to route, since it is not called `X`.
+  __metadata_request__fit = __metadata_request__score = _NO_X
+  __metadata_request__predict = __metadata_request__predict_proba = _NO_X
 
   def __init__(
     self,
@@ -160,7 +163,8 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
       add: A pair `(x, y)` of further rows that train but never calibrate, because they
         were not chosen at random.
     """
-    plan = planning.plan(self.get_params(deep=False), x, y, unlabeled, groups, add)
+    params = self.get_params(deep=False)
+    plan = planning.plan(params, x, y, unlabeled, groups, add)
     held = plan.calibration_x, plan.calibration_labels, plan.calibration_groups
     promise.check_counts(self._rule(), plan.classes, _counts(held[1], plan.classes))
     promise.check_groups(self._rule(), plan.calibration_groups or 0)
@@ -168,16 +172,18 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
       result = fitting.fit(plan.job)
       calibration = holdout.measure(result.model, *held)
     promise.check_accuracy(calibration)
-    self._schema, self._model = plan.schema, result.model
-    self._calibration, self.copies_ = calibration, plan.copies
-    self._examples = plan.examples() if result.model.scorer.references else None
-    self.classes_, self.class_counts_ = plan.classes, plan.class_counts
-    self.unknown_label_ = plan.unknown_label
-    self.settings_ = {"recipe": self.recipe, "seed": plan.job.seed}
-    self.settings_ |= result.settings.describe()
-    self.pool_weights_ = result.pool and result.pool.weights
-    self.pool_unknown_share_ = result.pool and result.pool.unknown_share
-    self.metadata_: dict[str, Any] = {}
+    settings = {"recipe": self.recipe, "seed": plan.job.seed}
+    reports = {
+      "settings": settings | result.settings.describe(),
+      "metadata": {},
+      "class_counts": plan.class_counts,
+      "pool_weights": result.pool and result.pool.weights,
+      "pool_unknown_share": result.pool and result.pool.unknown_share,
+      "copies": plan.copies,
+    }
+    parts = plan.schema, result.model, calibration, plan.classes, plan.unknown_label
+    examples = plan.examples() if result.model.scorer.references else None
+    self._adopt(Fitted(params, *parts, examples, reports))
     return self
 
   def calibrate(self, x: Any, y: Any) -> Self:
@@ -201,63 +207,11 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
   def _name_examples(self, names: Sequence[Any]) -> None:
     self._examples = self._examples and self._examples.named(names)
 
-  def _rule(self) -> Rule:
-    return Rule.of(self.known_rejection, self.calibration)
-
-  def _map(self, x: Any, reduce: Callable[[Outputs], Any]) -> Any:
+  def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
       x = schemas.conform(self._schema, x)
       return on_devices.stream(self._model, x, reduce, "Scoring")
-
-  def _decisions(self, x: Any) -> Decisions:
-    rule = self._rule()
-    return self._map(x, lambda outputs: self._calibration.decide(outputs, rule))
-
-  def _decide(self, x: Any) -> dict[str, np.ndarray]:
-    validation.check_is_fitted(self)
-    promise.check_counts(self._rule(), self.classes_, self.calibration_counts_)
-    best, score, p_value, rejected = self._decisions(x)
-    choices = labels.with_unknown(self.classes_, self.unknown_label_)
-    return {
-      "prediction": choices[np.where(rejected, -1, best)],
-      "best_known": self.classes_[best],
-      "unknown_score": score,
-      "p_value": p_value,
-      "is_unknown": rejected,
-    }
-
-  def predict(self, x: Any) -> np.ndarray:
-    """Returns a label of `classes_`, or `unknown_label_` where `is_unknown`."""
-    return self._decide(x)["prediction"]
-
-  def is_unknown(self, x: Any) -> np.ndarray:
-    """Returns `p_value <= known_rejection`. It can gate a classifier of your own."""
-    return self._decide(x)["is_unknown"]
-
-  def predict_frame(self, x: Any) -> pd.DataFrame:
-    """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
-    return pd.DataFrame(
-      self._decide(x), index=x.index if isinstance(x, pd.DataFrame) else None
-    )
-
-  def p_value(self, x: Any) -> np.ndarray:
-    """Returns conformal p-values: small for inputs unlike the calibration rows."""
-    return self._decisions(x).p_value
-
-  def unknown_score(self, x: Any) -> np.ndarray:
-    """Returns one score for each input; higher is more unknown."""
-    return self._decisions(x).unknown_score
-
-  def predict_proba(self, x: Any) -> np.ndarray:
-    """Returns `[n, C]` probabilities of `classes_`, given that the input is known."""
-    return self._map(
-      x, lambda out: special.softmax(out.logits[:, :-1].astype(float), 1)
-    )
-
-  def logits(self, x: Any) -> np.ndarray:
-    """Returns `[n, C+1]` logits. The last column is unknown."""
-    return self._map(x, lambda outputs: outputs.logits)
 
   def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
     """Returns the accuracy. For a label outside `classes_`, unknown is right."""
@@ -269,48 +223,8 @@ class OpenSetClassifier(base.ClassifierMixin, base.BaseEstimator):
     return float(np.average(truth == said, weights=sample_weight))
 
   def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
-    """Returns the interval in which this model's own rejection rate lies.
-
-    The promise holds on average over calibration sets; one model's rate scatters
-    around it. The interval takes calibration rows, or their groups, to be independent.
-    Ties lower the rate. Per class, it is the widest of the intervals, and starts at 0.
-    """
     validation.check_is_fitted(self)
-    return promise.interval(self._rule(), self._calibration, confidence)
-
-  @property
-  def calibration_counts_(self) -> np.ndarray:
-    """The number of calibration rows of each class."""
-    return self._calibration.counts
-
-  @property
-  def held_out_accuracy_(self) -> float | None:
-    """Closed-set accuracy on the calibration rows; None if there are none."""
-    return self._calibration.accuracy
-
-  @property
-  def input_shape_(self) -> tuple[int, ...]:
-    """The shape of one training input: `(d,)` or `(h, w, c)`."""
-    return self._schema.shape
-
-  @property
-  def n_features_in_(self) -> int:
-    """The number of columns, or of values in an image."""
-    return int(np.prod(self.input_shape_))
-
-  @property
-  def feature_names_in_(self) -> np.ndarray:
-    """The column names, if it was fitted on a DataFrame."""
-    if self._schema.names is None:
-      raise AttributeError(
-        "feature_names_in_: the model was not fitted on a DataFrame."
-      )
-    return np.array(self._schema.names, object)
-
-  @property
-  def categories_(self) -> dict[str, list[str]]:
-    """The values, in lower case, of each DataFrame column read as categories."""
-    return {c.name: c.categories for c in self._schema.columns or () if c.categories}
+    return super().rejection_interval(confidence)
 
   def _fitted(self) -> Fitted:
     validation.check_is_fitted(self)
@@ -346,9 +260,5 @@ def load(
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}
   model = OpenSetClassifier(**params | {k: v for k, v in own.items() if v is not None})
-  model._schema, model._model = saved.schema, saved.model
-  model._calibration, model._examples = saved.calibration, saved.examples
-  model.classes_, model.unknown_label_ = saved.classes, saved.unknown_label
-  for name, value in saved.reports.items():
-    setattr(model, f"{name}_", value)
+  model._adopt(saved)
   return model

@@ -71,7 +71,11 @@ def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
 
 def test_libraries_stay_in_their_layers():
   assert libraries("core") == {"chex", "jax", "optax"}
-  assert libraries("model") == {"numpy", "scipy"}
+  assert libraries("model") == {
+    "numpy",
+    "pandas",
+    "scipy",
+  }  # The last two only on demand.
   assert holding("import tensorflow_datasets") == {"aosr.data.pipelines"}
   assert not holding("import experiments") | holding("from experiments")
   for call in ("jax.pmap(", "jax.process_", "multihost_utils", "jax.local_devices"):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from aosr.data import depths
-from aosr.inputs import columns
+from aosr.inputs import spelling
 from aosr.notices import messages
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def is_position(spec: str) -> bool:
 
 def find_column(spec: str, names: Sequence[str], flag: str) -> str:
   """Returns the column that `spec` gives by name, or else by position."""
-  [place] = columns.locate([spec.strip()], list(names))
+  [place] = spelling.locate([spec.strip()], list(names))
   if place is not None:
     return names[place]
   if is_position(spec) and -len(names) <= int(spec) < len(names):

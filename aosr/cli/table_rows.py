@@ -11,7 +11,7 @@ from absl import flags
 
 from aosr.cli import rows
 from aosr.data import frames, numerals, tables
-from aosr.inputs import cells, columns
+from aosr.inputs import cells, columns, spelling
 from aosr.notices import messages
 
 
@@ -43,7 +43,7 @@ def _names(table: frames.Table, layout: rows.Layout) -> list[str]:
 
 
 def _present(wanted: Sequence[str], names: list[str]) -> list[str]:
-  return [names[i] for i in columns.locate(list(wanted), names) if i is not None]
+  return [names[i] for i in spelling.locate(list(wanted), names) if i is not None]
 
 
 def _label(layout: rows.Layout, names: list[str], labelled: bool) -> str | None:

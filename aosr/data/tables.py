@@ -22,7 +22,7 @@ import pandas as pd
 import pyarrow as pa
 
 from aosr.data import arrays, columnar, delimited, frames, numerals, records
-from aosr.inputs import cells, columns
+from aosr.inputs import cells, columns, spelling
 from aosr.notices import messages
 
 STANDARD_INPUT = "-"
@@ -217,7 +217,7 @@ def read_table(
   form = frames.Format(delimiter, decimal, header, skip_rows, encoding, sheet)
   text = [text] if isinstance(text, str) else list(text)
   with open_table(pathlib.Path(path), form, text) as table:
-    places = columns.locate(text, table.names)
+    places = spelling.locate(text, table.names)
     if missing := [name for name, i in zip(text, places, strict=True) if i is None]:
       raise messages.InputError(
         f"{path} has no column {messages.listed(missing)}; it has "

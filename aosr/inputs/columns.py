@@ -1,7 +1,6 @@
 """From a DataFrame's columns, of numbers, text or lists, to a matrix of numbers."""
 
 import collections
-import dataclasses
 import warnings
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from aosr.inputs import cells as cells_lib
 from aosr.inputs import kinds, spelling, tallies
+from aosr.model.schema import Column, Schema
 from aosr.notices import messages
 
 MAX_COLUMNS = 20_000
@@ -39,15 +39,6 @@ def names_of(frame: pd.DataFrame) -> list[str]:
   return list(names)
 
 
-def locate(wanted: list[str], names: list[str]) -> list[int | None]:
-  """Finds each column by name, or else by the one name that differs only in case."""
-  exact = {name: i for i, name in enumerate(names)}
-  similar: dict[str, int | None] = {}
-  for i, name in enumerate(map(spelling.folded, names)):
-    similar[name] = None if name in similar else i
-  return [exact.get(name, similar.get(spelling.folded(name))) for name in wanted]
-
-
 def _leave_it_out() -> str:
   return messages.either(python="drop it from x", command="leave it out with --ignore")
 
@@ -57,75 +48,49 @@ def _mark_it() -> str:
   return f"if the column holds categories, fit with it marked so ({how})"
 
 
-@dataclasses.dataclass(frozen=True)
-class Column:
-  """One input column.
-
-  Attributes:
-    name: Its name.
-    fill: What an empty cell becomes: the training median, or the commonest category.
-      A column of lists has a median for each place.
-    categories: A text column's values, each of which becomes a 0/1 feature.
-  """
-
-  name: str
-  fill: float | str | list[float]
-  categories: list[str] | None = None
-
-  @property
-  def width(self) -> int | None:
-    """The length of each cell, if this is a column of lists."""
-    return len(self.fill) if isinstance(self.fill, list) else None
-
-  @property
-  def size(self) -> int:
-    """The number of features that the column becomes."""
-    return len(self.categories) if self.categories else self.width or 1
-
-  def encode(self, cells: pd.Series) -> tuple[np.ndarray, int]:
-    """Returns the features `[n, size]`, and how many cells were empty."""
-    if self.categories is not None:
-      return self._encode_categories(cells, self.categories)
-    if self.width is not None:
-      values, stray = cells_lib.parse_vectors(cells, self.width)
-      fault = f"is not a list of {self.width:,} finite numbers, as the others are"
-    else:
-      booleans = spelling.takes_booleans(self.fill)  # type: ignore[arg-type]
-      numbers, stray = cells_lib.parse_numbers(cells, booleans)
-      values, fault = (
-        numbers[:, None],
-        "is not a finite number, but the column is numeric",
-      )
-    if (bad := stray | np.isinf(values).any(axis=1)).any():
-      other_way = "" if self.width else f"; {_mark_it()}"
-      raise messages.InputError(
-        f"{cells_lib.where(cells, self.name, bad)} {fault}. Correct or empty the "
-        f"cell{other_way}."
-      )
-    empty = np.isnan(values)
-    return np.where(empty, self.fill, values), int(empty.any(axis=1).sum())
-
-  def _encode_categories(
-    self, cells: pd.Series, categories: list[str]
-  ) -> tuple[np.ndarray, int]:
-    codes, texts = cells_lib.distinct(cells)
-    find = spelling.category_finder(categories)
-    places = np.array([find(text or self.fill) for text in texts], int)
-    rows = np.bincount(codes, minlength=len(texts)).tolist()
-    unseen = collections.Counter(
-      {texts[i]: rows[i] for i in np.flatnonzero(places < 0)}
+def _encode(column: Column, cells: pd.Series) -> np.ndarray:
+  """Returns the features `[n, size]`, with NaN for gaps."""
+  if column.categories is not None:
+    return _encode_categories(column, cells, column.categories)
+  if column.width is not None:
+    values, stray = cells_lib.parse_vectors(cells, column.width)
+    fault = f"is not a list of {column.width:,} finite numbers, as the others are"
+  else:
+    booleans = spelling.takes_booleans(column.fill)  # type: ignore[arg-type]
+    numbers, stray = cells_lib.parse_numbers(cells, booleans)
+    values, fault = (
+      numbers[:, None],
+      "is not a finite number, but the column is numeric",
     )
-    if unseen:
-      counts: dict[tuple[str, str | None], int]
-      counts = {(self.name, text): n for text, n in unseen.most_common(_UNSEEN_NAMED)}
-      counts[self.name, None] = unseen.total() - sum(counts.values())
-      warnings.warn(tallies.UnseenCategoriesWarning(counts), stacklevel=2)
-    empty = rows[texts.index("")] if "" in texts else 0
-    return places[codes, None] == np.arange(len(categories)), empty
+  if (bad := stray | np.isinf(values).any(axis=1)).any():
+    other_way = "" if column.width else f"; {_mark_it()}"
+    raise messages.InputError(
+      f"{cells_lib.where(cells, column.name, bad)} {fault}. Correct or empty the "
+      f"cell{other_way}."
+    )
+  return values
 
 
-def _left_out(name: str, reason: str) -> Any:
-  warnings.warn(f"Column {name!r} {reason}, so it is left out.", stacklevel=3)
+def _encode_categories(
+  column: Column, cells: pd.Series, categories: list[str]
+) -> np.ndarray:
+  codes, texts = cells_lib.distinct(cells)
+  find = spelling.category_finder(categories)
+  places = np.array([find(text) if text else Column.GAP for text in texts], int)
+  rows = np.bincount(codes, minlength=len(texts)).tolist()
+  unseen = collections.Counter(
+    {texts[i]: rows[i] for i in np.flatnonzero(places == Column.UNSEEN)}
+  )
+  if unseen:
+    counts: dict[tuple[str, str | None], int]
+    counts = {(column.name, text): n for text, n in unseen.most_common(_UNSEEN_NAMED)}
+    counts[column.name, None] = unseen.total() - sum(counts.values())
+    warnings.warn(tallies.UnseenCategoriesWarning(counts), stacklevel=2)
+  return column.one_hot(places[codes])
+
+
+def _left_out(name: str, reason: str, advice: str = "") -> Any:
+  warnings.warn(f"Column {name!r} {reason}, so it is left out.{advice}", stacklevel=3)
 
 
 def _dates_left_out(name: str, example: Any) -> Any:
@@ -163,9 +128,9 @@ def _fit_categories(name: str, counts: dict[str, int]) -> Column | None:
     return _left_out(name, "is empty")
   commonest = max(counts, key=counts.__getitem__)
   if kinds.is_free_text(counts):
-    return _left_out(
-      name, f"looks like an id or free text (such as {commonest[:60]!r})"
-    )
+    option = messages.option("text", name)
+    reason = f"looks like an id or free text (such as {commonest[:60]!r})"
+    return _left_out(name, reason, f" To learn from its words, pass {option}.")
   if len(counts) > MAX_CATEGORIES:
     raise messages.InputError(
       f"Column {name!r} has {len(counts):,} categories; the limit is "
@@ -222,16 +187,12 @@ def check_width(features: int) -> None:
     )
 
 
-def encode(columns: list[Column], frame: pd.DataFrame) -> np.ndarray:
+def encode(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
   """Returns `[n, d]` features. Columns match by name, and others are ignored."""
-  names = names_of(frame)
-  places = locate([column.name for column in columns], names)
-  if missing := [c.name for c, i in zip(columns, places, strict=True) if i is None]:
-    raise messages.InputError(
-      f"The table lacks {len(missing)} of the model's columns: "
-      f"{messages.listed(missing)}. It has {messages.listed(names)}."
-    )
-  parts = [c.encode(frame.iloc[:, i]) for c, i in zip(columns, places, strict=True)]
-  if filled := {c.name: n for c, (_, n) in zip(columns, parts, strict=True) if n}:
+  columns = schema.columns or ()
+  places = spelling.places([column.name for column in columns], names_of(frame))
+  parts = [_encode(c, frame.iloc[:, i]) for c, i in zip(columns, places, strict=True)]
+  gaps = (int(np.isnan(part).any(axis=1).sum()) for part in parts)
+  if filled := {c.name: n for c, n in zip(columns, gaps, strict=True) if n}:
     warnings.warn(tallies.EmptyCellsWarning(filled), stacklevel=2)
-  return np.concatenate([features for features, _ in parts], axis=1, dtype=float)
+  return schema.joined(parts)

@@ -109,16 +109,3 @@ def unknown_label(classes: np.ndarray, requested: Any) -> Any:
       f"{label!r} is one of the classes. Choose another {option}."
     )
   return label
-
-
-def with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
-  """Returns the classes and then `label`, in a dtype that changes none of them."""
-  values = [*classes.tolist(), label]
-  if classes.dtype != object and isinstance(label, str) == isinstance(values[0], str):
-    needs = (
-      np.min_scalar_type(label) if isinstance(label, int) else np.array(label).dtype
-    )
-    widened = np.array(values, np.promote_types(classes.dtype, needs))
-    if widened.tolist()[:-1] == values[:-1]:
-      return widened
-  return np.array(values, object)

@@ -66,7 +66,7 @@ def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
       frame = pd.DataFrame(x, columns=schema.names)
     if schema.kind == "text":
       return texts.conform(schema, frame)
-    return columns.encode(schema.columns, frame)
+    return columns.encode(schema, frame)
   x = check(np.asarray(x) if isinstance(x, pd.DataFrame) else x, name, least=0)
   schema.check_shape(x.shape)
   if schema.unit_pixels and x.dtype != np.uint8 and x.size and x.max() > 32:

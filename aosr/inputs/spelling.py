@@ -11,6 +11,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from aosr.notices import messages
+
 # These are gaps only among numbers. Among categories, NA may be Namibia.
 GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"])
 BOOLEANS = {"false": 0, "true": 1}
@@ -109,3 +111,23 @@ def category_finder(categories: Sequence[str]) -> Callable[[Any], int]:
     return by_amount.get(_amount(name), -1)
 
   return find
+
+
+def locate(wanted: list[str], names: list[str]) -> list[int | None]:
+  """Finds each column by name, or else by the one name that differs only in case."""
+  exact = {name: i for i, name in enumerate(names)}
+  similar: dict[str, int | None] = {}
+  for i, name in enumerate(map(folded, names)):
+    similar[name] = None if name in similar else i
+  return [exact.get(name, similar.get(folded(name))) for name in wanted]
+
+
+def places(wanted: list[str], names: list[str]) -> list[int]:
+  """Locates a model's columns, and refuses a table that lacks any."""
+  found = locate(wanted, names)
+  if missing := [name for name, i in zip(wanted, found, strict=True) if i is None]:
+    raise messages.InputError(
+      f"The table lacks {len(missing)} of the model's columns: "
+      f"{messages.listed(missing)}. It has {messages.listed(names)}."
+    )
+  return [i for i in found if i is not None]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.inputs import cells, columns, kinds
+from aosr.inputs import cells, columns, kinds, spelling
 from aosr.model.schema import Schema
 from aosr.notices import messages
 
@@ -34,7 +34,7 @@ def find(frame: pd.DataFrame, named: Any) -> str | None:
   """Returns the text column: the `named` one, or free text with only ids beside it."""
   names = columns.names_of(frame)
   if named is not None:
-    [place] = columns.locate([str(named).strip()], names)
+    [place] = spelling.locate([str(named).strip()], names)
     if place is None and len(names) > 1:
       raise messages.InputError(
         f"{messages.option('text')}: there is no column {named!r} among "
@@ -72,9 +72,9 @@ def conform(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
   """Returns a record for each row, with its `text` and its other `columns`."""
   others = np.empty((len(frame), 0))
   if schema.columns:
-    others = columns.encode(schema.columns, frame)
+    others = columns.encode(schema, frame)
   names = columns.names_of(frame)
-  [place] = columns.locate([str(schema.text)], names)
+  [place] = spelling.locate([str(schema.text)], names)
   if place is None and (schema.columns or len(names) != 1):
     raise messages.InputError(
       f"The table lacks the model's text column, {schema.text!r}. It has "

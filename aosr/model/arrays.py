@@ -6,6 +6,10 @@ it. So the same code runs in JAX and in NumPy, and builds an ONNX graph.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from aosr.notices import messages
+
 Array = Any
 
 
@@ -21,3 +25,9 @@ class Outputs(NamedTuple):
 
   logits: Array
   class_scores: Array
+
+  def checked(self) -> "Outputs":
+    """Refuses scores on the host that are not finite."""
+    if not np.isfinite(self.class_scores).all():
+      raise messages.InputError("The model overflowed: some input is far out of range.")
+    return self

@@ -12,7 +12,7 @@ from aosr.notices import messages
 
 # Calibration scores are raised by this. A row that ties with some of them then stays
 # below them, however another machine rounds its score.
-TIE_MARGIN = 2e-3
+TIE_MARGIN = 0.01
 
 
 def p_values(ascending: Array, scores: Array, own_rows: float = 1) -> Array:

@@ -39,6 +39,11 @@ class Scaling:
   matrix: np.ndarray | None = None
   unit_columns: int = 0
 
+  @property
+  def width(self) -> int:
+    """The number of features."""
+    return len(self.center)
+
   def __call__(self, x: ArrayLike) -> np.ndarray:
     x = np.asarray(x)
     out = np.empty(x.shape, np.float32)
@@ -70,6 +75,6 @@ class Scaling:
     if self.squash:
       z = _squash(z)
     if self.matrix is not None:
-      first = len(self.center) - len(self.matrix)
+      first = self.width - len(self.matrix)
       z = xp.concat([z[:, :first], z[:, first:] @ xp.asarray(self.matrix)], axis=1)
     return xp.astype(z, xp.float32)

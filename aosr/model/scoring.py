@@ -70,3 +70,7 @@ class Model:
     """Returns the scorer's inputs."""
     rows = Encoding(x) if self.encoder is None else self.encoder.encode(x, description)
     return Encoding(self.scaling(rows.features), rows.logits)
+
+  def scale(self, features: Array) -> Encoding:
+    """Returns the scorer's inputs for float64 features of any array library."""
+    return Encoding(self.scaling.apply(features))

@@ -9,7 +9,7 @@ import numpy as np
 
 from aosr.model import distances, scoring, terms
 from aosr.model.arrays import Encoding, Outputs
-from aosr.notices import messages, progress
+from aosr.notices import progress
 from aosr.parallel import devices, rows
 
 _BATCH_ROWS = 1024
@@ -25,10 +25,7 @@ def outputs(scorer: scoring.Scorer, scaled: Encoding) -> Outputs:
   """Scores scaled rows. The scorer stays on the devices for as long as it lives."""
   if scorer not in _placed:
     _placed[scorer] = rows.RowMap(scorer, _BATCH_ROWS, blocks=16)
-  found = _placed[scorer](scaled)
-  if not np.isfinite(found.class_scores).all():
-    raise messages.InputError("The model overflowed: some input is far out of range.")
-  return found
+  return _placed[scorer](scaled).checked()
 
 
 def term_values(scorer: scoring.Scorer, scaled: Encoding) -> list[np.ndarray]:
@@ -45,7 +42,7 @@ def stream(
 ) -> Any:
   """Returns `reduce` of the outputs, a chunk at a time to keep memory flat."""
   head = model.scorer.head
-  row_entries = len(model.scaling.center) + (2 * len(head.layers[-1][1]) if head else 0)
+  row_entries = model.scaling.width + (2 * len(head.layers[-1][1]) if head else 0)
   batch = _BATCH_ROWS * devices.count()
   size = batch * max(1, _CHUNK_ENTRIES // (batch * row_entries))
   results = []

@@ -48,7 +48,7 @@ def _schema(old: Content) -> Content:
     kind = "table"
   else:
     kind = "images" if len(old["shape"]) == 3 else "features"
-  return old | {"kind": kind, "text": None}
+  return old | {"kind": kind, "text": None, "keeps_gaps": False}
 
 
 def _encoder(old: Content | None) -> Content | None:

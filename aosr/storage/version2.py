@@ -6,18 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from aosr.inputs import columns
 from aosr.model import calibration, distances, scaling, scoring, terms
 from aosr.model.fitted import Examples, Fitted
-from aosr.model.schema import Schema
+from aosr.model.schema import Column, Schema
 from aosr.notices import messages
 
 Content = dict[str, Any]
 # The keys of each flat record, in the order of its class's fields. So a field may be
 # renamed or its class moved, and the file stays the same.
 _KEYS: dict[type, tuple[str, ...]] = {
-  Schema: ("kind", "shape", "names", "columns", "any_size", "unit_pixels", "text"),
-  columns.Column: ("name", "fill", "categories"),
+  Schema: (
+    "kind",
+    "shape",
+    "names",
+    "columns",
+    "any_size",
+    "unit_pixels",
+    "text",
+    "keeps_gaps",
+  ),
+  Column: ("name", "fill", "categories"),
   scaling.Scaling: ("center", "scale", "squash", "matrix", "unit_columns"),
   distances.References: ("rows", "means", "floor", "pull", "resolution"),
   calibration.Calibration: ("overall", "by_class", "accuracy", "groups"),
@@ -123,9 +131,7 @@ def read(
     own_terms: The user's functions, by their saved names.
   """
   form, layers = content["schema"], content["head"]
-  fitted_columns = form["columns"] and [
-    _built(columns.Column, c) for c in form["columns"]
-  ]
+  fitted_columns = form["columns"] and [_built(Column, c) for c in form["columns"]]
   schema = _built(
     Schema, form | {"shape": tuple(form["shape"]), "columns": fitted_columns}
   )

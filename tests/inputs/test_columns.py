@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from aosr.inputs import cells, columns, labels, spelling
+from aosr.model import schema
 from aosr.notices import messages
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled")
@@ -21,7 +22,9 @@ def fit(values):
 
 
 def encode(fitted, values):
-  return columns.encode(fitted, pd.DataFrame({"a": values}))
+  return columns.encode(
+    schema.Schema("table", (1,), None, fitted), pd.DataFrame({"a": values})
+  )
 
 
 def test_a_stray_word_is_an_error_in_the_callers_terms():
@@ -56,7 +59,10 @@ def test_categories_ignore_case_and_code_and_new_ones_are_named():
   fitted = fit(["Zürich", "Oslo"])
   new = pd.DataFrame({"A": ["zu\u0308rich", "Rome", "Bern", "Bern"]})
   with pytest.warns(UserWarning, match=r"'a' has .* 3 row\(s\): 'Bern', 'Rome'\."):
-    np.testing.assert_array_equal(columns.encode(fitted, new), [[0, 1]] + [[0, 0]] * 3)
+    np.testing.assert_array_equal(
+      columns.encode(schema.Schema("table", (1,), None, fitted), new),
+      [[0, 1]] + [[0, 0]] * 3,
+    )
 
 
 @pytest.mark.filterwarnings("error:Column")
@@ -69,7 +75,7 @@ def test_a_code_is_one_category_however_it_is_written():
 
 
 def test_released_columns_encode_as_they_did():
-  both = columns.Column("a", "1.0", ["1", "1.0", "na", "true"])
+  both = schema.Column("a", "1.0", ["1", "1.0", "na", "true"])
   found = encode([both], ["1", "1.0", "NA", "True", ""])
   np.testing.assert_array_equal(found, np.eye(4)[[0, 1, 2, 3, 1]])
 
@@ -117,7 +123,7 @@ def test_months_and_weekdays_are_categories():
 def test_a_column_of_lists(form):
   vectors = np.random.default_rng(0).normal(size=(30, 5))
   [column] = fit([form(row) for row in vectors.tolist()])
-  restored = columns.Column(**json.loads(json.dumps(dataclasses.asdict(column))))
+  restored = schema.Column(**json.loads(json.dumps(dataclasses.asdict(column))))
   found = encode([restored], [form(vectors[0].tolist()), None])
   np.testing.assert_array_equal(found, [vectors[0], np.median(vectors, axis=0)])
   with pytest.raises(ValueError, match="Row 1, column 'a'.* not a list of 5"):

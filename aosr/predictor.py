@@ -1,0 +1,42 @@
+"""`Predictor`: a saved model's answers, with NumPy alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from aosr.inputs import mappings
+from aosr.model import answers
+from aosr.model.arrays import Outputs
+from aosr.model.fitted import Fitted
+from aosr.storage import atomic, models
+
+_BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
+
+
+class Predictor(answers.Answers):
+  """Answers as the estimator that was saved does. Threads and forks may share one.
+
+  Its `x` is an array, or a mapping from column names to sequences or single values.
+  A model of text or images takes the encoder's embeddings, `[n, d]`.
+  """
+
+  def __init__(self, fitted: Fitted) -> None:
+    self._adopt(fitted)
+    self.known_rejection = fitted.params["known_rejection"]
+    self.calibration = fitted.params["calibration"]
+
+  def _features(self, x: Any) -> np.ndarray:
+    return mappings.features(self._schema, self._model.scaling.width, x)
+
+  def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
+    features, parts = self._features(x), []
+    for start in range(0, max(len(features), 1), _BLOCK_ROWS):
+      scaled = self._model.scaled(features[start : start + _BLOCK_ROWS])
+      parts.append(reduce(self._model.scorer(scaled).checked()))
+    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def load_predictor(path: atomic.Path) -> Predictor:
+  """Opens a saved model to predict with. It imports only NumPy, and runs no code."""
+  return Predictor(models.load_without_encoder(path))

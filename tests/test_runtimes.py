@@ -1,0 +1,128 @@
+"""JAX, NumPy and ONNX Runtime make the same decisions."""
+
+import concurrent.futures
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+import aosr
+from aosr.storage import models, onnx_graphs
+from tests import samples
+from tests.storage import kinds
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(empty cell|has categories)")
+
+
+def table(n, seed, classes=(0, 1, 2), tied=False):
+  """Numbers, a list, a constant and categories, with some gaps."""
+  (x, y), rng = samples.blobs(n, seed, classes), np.random.default_rng(seed)
+  x = np.float64(x > 3) if tied else x
+  frame = pd.DataFrame({"a": 1e9 + x[:, 0], "b": x[:, 1], "constant": 0.1})
+  frame["town"] = np.array(["Zürich", "a.b (c)", "7", "Straße"], object)[y]
+  frame = frame.mask(rng.random(frame.shape) < 0.05)
+  return frame.assign(pair=list(x[:, 2:])), np.array([*"wxyz"])[y]
+
+
+def onnx_answers(path, x):
+  graph = onnx_graphs.build(models.load_without_encoder(path))
+  assert [opset.domain for opset in graph.opset_import] == [""]
+  session = onnxruntime.InferenceSession(graph.SerializeToString())
+  if isinstance(x, pd.DataFrame):
+    inputs = {
+      each.name: np.array(x[each.name].fillna("").tolist(), object)
+      if each.type == "tensor(string)"
+      else np.array(x[each.name].tolist(), float)
+      for each in session.get_inputs()
+    }
+  else:
+    inputs = {"x": np.float32(x)}
+  names = ["best_known", "unknown_score", "p_value", "is_unknown"]
+  found = pd.DataFrame(dict(zip(names, session.run(names, inputs), strict=True)))
+  classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+  return found.assign(best_known=np.array(classes)[found["best_known"]])
+
+
+def assert_all_agree(path, x):
+  expected = aosr.load(path).predict_frame(x).reset_index(drop=True)
+  plain = x.to_dict("list") if isinstance(x, pd.DataFrame) else x
+  for found in (aosr.load_predictor(path).predict_frame(plain), onnx_answers(path, x)):
+    for name in ("best_known", "is_unknown"):
+      assert found[name].tolist() == expected[name].tolist()
+    np.testing.assert_allclose(
+      found["unknown_score"], expected["unknown_score"], 1e-4, 5e-3
+    )
+    np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=0.03)
+  return expected
+
+
+@pytest.mark.parametrize("kind", ["gaps", "ties", "a pool, per class"])
+def test_table_models(kind, tmp_path):
+  tied, pooled = kind == "ties", "pool" in kind
+  model = aosr.OpenSetClassifier(
+    epochs=40, calibration="per_class" if pooled else "overall"
+  )
+  pool = table(600, 2, range(4))[0] if pooled else None
+  model.fit(*table(600, 0, tied=tied), unlabeled=pool).save(tmp_path / "m.aosr")
+  assert not pooled or model.pool_weights_.any()
+  x, _ = table(200, 1, range(4), tied)
+  x["town"] = x["town"].replace({"Zürich": " ZU\u0308RICH", "7": "7.0"})
+  assert 0.2 < assert_all_agree(tmp_path / "m.aosr", x)["is_unknown"].mean() < 0.35
+
+  predictor, row = aosr.load_predictor(tmp_path / "m.aosr"), x.iloc[0].to_dict()
+  assert predictor.predict(row) == model.predict(x[:1])
+  with pytest.raises(ValueError, match="Row 0, column 'b': 'oops' is not a finite"):
+    predictor.predict(row | {"b": "oops"})
+  with pytest.raises(ValueError, match="lacks 4 of the model's columns"):
+    predictor.predict({"a": [1]})
+
+
+def test_arrays_and_threads(fitted, tmp_path):
+  fitted.save(path := tmp_path / "m.aosr")
+  x, _ = samples.blobs(300, seed=1, classes=range(4))
+  expected = assert_all_agree(path, np.r_[x, 1e9 * x[:4]])["prediction"][:300]
+  predictor = aosr.load_predictor(path)
+  with concurrent.futures.ThreadPoolExecutor(4) as threads:
+    found = list(threads.map(predictor.predict, np.split(x, 100)))
+  np.testing.assert_array_equal(np.concatenate(found), expected)
+  assert predictor.predict(x[:0]).shape == (0,)
+  for bad, message in ((x[:, :3], r"shape \[n, 4\]"), (x * np.nan, "NaN")):
+    with pytest.raises(ValueError, match=message):
+      predictor.predict(bad)
+
+
+@pytest.mark.parametrize("kind", ["table", "theory"])
+def test_version_1_files(kind):
+  x, _ = kinds.data(kind, n=100, seed=1, classes=range(4))
+  assert_all_agree(kinds.FIXTURES / f"v1/{kind}.aosr", x)
+
+
+def test_image_models_take_embeddings_or_are_refused():
+  path, (x, _) = kinds.FIXTURES / "v1/function.aosr", samples.stripes(9)
+  expected = aosr.load(path, encoder=samples.four_pixels).unknown_score(x)
+  found = aosr.load_predictor(path).unknown_score(samples.four_pixels(x / 255))
+  np.testing.assert_allclose(found, expected, atol=1e-3)
+  with pytest.raises(ValueError, match="only JAX runs"):
+    aosr.load_predictor(kinds.FIXTURES / "v1/images.aosr")
+
+
+def test_the_predictor_imports_only_numpy_and_answers_after_a_fork():
+  script = """
+import sys
+before = set(sys.modules)
+import aosr, multiprocessing
+predictor = aosr.load_predictor(sys.argv[1])
+def answer(a):
+  return predictor.predict({"a": a, "b": 0, "é": 0, "c": "up"})[0]
+assert answer(6) == "w"
+with multiprocessing.get_context("fork").Pool(1) as workers:
+  assert workers.map(answer, [6, 600]) == ["w", "unknown"]
+roots = {name.split(".")[0] for name in set(sys.modules) - before if name[0] != "_"}
+assert roots - sys.stdlib_module_names == {"aosr", "numpy"}, roots
+"""
+  command = [sys.executable, "-c", script, kinds.FIXTURES / "v1/table.aosr"]
+  subprocess.run(command, cwd=samples.ROOT, check=True, timeout=120)
