@@ -24,10 +24,10 @@ def _join(*parts: pa.Array | bytes, between: bytes = b"") -> pa.Array:
 
 
 def _text_cells(column: pd.Series) -> pa.Array:
-  if isinstance(column.dtype, pd.StringDtype):
-    text = pc.fill_null(pa.array(column.array).cast(_BYTES), b"")
+  if column.dtype != object:
+    text = pc.fill_null(pa.array(column.astype("string").array).cast(_BYTES), b"")
   else:
-    values = column.astype(object).where(column.notna(), "")
+    values = column.where(column.notna(), "")
     text = pa.array([str(v).encode(errors="surrogateescape") for v in values], _BYTES)
   if pc.any(formula := pc.match_substring_regex(text, _FORMULA)).as_py():
     risky = pc.and_not(formula, pc.match_substring_regex(text, _NUMBER))

@@ -26,9 +26,14 @@ def holds_images(path: pathlib.Path) -> bool:
     return any(
       images.is_picture(f.relative_to(path).as_posix()) for f in path.rglob("*")
     )
-  if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-    with zipfile.ZipFile(path) as archive:
-      return any(map(images.is_picture, archive.namelist()))
+  if path.suffix.lower() == ".zip":
+    try:
+      with zipfile.ZipFile(path) as archive:
+        return any(map(images.is_picture, archive.namelist()))
+    except zipfile.BadZipFile as error:
+      raise messages.InputError(
+        f"{path} is not a readable archive; it may be truncated."
+      ) from error
   return images.holds_images(path)
 
 

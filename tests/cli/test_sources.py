@@ -33,6 +33,12 @@ def test_the_model_remembers_the_range_of_deep_pictures(tmp_path):
   np.testing.assert_array_equal(bright.x[0, ..., 0], 65 * ramp // 257)
 
 
+def test_a_truncated_zip_file_is_called_so(tmp_path):
+  (tmp_path / "a.zip").write_bytes(b"PK")
+  with pytest.raises(ValueError, match="may be truncated"):
+    read(tmp_path / "a.zip", rows.Layout(shape=(4,)))
+
+
 def test_each_command_reads_its_part_of_a_split_folder(tmp_path):
   x, _ = samples.stripes(3)
   samples.write_images(tmp_path / "train", x, "abc")
