@@ -7,19 +7,32 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import figure
 
 import aosr
 from aosr.evaluation import comparison, metrics
-from experiments import harness, image_sets
+from experiments import harness, image_sets, runs
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(image_sets.Config):
-  """The values of m / n, beta and t to try."""
+class Config(runs.Config):
+  """The encoder has no label smoothing. A zero value leaves the library's own.
 
-  label_smoothing: float = 0.0
+  Attributes:
+    encoder: The name of the network whose logits every variant sees.
+    encoder_epochs: Its passes over the images.
+    epochs: The passes of each variant's head.
+    known_rejection: The rate to calibrate at.
+    multiples: The values of m / n to try.
+    gains: The values of the authors' beta to try.
+    drop_fractions: The values of the authors' t to try.
+  """
+
+  sets: tuple[str, ...] = ("mnist",)
+  encoder: str = ""
+  encoder_epochs: float = 0.0
+  epochs: float = 0.0
+  known_rejection: float = 0.05
   multiples: tuple[int, ...] = (3, 5, 10, 15)
   gains: tuple[float, ...] = (0.01, 0.1, 0.64)
   drop_fractions: tuple[float, ...] = (0.001, 0.3)
@@ -37,35 +50,40 @@ def variants(config: Config, n: int) -> dict[str, dict[str, Any]]:
   theory = {"recipe": "theory"}
   return {
     **{
-      f"published, m = {k}n": published | {"num_auxiliary": k * n}
+      f"published: m = {k}n": published | {"num_auxiliary": k * n}
       for k in config.multiples
     },
     **{
-      f"published, beta = {g}": published | {"feedback_gain": g} for g in config.gains
+      f"published: beta = {g}": published | {"feedback_gain": g} for g in config.gains
     },
     **{
-      f"published, t = {t}": published | {"drop_fraction": t}
+      f"published: t = {t}": published | {"drop_fraction": t}
       for t in config.drop_fractions
     },
-    "published, KuLSIF weights": published | {"weighting": "kulsif"},
-    "published, no weights": published | {"weighting": "none"},
-    "theory, proxy risk": theory,
-    "theory, auxiliary risk": theory | {"risk": "auxiliary"},
+    "published: KuLSIF weights": published | {"weighting": "kulsif"},
+    "published: no weights": published | {"weighting": "none"},
+    "theory: proxy risk": theory,
+    "theory: auxiliary risk": theory | {"risk": "auxiliary"},
   }
 
 
 def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
   data = image_sets.mnist(config, seed)
-  trial = comparison.Trial(data.x_train, data.y_train, seed, **config.shared("mnist"))
+  trial = comparison.Trial(
+    data.x_train,
+    data.y_train,
+    seed,
+    encoder=config.encoder or None,
+    encoder_epochs=config.encoder_epochs or None,
+    label_smoothing=0.0,
+  )
   # The recipes' features are the encoder's logits, so every variant can share them.
   x, y = trial.activations(trial.x).logits, trial.labels
-  fresh = (
-    trial.activations(trial.plan.calibration_x).logits,
-    trial.plan.calibration_labels,
-  )
+  fresh = trial.activations(trial.held_out).logits
+  fresh_labels = fresh.argmax(axis=1)  # Overall calibration makes no use of them.
   known = trial.activations(data.x_test).logits
   records = []
-  for name, parts in variants(config, len(x)).items():
+  for name, parts in runs.chosen(config, variants(config, len(x))).items():
     model = aosr.OpenSetClassifier(
       known_rejection=None,
       calibration_fraction=0,
@@ -73,15 +91,15 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
       random_state=seed,
       **parts,
     ).fit(x, y)
-    model.calibrate(*fresh)
+    model.calibrate(fresh, fresh_labels)
     for unknowns, images in data.unknowns.items():
       rows = np.concatenate([known, trial.activations(images).logits])
       truth = np.concatenate([data.y_test, np.full(len(images), -1)])
-      for rate in (None, config.known_rejection[0]):
+      for rate in (None, config.known_rejection):
         said = model.set_params(known_rejection=rate).predict(rows)
         scores = {
-          metric.__name__: metric(truth, said, model.classes_)
-          for metric in (metrics.macro_f1, metrics.known_rejection)
+          "macro_f1": metrics.macro_f1(truth, said, model.classes_),
+          "rejected": metrics.known_rejection(truth, said, model.classes_),
         }
         run = {"seed": seed, "method": name, "unknowns": unknowns}
         records.append(
@@ -92,18 +110,20 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
 
 def run(config: Config) -> None:
   """Runs every variant, and draws Figure 10(a)."""
-  results = pd.DataFrame(
-    [r for seed in config.seed_range() for r in _one_seed(config, seed)]
-  )
+
+  def measure(_: str) -> list[runs.Record]:
+    return [r for seed in config.seed_range() for r in _one_seed(config, seed)]
+
+  results = runs.results(config, measure, ["mnist"])
   argmax, calibrated = (
     results[results["rule"] == rule] for rule in ("argmax", "calibrated")
   )
   tables = {
     "Macro-F1 by the argmax rule": comparison.table(argmax, "macro_f1"),
     "Known rejection by the argmax rule": comparison.table(
-      argmax, "known_rejection", columns="rule"
+      argmax, "rejected", columns="rule"
     ),
-    f"Macro-F1 at {config.known_rejection[0]:.0%}": comparison.table(
+    f"Macro-F1 at {config.known_rejection:.0%}": comparison.table(
       calibrated, "macro_f1"
     ),
   }
@@ -113,9 +133,8 @@ def run(config: Config) -> None:
   sizes = argmax[argmax["method"].str.contains("m = ")]
   for name, rows in sizes.groupby("unknowns", sort=False):
     f1 = rows.groupby("method", sort=False)["macro_f1"]
-    axes.errorbar(
-      config.multiples, f1.mean(), f1.sem(), marker="o", capsize=3, label=name
-    )
+    multiples = f1.mean().index.str.extract(r"(\d+)n$")[0].astype(int)
+    axes.errorbar(multiples, f1.mean(), f1.sem(), marker="o", capsize=3, label=name)
   axes.set(xlabel="m / n", ylabel="macro-F1", xticks=config.multiples)
   axes.legend()
   harness.save_figure(config, "figure_10a", fig)

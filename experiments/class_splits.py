@@ -4,67 +4,83 @@ import dataclasses
 import functools
 
 import numpy as np
-import pandas as pd
 
 from aosr.data import protocols
 from aosr.evaluation import comparison
-from experiments import harness, image_sets
+from experiments import harness, image_sets, runs, table_sets
 
-SETS = (*protocols.KNOWN_CLASSES, "cifar_plus", "fashion_mnist")
+_PRETRAINED = "cifar10_pretrained"
+SETS = (*protocols.KNOWN_CLASSES, "cifar_plus", "fashion_mnist", _PRETRAINED)
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(image_sets.Config):
-  """`sets` chooses among `SETS`. The seed picks the split."""
+  """The seed picks the split. An empty or zero value leaves the library's own.
+
+  Attributes:
+    sets: Among mnist, svhn, cifar10, cifar_plus, fashion_mnist and cifar10_pretrained.
+      The last is a subsample under frozen DINOv2, whose pretraining saw such classes.
+    subsample: Its numbers of training and of test images, over all ten classes.
+    encoder_weights: A folder with DINOv2's files; by default they are downloaded.
+  """
 
   sets: tuple[str, ...] = ("mnist", "cifar10")
   seeds: int = 5
   feedback_gain: float = 0.05
   drop_fraction: float = 0.001
+  subsample: tuple[int, ...] = (5000, 2000)
+  encoder_weights: str = ""
 
 
 PRESETS = {
-  "cpu": Config(encoder="tiny", num_auxiliary=30_000),
-  "paper": Config(
-    sets=SETS[:-1], encoder="vgg", encoder_epochs=120.0, label_smoothing=0.0
-  ),
+  "cpu": Config(num_auxiliary=30_000),
+  "paper": Config(sets=SETS[:4], encoder="vgg", encoder_epochs=120.0),
 }
 
 
 def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
   """Returns one split."""
-  source = "cifar10" if name == "cifar_plus" else name
-  (x, y), (x_test, y_test) = (
-    image_sets.load(config, source, s) for s in ("train", "test")
-  )
+  source = "cifar10" if name.startswith("cifar") else name
+  parts = [image_sets.load(config, source, part) for part in ("train", "test")]
   if name == "svhn":  # The original files call the digit 0 "10".
-    y, y_test = y % 10, y_test % 10
-  if name == "cifar_plus":
-    known = list(protocols.CIFAR10_VEHICLES)
-    others, kinds = image_sets.load(config, "cifar100", "test")
-    unknowns = {
-      f"CIFAR+{n}": others[np.isin(kinds, protocols.animal_classes(n, seed))]
-      for n in (10, 50)
-    }
-  else:
-    known = protocols.known_classes(name.removeprefix("fashion_"), seed)
-    unknowns = {name: x_test[~np.isin(y_test, known)]}
-  train, test = np.isin(y, known), np.isin(y_test, known)
-  return comparison.Protocol(x[train], y[train], x_test[test], y_test[test], unknowns)
+    parts = [(x, y % 10) for x, y in parts]
+  if name == _PRETRAINED:
+    parts = [
+      (protocols.subset(x, seed, size), protocols.subset(y, seed, size))
+      for (x, y), size in zip(parts, config.subsample, strict=True)
+    ]
+  train, test = parts
+  if name != "cifar_plus":
+    known = protocols.known_classes(source.removeprefix("fashion_"), seed)
+    return table_sets.split(name, train, test, known)
+  others, kinds = image_sets.load(config, "cifar100", "test")
+  unknowns = {
+    f"CIFAR+{n}": others[np.isin(kinds, protocols.animal_classes(n, seed))]
+    for n in (10, 50)
+  }
+  vehicles = table_sets.split(name, train, test, protocols.CIFAR10_VEHICLES)
+  return dataclasses.replace(vehicles, unknowns=unknowns)
+
+
+def _measure(config: Config, name: str) -> list[runs.Record]:
+  data, title = functools.partial(protocol, config, name), f"{name}_splits"
+  if name != _PRETRAINED:
+    return image_sets.measure_trained(config, title, data)
+  return image_sets.measure(
+    config,
+    title,
+    data,
+    image_sets.pretrained_field,
+    rates=config.known_rejection,
+    encoder="dinov2-small",
+    encoder_weights=config.encoder_weights or None,
+  )
 
 
 def run(config: Config) -> None:
   """Compares all recipes and baselines on each set."""
-  if not set(config.sets) <= set(SETS):
-    raise ValueError(f"--sets must be among {', '.join(SETS)}.")
-  results = [
-    image_sets.compare(
-      config, f"{name}_splits", functools.partial(protocol, config, name)
-    )
-    for name in config.sets
-  ]
-  absent = ", ".join(name for name in SETS if name not in config.sets)
-  harness.save_comparison(config, pd.concat(results), absent)
+  measure = functools.partial(_measure, config)
+  image_sets.save(config, runs.results(config, measure, SETS))
 
 
 if __name__ == "__main__":

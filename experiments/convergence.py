@@ -38,7 +38,12 @@ _PANELS = {
 
 @dataclasses.dataclass(frozen=True)
 class Config(harness.Config):
-  """The first of `taus` has no bias; the others show the floor."""
+  """Every size is run with every seed.
+
+  Attributes:
+    sizes: The values of n, the number of known rows, and so of m.
+    taus: The thresholds of the weights. The first has no bias; others show the floor.
+  """
 
   seeds: int = 32
   sizes: tuple[int, ...] = (100, 300, 1000, 3000, 10_000, 30_000, 100_000)

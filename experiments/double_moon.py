@@ -28,7 +28,12 @@ _NOISE = 0.1
 class Config(harness.Config):
   """The head is `hidden`, then a layer of each of `widths` in turn, then 3 logits.
 
-  `steps` trains it. `epochs` is for the regions' models; 0 leaves each recipe's own.
+  Attributes:
+    rows: n, the number of training points.
+    widths: The widths of the second-to-last layer to try.
+    hidden: The widths of the layers before it.
+    steps: The head's training steps.
+    epochs: The passes of the models whose regions are drawn; 0 leaves their own.
   """
 
   seeds: int = 100

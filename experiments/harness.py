@@ -1,9 +1,11 @@
 """What the binaries share: their flags, and the folder that their results go to."""
 
 import dataclasses
+import inspect
 import json
 import pathlib
 import platform
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,20 +15,21 @@ import pandas as pd
 from absl import app, flags
 from matplotlib import figure
 
-from aosr.evaluation import comparison, report
 from aosr.notices import progress
 from aosr.storage import atomic
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-  """Settings that every experiment has. Each field of a subclass becomes a flag too.
+  """Settings that every experiment has.
+
+  Each field of a subclass becomes a flag too, explained by its line under this title.
 
   Attributes:
     output_dir: Where results go; by default `results/NAME`.
     data: The folder of local data files.
     data_dir: Where TFDS keeps prepared sets.
-    seeds: The number of runs.
+    seeds: The number of runs, each with its own seed and class split.
     first_seed: The first run's seed. Reported results start at 0; develop from 100.
   """
 
@@ -62,49 +65,50 @@ def save_results(
   print(text)
 
 
-def save_comparison(config: Config, results: pd.DataFrame, note: str = "") -> None:
-  """Writes a comparison's records, its tables, and a chart of its AUROC."""
-  rates = dict(list(results.groupby("known_rejection")))
-  one = next(iter(rates.values()))
-  tables = {
-    report.MEANINGS[metric][0]: comparison.table(one, metric)
-    for metric in ("auroc", "closed_set_accuracy")
-  }
-  for rate, rows in rates.items():
-    for metric in ("macro_f1", "measured_known_rejection"):
-      title = f"{report.MEANINGS[metric][0]} at {rate:.0%}"
-      tables[title] = comparison.table(rows, metric)
-  save_results(config, results, tables | ({"Not run": note} if note else {}))
-  means = one.pivot_table("auroc", "method", "unknowns", sort=False)
-  fig = figure.Figure((8, 1.5 + 0.3 * len(means)), layout="constrained")
-  axes = fig.subplots()
-  for name, column in means.items():
-    axes.plot(column, means.index, "o", label=name)
-  axes.set(xlabel="AUROC")
-  axes.invert_yaxis()
-  axes.grid(alpha=0.3)
-  fig.legend(loc="outside right upper")
-  save_figure(config, "auroc", fig)
+def _meanings(config: Config) -> dict[str, str]:
+  """Returns what the `Attributes` sections of a config's classes say of each field."""
+  found = {}
+  for cls in reversed(type(config).__mro__):
+    section = (inspect.getdoc(cls) or "").partition("Attributes:")[2]
+    for field, text in re.findall(
+      r"^  (\w+): (.*(?:\n    .*)*)", section, re.MULTILINE
+    ):
+      found[field] = " ".join(text.split())
+  return found
+
+
+def _flags(presets: Mapping[str, Any]) -> flags.FlagValues:
+  """Returns a flag for each field of the presets, with its meaning and their values."""
+  values, meanings = flags.FlagValues(), _meanings(presets["cpu"])
+  text = "The values to start from: cpu, or the larger paper."
+  flags.DEFINE_enum("preset", "cpu", list(presets), text, flag_values=values)
+  definers: dict[type, Any] = {int: flags.DEFINE_integer, float: flags.DEFINE_float}
+  definers |= {str: flags.DEFINE_string, tuple: flags.DEFINE_list}
+  for field, usual in vars(presets["cpu"]).items():
+    each = {name: getattr(preset, field) for name, preset in presets.items()}
+    shown = "; ".join(f"{name}: {value!r}" for name, value in each.items())
+    shown = f"default: {usual!r}" if len(set(each.values())) == 1 else shown
+    text = f"{meanings.get(field, '')} ({shown})".lstrip()
+    definers[type(usual)](field, None, text, flag_values=values)
+  return values
 
 
 def parse(name: str, presets: Mapping[str, Any], argv: list[str]) -> Any:
   """Returns the chosen preset, with any flags laid over it."""
-  values, usual = flags.FlagValues(), presets["cpu"]
-  flags.DEFINE_enum("preset", "cpu", list(presets), "The scale.", flag_values=values)
-  definers: dict[type, Any] = {int: flags.DEFINE_integer, float: flags.DEFINE_float}
-  definers |= {str: flags.DEFINE_string, tuple: flags.DEFINE_list}
-  for field, value in vars(usual).items():
-    text = "; ".join(f"{k}: {getattr(v, field)!r}" for k, v in presets.items())
-    definers[type(value)](field, None, text, flag_values=values)
+  values, usual = _flags(presets), presets["cpu"]
   if {"-h", "--help"} & set(argv):
-    print(f"python -m experiments.{name}\n{values.get_help()}")
+    purpose = sys.modules[type(usual).__module__].__doc__
+    summary = (inspect.getdoc(usual) or "").partition("Attributes:")[0].strip()
+    print(f"python -m experiments.{name}", purpose, summary, sep="\n\n")
+    print(values.module_help(__name__).partition(":")[2])
     sys.exit(0)
   if extra := values(argv)[1:]:
     raise flags.Error(f"Unexpected argument {extra[0]!r}.")
   given = {k: values[k].value for k in vars(usual) if values[k].present}
   for field, value in given.items():
     if isinstance(value, list):
-      given[field] = tuple(map(type(getattr(usual, field)[0]), value))
+      example = (*getattr(usual, field), "")[0]
+      given[field] = tuple(map(type(example), value))
   return dataclasses.replace(
     presets[values.preset], **{"output_dir": f"results/{name}"} | given
   )

@@ -3,39 +3,42 @@
 import dataclasses
 import functools
 import pathlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import linear_model, preprocessing
 
-from aosr.data import pipelines, protocols
-from aosr.evaluation import comparison, plots
-from experiments import harness
+import aosr
+from aosr.data import arrays, images, protocols
+from aosr.evaluation import comparison, methods, plots
+from experiments import harness, runs, summaries
 
 _STOCK_NAMES = {"svhn": "svhn_cropped"}
 _SUFFIXES = (".npz", "", ".zip", ".tar.gz", ".tar")
+_SHEET_COLUMNS = 12
+Field = Callable[[comparison.Trial], dict[str, comparison.Method]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(harness.Config):
-  """Settings of an image experiment. An empty or zero value leaves the library's own.
+class Config(runs.Config):
+  """An empty or zero value leaves the library's own.
 
   Attributes:
-    encoder: The closed-set network that all methods share.
-    encoder_epochs: Its training.
-    label_smoothing: Likewise. Here 0 means none, as in the authors' code.
-    epochs: The open-set stage of each recipe.
-    feedback_gain: The published recipe's beta.
-    drop_fraction: The published recipe's t.
-    num_auxiliary: m, for the published and the theory recipe.
+    encoder: The name of the network that every method trains.
+    encoder_epochs: The default recipe's closed-set passes over the images. Every other
+      method's network gets these and the default's open-set passes together.
+    epochs: The passes in each recipe's open-set stage.
+    feedback_gain: The published recipe's beta, which steers its share of rejections.
+    drop_fraction: The published recipe's t, the share of its weights set to 0.
+    num_auxiliary: m, the size of T, for the published and the theory recipe.
     known_rejection: The rates to calibrate at.
     work_dir: Keeps checkpoints; by default `work` in the output folder.
   """
 
   encoder: str = ""
   encoder_epochs: float = 0.0
-  label_smoothing: float = 0.1
   epochs: float = 0.0
   feedback_gain: float = 0.1
   drop_fraction: float = 0.1
@@ -49,40 +52,77 @@ class Config(harness.Config):
       "work_dir": pathlib.Path(self.work_dir or f"{self.output_dir}/work", name),
       "encoder": self.encoder or None,
       "encoder_epochs": self.encoder_epochs or None,
-      "label_smoothing": self.label_smoothing,
     }
 
-  def paper_parts(self) -> dict[str, Any]:
-    """Returns the parts that the published and the theory recipe share."""
-    return {"epochs": self.epochs or None, "num_auxiliary": self.num_auxiliary or None}
-
-  def published(self, **parts: Any) -> comparison.Method:
-    """Returns the published recipe, with any `parts` changed."""
-    own = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
-    return comparison.recipe("published", **self.paper_parts() | own | parts)
-
-  def methods(self) -> dict[str, comparison.Method]:
-    """Returns the three recipes and the baselines."""
-    return comparison.standard_methods(images=True) | {
-      "default": comparison.recipe(epochs=self.epochs or None),
-      "theory": comparison.recipe("theory", **self.paper_parts()),
-      "published": self.published(),
+  def field(self, trial: comparison.Trial) -> dict[str, comparison.Method]:
+    """Returns the three recipes and the baselines, all with one training budget."""
+    epochs = self.epochs or None
+    paper: dict[str, Any] = {
+      "epochs": epochs,
+      "num_auxiliary": self.num_auxiliary or None,
+      "encoder_epochs": methods.equal_epochs(trial, epochs=epochs),
+    }
+    authors = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
+    return methods.standard_methods(trial, epochs=epochs) | {
+      "theory": methods.recipe("theory", **paper),
+      "published": methods.recipe("published", **paper, **authors),
     }
 
 
-def local(config: harness.Config, name: str) -> pathlib.Path | None:
-  """Returns the data folder's file or folder of that name, if there is one."""
-  paths = (pathlib.Path(config.data, name + suffix) for suffix in _SUFFIXES)
+def _cosine_neighbor(trial: comparison.Trial) -> comparison.Predictor:
+  """The nearest training embedding by angle, and its class."""
+  references = preprocessing.normalize(trial.inputs(trial.x))
+
+  def predict(x: np.ndarray) -> comparison.Prediction:
+    cosines = preprocessing.normalize(trial.inputs(x)) @ references.T
+    return comparison.Prediction(trial.labels[cosines.argmax(1)], -cosines.max(1))
+
+  return predict
+
+
+def _linear_probe(trial: comparison.Trial) -> comparison.Predictor:
+  """Logistic regression on the embeddings, scored by its top logit."""
+  model = linear_model.LogisticRegression(max_iter=1000)
+  model.fit(trial.inputs(trial.x), trial.labels)
+
+  def predict(x: np.ndarray) -> comparison.Prediction:
+    logits = model.decision_function(trial.inputs(x))
+    logits = np.c_[-logits, logits] if logits.ndim == 1 else logits
+    return comparison.Prediction(logits.argmax(1), -logits.max(1))
+
+  return predict
+
+
+def pretrained_field(trial: comparison.Trial) -> dict[str, comparison.Method]:
+  """Returns the default and the baselines that suit a frozen encoder's embeddings."""
+  left_out = ("theory", "published", *summaries.TREES)
+  usual = {
+    k: v for k, v in methods.standard_methods(trial).items() if k not in left_out
+  }
+  return usual | {"cosine_neighbor": _cosine_neighbor, "linear_probe": _linear_probe}
+
+
+def local(folder: str, name: str) -> pathlib.Path | None:
+  """Returns the file or folder of that name in `folder`, if there is one."""
+  paths = (pathlib.Path(folder, name + suffix) for suffix in _SUFFIXES)
   return next((path for path in paths if path.exists()), None)
 
 
 @functools.lru_cache(8)
-def load(
-  config: harness.Config, name: str, split: str
-) -> tuple[np.ndarray, np.ndarray]:
-  """Reads a set through TFDS: from the data folder, or else the stock one."""
-  source = local(config, name) or _STOCK_NAMES.get(name, name)
-  return pipelines.load_images(source, split, data_dir=config.data_dir or None)
+def read(path: pathlib.Path, split: str) -> tuple[np.ndarray, Any]:
+  """Reads one split of an `.npz` file, or a whole folder or archive of images."""
+  if path.suffix == ".npz":
+    return arrays.read_arrays(path, split)[:2]
+  found = images.read_images(path)
+  return found.x, found.labels
+
+
+def load(config: harness.Config, name: str, split: str) -> tuple[np.ndarray, Any]:
+  """Reads a set from the data folder, or else fetches it with TFDS."""
+  if path := local(config.data, name):
+    return read(path.resolve(), split)
+  stock = _STOCK_NAMES.get(name, name)
+  return aosr.data.load_images(stock, split, data_dir=config.data_dir or None)
 
 
 def mnist(config: harness.Config, seed: int) -> comparison.Protocol:
@@ -96,21 +136,37 @@ def mnist(config: harness.Config, seed: int) -> comparison.Protocol:
   return comparison.Protocol(*load(config, "mnist", "train"), digits, labels, unknowns)
 
 
-def compare(
-  config: Config,
+def measure(
+  config: runs.Config,
   name: str,
   protocol: Callable[[int], comparison.Protocol],
-  methods: Mapping[str, comparison.Method] | None = None,
-) -> pd.DataFrame:
-  """Writes a sheet of sample images, and runs the comparison."""
-  first = protocol(config.first_seed)
-  sheet = {f"{name} (known)": first.x_test, **first.unknowns}
-  samples = {title: protocols.subset(images, 0, 12) for title, images in sheet.items()}
-  harness.save_figure(config, f"samples_{name}", plots.plot_images(samples))
-  return comparison.compare(
-    protocol,
-    methods or config.methods(),
-    seeds=config.seed_range(),
-    known_rejection=config.known_rejection,
-    **config.shared(name),
+  field: Field,
+  **options: Any,
+) -> list[runs.Record]:
+  """Runs the comparison, and writes a sheet of the first seed's sample images."""
+
+  def shown(seed: int) -> comparison.Protocol:
+    data = protocol(seed)
+    if seed == config.first_seed:
+      sheet = {f"{name} (known)": data.x_test, **data.unknowns}
+      samples = {k: protocols.subset(x, 0, _SHEET_COLUMNS) for k, x in sheet.items()}
+      harness.save_figure(config, f"samples_{name}", plots.plot_images(samples))
+    return data
+
+  return [found.record() for found in runs.compare(config, shown, field, **options)]
+
+
+def measure_trained(
+  config: Config, name: str, protocol: Callable[[int], comparison.Protocol]
+) -> list[runs.Record]:
+  """Runs `measure` with networks that are trained from scratch."""
+  options = {"rates": config.known_rejection, **config.shared(name)}
+  return measure(config, name, protocol, config.field, **options)
+
+
+def save(config: harness.Config, results: pd.DataFrame) -> None:
+  """Writes a comparison's records, tables and chart."""
+  tables = summaries.leads(results) | summaries.metric_tables(
+    results, sets_in_rows=False
   )
+  summaries.save(config, results, tables)

@@ -1,26 +1,37 @@
-"""A small set of photos: the pretrained encoder beside training from scratch.
+"""Small sets of photos under frozen DINOv2, beside the default trained from scratch.
 
-Each seed draws 12 known and 3 unknown classes from CIFAR-100's test images. The known
-classes give 75 images each to train on, which are also written out as a folder.
+In `cifar100`, each seed draws 12 known and 3 unknown classes from CIFAR-100's test
+images. The other sets are in `photos/` in the data folder, and are left out if they are
+not; each seed draws 60% of their classes as known, and 70% of the images to train on.
 """
 
 import dataclasses
 import functools
-import pathlib
 
 import numpy as np
-import pandas as pd
-from PIL import Image
+from sklearn import model_selection
 
-import aosr
-from aosr.evaluation import baselines, comparison
-from experiments import harness, image_sets
+from aosr.evaluation import comparison, methods
+from experiments import harness, image_sets, runs, table_sets
+
+SETS = ("cifar100", "caltech30", "flowers17")
+_UNKNOWN_CLASSES = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(harness.Config):
-  """`scratch_epochs` 0 leaves the library's own."""
+class Config(runs.Config):
+  """A zero value leaves the library's own.
 
+  Attributes:
+    sets: Among cifar100, caltech30 and flowers17.
+    known: The number of known classes in cifar100.
+    train_images: The training images of each.
+    test_images: The test images of each; an unknown class gives twice as many.
+    encoder_weights: A folder with DINOv2's files; by default they are downloaded.
+    scratch_epochs: The passes in each stage of the method from_scratch.
+  """
+
+  sets: tuple[str, ...] = SETS
   known: int = 12
   train_images: int = 75
   test_images: int = 25
@@ -31,66 +42,50 @@ class Config(harness.Config):
 PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
 
 
-def _photos(config: Config, seed: int) -> comparison.Protocol:
+def _cifar100(config: Config, seed: int) -> comparison.Protocol:
   x, y = image_sets.load(config, "cifar100", "test")
-  classes = np.random.default_rng(seed).permutation(np.unique(y))[: config.known + 3]
+  classes = np.random.default_rng(seed).permutation(np.unique(y))
   rows = [np.flatnonzero(y == c) for c in classes]
-  train = np.concatenate([r[: config.train_images] for r in rows[:-3]])
-  test = np.concatenate(
-    [r[config.train_images :][: config.test_images] for r in rows[:-3]]
-  )
-  unknown = np.concatenate([r[: 2 * config.test_images] for r in rows[-3:]])
-  for i in train:
-    path = pathlib.Path(config.output_dir, f"folder{seed}", f"class{y[i]}", f"{i}.png")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(x[i]).save(path)
-  return comparison.Protocol(
-    x[train], y[train], x[test], y[test], {f"folder {seed}": x[unknown]}
-  )
+  known, others = rows[: config.known], rows[config.known :][:_UNKNOWN_CLASSES]
+  train = np.concatenate([r[: config.train_images] for r in known])
+  test = np.concatenate([r[config.train_images :][: config.test_images] for r in known])
+  unknown = np.concatenate([r[: 2 * config.test_images] for r in others])
+  unknowns = {"cifar100": x[unknown]}
+  return comparison.Protocol(x[train], y[train], x[test], y[test], unknowns)
 
 
-def _cosine_neighbor(trial: comparison.Trial) -> comparison.Predictor:
-  """Nearest neighbour on the normalised embeddings themselves."""
-  score = baselines.nearest_neighbor(
-    baselines.Activations(trial.x, trial.x), trial.labels
+def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
+  """Returns one class split."""
+  if name == "cifar100":
+    return _cifar100(config, seed)
+  x, y = image_sets.load(config, f"photos/{name}", "train")
+  x, x_test, y, y_test = model_selection.train_test_split(
+    x, y, test_size=0.3, random_state=seed, stratify=y
   )
-  unit = trial.x / np.linalg.norm(trial.x, axis=1, keepdims=True)
-  return lambda x: comparison.Prediction(
-    trial.labels[(x @ unit.T).argmax(axis=1)], score(baselines.Activations(x, x))
+  known = table_sets.known_classes(name, y, seed)
+  return table_sets.split(name, (x, y), (x_test, y_test), known)
+
+
+def _measure(config: Config, name: str) -> list[runs.Record]:
+  if name != "cifar100" and not image_sets.local(config.data, f"photos/{name}"):
+    print(f"Not run: {config.data} has no photos/{name}.")
+    return []
+  epochs = config.scratch_epochs or None
+  scratch = methods.recipe(encoder="small", encoder_epochs=epochs, epochs=epochs)
+  return image_sets.measure(
+    config,
+    name,
+    functools.partial(protocol, config, name),
+    lambda trial: image_sets.pretrained_field(trial) | {"from_scratch": scratch},
+    encoder="dinov2-small",
+    encoder_weights=config.encoder_weights or None,
   )
 
 
 def run(config: Config) -> None:
-  """Compares the three on each folder."""
-  encode = functools.partial(
-    aosr.load_pretrained(config.encoder_weights or None), description="Encoding"
-  )
-  photos, seeds = (
-    functools.cache(functools.partial(_photos, config)),
-    config.seed_range(),
-  )
-
-  def embedded(seed: int) -> comparison.Protocol:
-    data = photos(seed)
-    unknowns = {name: encode(x) for name, x in data.unknowns.items()}
-    return comparison.Protocol(
-      encode(data.x_train), data.y_train, encode(data.x_test), data.y_test, unknowns
-    )
-
-  methods = {
-    "dinov2-small, default": comparison.recipe(),
-    "dinov2-small, nearest neighbour (cosine)": _cosine_neighbor,
-    "dinov2-small, nearest neighbour (standardised)": comparison.scorer(
-      baselines.input_nearest_neighbor
-    ),
-  }
-  epochs = config.scratch_epochs or None
-  scratch = {"from scratch, default": comparison.recipe(epochs=epochs and epochs / 4)}
-  results = [
-    comparison.compare(embedded, methods, seeds=seeds),
-    comparison.compare(photos, scratch, seeds=seeds, encoder_epochs=epochs),
-  ]
-  harness.save_comparison(config, pd.concat(results))
+  """Compares the methods on each set."""
+  measure = functools.partial(_measure, config)
+  image_sets.save(config, runs.results(config, measure, SETS))
 
 
 if __name__ == "__main__":

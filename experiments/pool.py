@@ -8,25 +8,31 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import aosr
 from aosr.evaluation import comparison, metrics
-from experiments import harness, image_sets, table_sets
+from experiments import harness, image_sets, runs, table_sets
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(harness.Config):
-  """`sets` may also hold mnist, as images. `epochs` 0 leaves the recipe's own."""
+class Config(runs.Config):
+  """The methods are the three pools.
+
+  Attributes:
+    sets: Any of `experiments.tabular`'s sets, or mnist as images.
+    image_rows: How many of MNIST's training images to use.
+    epochs: The default recipe's passes over the rows; 0 leaves its own.
+  """
 
   sets: tuple[str, ...] = ("letter", "dry_bean", "digits", "clinc50")
   image_rows: int = 6000
   epochs: float = 0.0
 
 
+_MORE = ("letter", "dry_bean", "digits", *table_sets.EMBEDDINGS, "mnist")
 PRESETS = {
   "cpu": Config(),
-  "paper": Config(seeds=10, sets=(*table_sets.MAIN, "mnist"), image_rows=60_000),
+  "paper": Config(seeds=10, sets=_MORE, image_rows=60_000),
 }
 
 
@@ -40,32 +46,31 @@ def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
     (x, y), (x_test, y_test) = table_sets.train_and_test(config, name, seed)
   classes, rng = table_sets.known_classes(name, y, seed), np.random.default_rng(seed)
   known, pooled = np.isin(y, classes), rng.random(len(y)) < 0.3
-  clean = x[known & pooled]
-  mixed = np.concatenate([clean, rng.permutation(x[~known])[: len(clean) // 4]])
+  clean = np.flatnonzero(known & pooled)
+  mixed = np.r_[clean, rng.permutation(np.flatnonzero(~known))[: len(clean) // 4]]
+  pools = {"no pool": None, "20% unknown": mixed, "no unknowns": clean}
   records = []
-  for title, pool in {
-    "no pool": None,
-    "20% unknown": mixed,
-    "no unknowns": clean,
-  }.items():
+  for title, rows in runs.chosen(config, pools).items():
+    pool = None if rows is None else x.take(rows, axis=0)
     model = aosr.OpenSetClassifier(random_state=seed, epochs=config.epochs or None)
     model.fit(x[known & ~pooled], y[known & ~pooled], unlabeled=pool)
     auroc = metrics.auroc(~np.isin(y_test, classes), model.unknown_score(x_test))
     share = model.pool_unknown_share_
-    records.append(
-      {"seed": seed, "pool": title, "set": name, "auroc": auroc, "share": share}
-    )
+    records.append({"seed": seed, "method": title, "auroc": auroc, "share": share})
   return records
 
 
 def run(config: Config) -> None:
   """Fits three times for each set and split."""
-  runs = [(name, seed) for name in config.sets for seed in config.seed_range()]
-  results = pd.DataFrame([record for each in runs for record in _one(config, *each)])
+
+  def measure(name: str) -> list[runs.Record]:
+    return [r for seed in config.seed_range() for r in _one(config, name, seed)]
+
+  results = runs.results(config, measure, (*table_sets.ALL, "mnist"))
   tables = {
-    "AUROC": comparison.table(results, "auroc", "pool", "set"),
+    "AUROC": comparison.table(results, "auroc", "method", "set"),
     "Estimated unknown share": comparison.table(
-      results.dropna(), "share", "pool", "set"
+      results.dropna(), "share", "method", "set"
     ),
   }
   harness.save_results(config, results, tables)

@@ -2,26 +2,48 @@
 
 import functools
 import pathlib
-import re
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import datasets, decomposition, model_selection
 
-from aosr.data import tables
 from aosr.evaluation import comparison
 from experiments import harness, image_sets
 
-MAIN = ("letter", "dry_bean", "digits", "clinc25", "clinc50", "clinc75")
-FURTHER = ("iris", "wine", "heavy_tailed", "unbalanced", "fashion_pca")
-Part = tuple[np.ndarray, np.ndarray]
+# Each is `tables/NAME.parquet` in the data folder, with a column `label`.
+PARQUET = (
+  "avila",
+  "cnae9",
+  "crop_recommendation",
+  "har_small",
+  "krkopt",
+  "mfeat_fourier",
+  "mfeat_morphological",
+  "mice_protein",
+  "nsl_kdd",
+  "nursery",
+  "pbmc_cells",
+  "segment",
+  "soybean",
+  "texture",
+  "vowel",
+  "yeast",
+)
+REAL_TABLES = ("letter", "dry_bean", "digits", "iris", "wine", *PARQUET)
+EMBEDDINGS = ("clinc25", "clinc50", "clinc75")
+GENERATED = ("heavy_tailed", "unbalanced")
+ALL = (*REAL_TABLES, *EMBEDDINGS, *GENERATED, "fashion_pca")
+_KNOWN_PERCENT = 60
+Part = tuple[Any, np.ndarray]  # An array or a DataFrame, and its labels.
 
 
-def _csv(path: pathlib.Path, label: str) -> Part:
-  frame = tables.read_table(path, text=[label])
-  return frame.drop(columns=label).to_numpy(), frame[label].to_numpy(str)
+def labelled(frame: pd.DataFrame, label: Any) -> Part:
+  """Returns a table's other columns, and its labels as text."""
+  return frame.drop(columns=label), frame[label].to_numpy(str)
 
 
-def _synthetic(name: str) -> Part:
+def _generated(name: str) -> Part:
   """Ten classes in 12 columns, beside 8 of noise: with long tails, or unequal sizes."""
   rng = np.random.default_rng(7)
   shares = 0.65 ** np.arange(10) if name == "unbalanced" else np.ones(10)
@@ -35,23 +57,29 @@ def _synthetic(name: str) -> Part:
 
 @functools.cache
 def _whole(config: harness.Config, name: str) -> Part:
+  folder = pathlib.Path(config.data)
   if name == "letter":
-    return _csv(pathlib.Path(config.data, "letter-recognition.data"), "column_0")
+    x, y = labelled(pd.read_csv(folder / "letter-recognition.data", header=None), 0)
+    return x.to_numpy(), y
   if name == "dry_bean":
-    return _csv(pathlib.Path(config.data, "Dry_Bean_Dataset.csv"), "Class")
+    file = folder / "Dry_Bean_Dataset.csv"
+    x, y = labelled(pd.read_csv(file, sep=None, engine="python"), "Class")
+    return x.to_numpy(float), y
+  if name in PARQUET:
+    return labelled(pd.read_parquet(folder / f"tables/{name}.parquet"), "label")
   if name in ("digits", "iris", "wine"):
     return getattr(datasets, f"load_{name}")(return_X_y=True)
   if name == "fashion_pca":
     x, y = image_sets.load(config, "fashion_mnist", "test")
     return x.reshape(len(x), -1) / 255, y
-  if name in FURTHER:
-    return _synthetic(name)
-  raise ValueError(f"{name} is not among {', '.join(MAIN + FURTHER)}.")
+  if name in GENERATED:
+    return _generated(name)
+  raise ValueError(f"{name} is not among {', '.join(ALL)}.")
 
 
 def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, Part]:
   """Returns a set's own split, or else a random 70 to 30 one."""
-  if name.startswith("clinc"):
+  if name in EMBEDDINGS:
     with np.load(pathlib.Path(config.data, "clinc150_minilm.npz")) as file:
       x = np.concatenate([file["x_test"], file["x_oos"]])
       y = np.concatenate([file["y_test"], np.full(len(file["x_oos"]), -1)])
@@ -60,6 +88,10 @@ def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, 
   if name == "letter":
     cut = len(x) * 4 // 5
     return (x[:cut], y[:cut]), (x[cut:], y[cut:])
+  if name == "nsl_kdd":
+    x, part = labelled(x, "split")
+    train = part == "train"
+    return (x[train], y[train]), (x[~train], y[~train])
   x, x_test, y, y_test = model_selection.train_test_split(
     x, y, test_size=0.3, random_state=seed, stratify=y
   )
@@ -67,20 +99,30 @@ def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, 
 
 
 def known_classes(name: str, y: np.ndarray, seed: int) -> np.ndarray:
-  """Draws 60% of the classes, or the percentage that ends the set's name."""
-  classes, percent = np.unique(y), int((re.findall(r"\d+$", name) or [60])[0])
-  return np.random.default_rng(seed).permutation(classes)[
-    : round(len(classes) * percent / 100)
-  ]
+  """Draws 60% of the training classes, or the percentage that ends an embedding's name.
+
+  NSL-KDD keeps them all, since its test part has new attacks of its own.
+  """
+  percent = int(name[-2:]) if name in EMBEDDINGS else _KNOWN_PERCENT
+  classes = np.random.default_rng(seed).permutation(np.unique(y))
+  return (
+    classes if name == "nsl_kdd" else classes[: round(len(classes) * percent / 100)]
+  )
+
+
+def split(name: str, train: Part, test: Part, known: Any) -> comparison.Protocol:
+  """Trains on the `known` classes; the test rows of the others are the unknowns."""
+  (x, y), (x_test, y_test) = train, test
+  kept, seen = np.isin(y, known), np.isin(y_test, known)
+  unknowns = {name: x_test[~seen]}
+  return comparison.Protocol(x[kept], y[kept], x_test[seen], y_test[seen], unknowns)
 
 
 def protocol(config: harness.Config, name: str, seed: int) -> comparison.Protocol:
   """Returns one class split."""
   (x, y), (x_test, y_test) = train_and_test(config, name, seed)
   known = known_classes(name, y, seed)
-  train, test = np.isin(y, known), np.isin(y_test, known)
   if name == "fashion_pca":
-    pca = decomposition.PCA(50, random_state=0).fit(x[train])
+    pca = decomposition.PCA(50, random_state=0).fit(x[np.isin(y, known)])
     x, x_test = pca.transform(x), pca.transform(x_test)
-  unknowns = {name: x_test[~test]}
-  return comparison.Protocol(x[train], y[train], x_test[test], y_test[test], unknowns)
+  return split(name, (x, y), (x_test, y_test), known)

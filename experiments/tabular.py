@@ -1,73 +1,98 @@
 """The default recipe on tables and embeddings: against baselines, or part by part."""
 
+import copy
 import dataclasses
 import functools
+from collections.abc import Iterable
+from typing import Any
 
-import pandas as pd
-
-from aosr.evaluation import baselines, comparison
-from experiments import harness, table_sets
+from aosr.evaluation import comparison, methods
+from experiments import harness, runs, summaries, table_sets
 
 
 @dataclasses.dataclass(frozen=True)
-class Config(harness.Config):
-  """`study` is baselines or parts. `epochs` 0 leaves the recipe's own."""
+class Config(runs.Config):
+  """Each seed draws a class split, with 60% of the classes known.
+
+  Attributes:
+    sets: The tables and embeddings. The paper preset lists them all.
+    study: baselines compares the default with other methods; parts changes or leaves
+      out one of its parts at a time.
+    epochs: The default recipe's passes over the rows; 0 leaves its own.
+  """
 
   seeds: int = 5
-  sets: tuple[str, ...] = table_sets.MAIN
+  sets: tuple[str, ...] = table_sets.REAL_TABLES + table_sets.EMBEDDINGS
   study: str = "baselines"
   epochs: float = 0.0
 
 
-PRESETS = {
-  "cpu": Config(),
-  "paper": Config(seeds=10, sets=table_sets.MAIN + table_sets.FURTHER),
-}
-_WITHOUT = {
+PRESETS = {"cpu": Config(), "paper": Config(seeds=10, sets=table_sets.ALL)}
+_CHANGES: dict[str, dict[str, Any]] = {
+  "mu=0": {"mu": 0.0},
   "no weights": {"weighting": "none"},
   "KuLSIF on the features": {"weighting": "kulsif"},
-  "U: the box": {"sampler": "box"},
+  "U is the box": {"sampler": "box"},
   "standard scaling": {"scaling": "standard"},
 }
 
 
-def methods(config: Config) -> dict[str, comparison.Method]:
-  """Returns the study's methods."""
-  epochs = config.epochs or None
-  default = {"default": comparison.recipe(epochs=epochs)}
-  if config.study == "baselines":
-    return default | {k: comparison.scorer(v) for k, v in baselines.BASELINES.items()}
-  if config.study != "parts":
-    raise ValueError(f"--study must be baselines or parts, not {config.study!r}.")
-  terms = ("head", "distance", "margin")
+def rivals(
+  epochs: float, trial: comparison.Trial, trees: bool = True
+) -> dict[str, comparison.Method]:
+  """Returns the default and the baselines."""
+  left_out = ["theory", "published", *([] if trees else summaries.TREES)]
+  every = methods.standard_methods(trial, epochs=epochs or None)
+  return {name: method for name, method in every.items() if name not in left_out}
+
+
+def _without(model: Any, term: Any, trial: comparison.Trial) -> comparison.Predictor:
+  """The fitted model with one term of its score left out. Nothing is refitted."""
+  scorer = model._model.scorer
+  others = tuple(other for other in scorer.terms if other is not term)
+  changed = copy.copy(model)
+  changed._model = dataclasses.replace(
+    model._model, scorer=dataclasses.replace(scorer, terms=others)
+  )
+  return functools.partial(methods.answer, changed)
+
+
+def parts(epochs: float, trial: comparison.Trial) -> dict[str, comparison.Method]:
+  """Returns the default, and a method for each change to it."""
+  usual: dict[str, Any] = {"epochs": epochs or None}
+  model = trial.fit("default", usual)
   return {
-    **default,
+    "default": methods.recipe(**usual),
+    **{title: methods.recipe(**usual, **part) for title, part in _CHANGES.items()},
     **{
-      name: comparison.recipe(epochs=epochs, **parts)
-      for name, parts in _WITHOUT.items()
-    },
-    **{
-      f"no {t} term": comparison.recipe(
-        epochs=epochs, scoring=[k for k in terms if k != t]
-      )
-      for t in terms
+      f"no {term.name} term": functools.partial(_without, model, term)
+      for term in model._model.scorer.terms
     },
   }
 
 
+def _measure(config: Config, name: str) -> Iterable[runs.Record]:
+  protocol = functools.partial(table_sets.protocol, config, name)
+  study = functools.partial(parts, config.epochs)
+  if config.study == "baselines":  # Trees take minutes on embeddings.
+    trees = name not in table_sets.EMBEDDINGS
+    study = functools.partial(rivals, config.epochs, trees=trees)
+  return [outcome.record() for outcome in runs.compare(config, protocol, study)]
+
+
 def run(config: Config) -> None:
-  """Runs the study on each set, and adds the mean over sets."""
-  results = pd.concat(
-    comparison.compare(
-      functools.partial(table_sets.protocol, config, name),
-      methods(config),
-      seeds=config.seed_range(),
-    )
-    for name in config.sets
-  )
-  keys = ["method", "seed", "known_rejection"]
-  mean = results.groupby(keys, sort=False, as_index=False).mean(numeric_only=True)
-  harness.save_comparison(config, pd.concat([results, mean.assign(unknowns="mean")]))
+  """Runs the study on each set."""
+  if config.study not in ("baselines", "parts"):
+    raise ValueError(f"--study must be baselines or parts, not {config.study!r}.")
+  results = runs.results(config, functools.partial(_measure, config), table_sets.ALL)
+  averaged, tables = summaries.with_mean(results), {}
+  if config.study == "baselines":
+    tables = summaries.leads(results)
+  elif "default" in set(results["method"]):
+    tables["Change in AUROC"] = summaries.changes(averaged, "auroc")
+    tables["Change in accuracy"] = summaries.changes(averaged, "closed_set_accuracy")
+  tables |= summaries.metric_tables(averaged, sets_in_rows=True)
+  summaries.save(config, results, tables)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """The paper's unknown sets and class splits. Every draw is seeded."""
 
+import io
+
 import numpy as np
 from PIL import Image
 
 SIZE = 10_000
+_ODIN_SIDE, _ODIN_BORDER, _ODIN_QUALITY = 32, 2, 75
 KNOWN_CLASSES = {
   "mnist": ("245983", "326940", "583246", "378405", "634982"),
   "svhn": ("537286", "387625", "894721", "382506", "492710"),
@@ -67,3 +70,23 @@ def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:
   return np.stack(
     [x[i : i + side, j : j + side] for x, (i, j) in zip(images, corners, strict=True)]
   )
+
+
+def odin_crop(images: np.ndarray, seed: int) -> np.ndarray:
+  """Returns 32x32 crops with the black frame that ODIN's files have (Liang et al.)."""
+  frame = (0, 0), (_ODIN_BORDER,) * 2, (_ODIN_BORDER,) * 2, (0, 0)
+  return resized(np.pad(cropped(images, _ODIN_SIDE, seed), frame), _ODIN_SIDE)
+
+
+def odin_resize(images: np.ndarray) -> np.ndarray:
+  """Returns colour images at 32x32, with ODIN's aliasing and JPEG noise."""
+  rows, columns = (
+    ((np.arange(_ODIN_SIDE) + 0.5) * side / _ODIN_SIDE).astype(int)
+    for side in images.shape[1:3]
+  )
+  picked = images[:, rows][:, :, columns]
+  for pixels in picked:
+    with io.BytesIO() as file:
+      Image.fromarray(pixels).save(file, "JPEG", quality=_ODIN_QUALITY)
+      pixels[:] = Image.open(file)
+  return picked

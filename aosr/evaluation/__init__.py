@@ -4,16 +4,12 @@ from aosr import lazy
 
 _EXPORTS = {
   "baselines": ("BASELINES",),
-  "comparison": (
-    "Prediction",
-    "Protocol",
-    "Trial",
-    "compare",
-    "recipe",
-    "scorer",
-    "table",
-  ),
+  "comparison": ("Protocol", "compare", "table"),
+  "methods": ("PEERS", "Prediction", "recipe", "scorer"),
+  "networks": ("Activations",),
+  "trials": ("Trial",),
   "metrics": (
+    "aupr",
     "auroc",
     "closed_set_accuracy",
     "fpr_at_95_tpr",

@@ -1,34 +1,25 @@
 """The usual unknown scores over a closed-set network. Higher is more unknown.
 
 Each maps the training rows' `Activations` and class indices to a function from
-`Activations` to scores.
+`Activations` to scores. `docs/comparing.md` says where their settings come from.
 """
 
-import dataclasses
+import functools
 from collections.abc import Callable
 
+import jax
 import numpy as np
-from scipy import special, stats
+from scipy import spatial, special, stats
 from sklearn import metrics, preprocessing
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Activations:
-  """What a closed-set network makes of some rows.
-
-  Attributes:
-    logits: Of the known classes, `[n, C]`.
-    features: The layer before them, `[n, k]`.
-    inputs: A table's standardised columns; None for images.
-  """
-
-  logits: np.ndarray
-  features: np.ndarray
-  inputs: np.ndarray | None = None
-
+from aosr.evaluation.networks import Activations
+from aosr.notices import messages
+from aosr.parallel import rows as row_maps
 
 Score = Callable[[Activations], np.ndarray]
 Baseline = Callable[[Activations, np.ndarray], Score]
+_TINY = 1e-12
+_LARGEST_EXPONENT = 50
 
 
 def softmax_probability(train: Activations, labels: np.ndarray) -> Score:
@@ -36,9 +27,8 @@ def softmax_probability(train: Activations, labels: np.ndarray) -> Score:
 
   def score(rows: Activations) -> np.ndarray:
     # It ranks as the top probability does, but does not saturate at 1.
-    ordered = np.sort(
-      np.pad(rows.logits, ((0, 0), (1, 0)), constant_values=-1e30), axis=1
-    )
+    padded = np.pad(rows.logits, ((0, 0), (1, 0)), constant_values=-1e30)
+    ordered = np.sort(padded, axis=1)
     return special.logsumexp(ordered[:, :-1], axis=1) - ordered[:, -1]
 
   return score
@@ -54,25 +44,38 @@ def energy(train: Activations, labels: np.ndarray) -> Score:
   return lambda rows: -special.logsumexp(rows.logits, axis=1)
 
 
+def gen(
+  train: Activations, labels: np.ndarray, *, gamma: float = 0.1, top: int = 100
+) -> Score:
+  """The generalised entropy of the `top` probabilities (Liu, Lochman, Zach, 2023)."""
+
+  def score(rows: Activations) -> np.ndarray:
+    ordered = np.sort(special.softmax(rows.logits.astype(float), axis=1), axis=1)
+    rest = 1 - ordered
+    rest[:, -1] = ordered[:, :-1].sum(axis=1)  # The subtraction would round to 0.
+    return ((ordered * rest)[:, -top:] ** gamma).sum(axis=1)
+
+  return score
+
+
 def _class_means(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-  return np.stack(
-    [x[labels == c].mean(axis=0, dtype=float) for c in range(labels.max() + 1)]
-  )
+  classes = range(labels.max() + 1)
+  return np.stack([x[labels == c].mean(axis=0, dtype=float) for c in classes])
 
 
-def openmax(train: Activations, labels: np.ndarray) -> Score:
-  """OpenMax's log odds of unknown (Bendale and Boult, 2016), with tails of 20 rows."""
+def openmax(
+  train: Activations, labels: np.ndarray, *, top: int = 3, tail: int = 20
+) -> Score:
+  """OpenMax's log odds of unknown (Bendale and Boult, 2016). `top` is its alpha."""
   right = train.logits.argmax(axis=1) == labels
   right |= ~np.isin(labels, labels[right])  # A class with no right row uses them all.
   logits, labels = train.logits[right], labels[right]
   means = _class_means(logits, labels)
   fits = []
   for c, mean in enumerate(means):
-    tail = np.sort(np.linalg.norm(logits[labels == c] - mean, axis=1))[-20:] + 1e-6
-    fits.append(
-      stats.weibull_min.fit(tail, floc=0) if np.ptp(tail) else (50, 0, tail[0])
-    )
-  top = min(10, len(means))
+    far = np.sort(np.linalg.norm(logits[labels == c] - mean, axis=1))[-tail:] + 1e-6
+    fits.append(stats.weibull_min.fit(far, floc=0) if np.ptp(far) else (50, 0, far[0]))
+  top = min(top, len(means))
 
   def score(rows: Activations) -> np.ndarray:
     distances = metrics.pairwise.euclidean_distances(rows.logits, means)
@@ -85,17 +88,92 @@ def openmax(train: Activations, labels: np.ndarray) -> Score:
   return score
 
 
+def _last_layer(train: Activations) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the kernel and the bias that map features to logits."""
+  if train.last_layer is not None:
+    kernel, bias = train.last_layer
+    return np.asarray(kernel, float), np.asarray(bias, float)
+  with_ones = np.c_[train.features, np.ones(len(train))]
+  solved = np.linalg.lstsq(with_ones, train.logits, rcond=1e-6)[0]
+  return solved[:-1], solved[-1]
+
+
+def react(train: Activations, labels: np.ndarray, *, quantile: float = 0.9) -> Score:
+  """The energy once features are capped at a training quantile (Sun et al., 2021)."""
+  kernel, bias = _last_layer(train)
+  cap = np.quantile(train.features, quantile)
+
+  def score(rows: Activations) -> np.ndarray:
+    return -special.logsumexp(np.minimum(rows.features, cap) @ kernel + bias, axis=1)
+
+  return score
+
+
+def ash(train: Activations, labels: np.ndarray, *, pruned: float = 0.65) -> Score:
+  """ASH-S: the energy of the largest features, scaled up (Djurisic et al., 2023)."""
+  kernel, bias = _last_layer(train)
+  count = min(round(pruned * len(kernel)), len(kernel) - 1)
+
+  def score(rows: Activations) -> np.ndarray:
+    kept = rows.features.astype(float)
+    before = kept.sum(axis=1, keepdims=True)
+    np.put_along_axis(kept, np.argsort(kept, axis=1)[:, :count], 0, axis=1)
+    ratio = before / np.maximum(kept.sum(axis=1, keepdims=True), _TINY)
+    scaled = kept * np.exp(np.minimum(ratio, _LARGEST_EXPONENT))
+    return -special.logsumexp(scaled @ kernel + bias, axis=1)
+
+  return score
+
+
+def vim(train: Activations, labels: np.ndarray, *, principal: float = 0.5) -> Score:
+  """The energy, plus the features' length off their main subspace (Wang et al., 2022).
+
+  That subspace has the share `principal` of the directions that training rows span.
+  """
+  kernel, bias = _last_layer(train)
+  origin = -bias @ np.linalg.pinv(kernel)
+  centered = train.features - origin
+  values, vectors = np.linalg.eigh(centered.T @ centered)
+  spanned = np.sum(values > _TINY * values[-1])
+  minor = vectors[:, : len(values) - int(principal * spanned)]
+
+  def residual(rows: Activations) -> np.ndarray:
+    return np.linalg.norm((rows.features - origin) @ minor, axis=1)
+
+  scale = train.logits.max(axis=1).mean() / max(residual(train).mean(), _TINY)
+  return lambda rows: scale * residual(rows) - special.logsumexp(rows.logits, axis=1)
+
+
+def fdbd(train: Activations, labels: np.ndarray) -> Score:
+  """Minus the mean distance to the decision boundaries (Liu and Qin, 2024).
+
+  It is divided by the distance to the mean training features.
+  """
+  kernel, _ = _last_layer(train)
+  normals = np.maximum(spatial.distance.cdist(kernel.T, kernel.T), _TINY)
+  center = train.features.mean(axis=0, dtype=float)
+  others = max(len(normals) - 1, 1)
+
+  def score(rows: Activations) -> np.ndarray:
+    leads = rows.logits.max(axis=1, keepdims=True) - rows.logits
+    boundaries = (leads / normals[rows.logits.argmax(axis=1)]).sum(axis=1) / others
+    spread = np.linalg.norm(rows.features - center, axis=1)
+    return -boundaries / np.maximum(spread, _TINY)
+
+  return score
+
+
+def _nearest(rows: np.ndarray, references: np.ndarray) -> np.ndarray:
+  return metrics.pairwise_distances_argmin_min(rows, references)[1]
+
+
 def _gaussians(x: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
   """Returns the least squared distance to a class mean, under one shared covariance."""
   means = _class_means(x, labels)
   residuals = x - means[labels]
   values, vectors = np.linalg.eigh(residuals.T @ residuals / len(x))
-  whiten = vectors / np.sqrt(np.maximum(values, 0) + 1e-6 * values.mean() + 1e-12)
+  whiten = vectors / np.sqrt(np.maximum(values, 0) + 1e-6 * values.mean() + _TINY)
   return lambda rows: _nearest(rows @ whiten, means @ whiten) ** 2
-
-
-def _nearest(rows: np.ndarray, references: np.ndarray) -> np.ndarray:
-  return metrics.pairwise_distances_argmin_min(rows, references)[1]
 
 
 def mahalanobis(train: Activations, labels: np.ndarray) -> Score:
@@ -110,15 +188,36 @@ def relative_mahalanobis(train: Activations, labels: np.ndarray) -> Score:
   return lambda rows: own(rows.features) - background(rows.features)
 
 
-def nearest_neighbor(train: Activations, labels: np.ndarray) -> Score:
-  """The distance to the nearest normalised training features (Sun et al., 2022)."""
+@functools.cache
+def _finder(k: int) -> Callable[[jax.Array, jax.Array], jax.Array]:
+  """Returns a function that gives the position of each row's k-th nearest reference."""
+
+  def find(references: jax.Array, rows: jax.Array) -> jax.Array:
+    closeness = 2 * rows @ references.T - (references**2).sum(axis=1)[None, :]
+    return closeness.argmax(1) if k == 1 else jax.lax.top_k(closeness, k)[1][:, -1]
+
+  return find
+
+
+def nearest_neighbor(train: Activations, labels: np.ndarray, *, k: int = 1) -> Score:
+  """The distance to the k-th nearest normalised training row (Sun et al., 2022)."""
   references = preprocessing.normalize(train.features)
-  return lambda rows: _nearest(preprocessing.normalize(rows.features), references)
+  center = references.mean(axis=0)  # Centred rows lose fewer digits in the search.
+  finder = _finder(min(k, len(references)))
+  find = row_maps.RowMap(jax.tree_util.Partial(finder, references - center), 256)
+
+  def score(rows: Activations) -> np.ndarray:
+    unit = preprocessing.normalize(rows.features)
+    return np.linalg.norm(unit - references[find(unit - center)], axis=1)
+
+  return score
 
 
 def _inputs(rows: Activations) -> np.ndarray:
   if rows.inputs is None:
-    raise ValueError("The input baselines are for tables and embeddings, not images.")
+    raise messages.InputError(
+      "The input baselines are for tables and embeddings, not images."
+    )
   return rows.inputs
 
 
@@ -134,16 +233,20 @@ def input_nearest_neighbor(train: Activations, labels: np.ndarray) -> Score:
 
 
 BASELINES: dict[str, Baseline] = {
-  baseline.__name__: baseline
-  for baseline in (
-    softmax_probability,
-    max_logit,
-    energy,
-    openmax,
-    mahalanobis,
-    relative_mahalanobis,
-    nearest_neighbor,
-    input_mahalanobis,
-    input_nearest_neighbor,
-  )
+  "softmax_probability": softmax_probability,
+  "max_logit": max_logit,
+  "energy": energy,
+  "gen": gen,
+  "openmax": openmax,
+  "openmax_10": functools.partial(openmax, top=10),
+  "react": react,
+  "ash": ash,
+  "vim": vim,
+  "fdbd": fdbd,
+  "mahalanobis": mahalanobis,
+  "relative_mahalanobis": relative_mahalanobis,
+  "nearest_neighbor": nearest_neighbor,
+  "nearest_neighbor_50": functools.partial(nearest_neighbor, k=50),
+  "input_mahalanobis": input_mahalanobis,
+  "input_nearest_neighbor": input_nearest_neighbor,
 }

@@ -69,6 +69,14 @@ def auroc(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   )
 
 
+def aupr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
+  """Returns the average precision of finding unknowns. Chance is their share."""
+  unknown = np.asarray(is_unknown, bool)
+  if _one_sided(unknown):
+    return np.nan
+  return float(metrics.average_precision_score(unknown, scores))
+
+
 def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the least share of known rows rejected while catching 95% of unknowns.
 
@@ -106,7 +114,7 @@ def open_set_metrics(
   scores: ArrayLike,
   classes: ArrayLike,
 ) -> dict[str, float]:
-  """Returns every metric of this module, by name."""
+  """Returns every metric of this module but `aupr`, by name."""
   unknown = _indices(classes, y_true)[0] < 0
   return {
     "macro_f1": macro_f1(y_true, y_pred, classes),

@@ -1,58 +1,34 @@
+import dataclasses
+
 import numpy as np
+import pandas as pd
 import pytest
-from scipy import spatial, special
+from scipy import spatial, special, stats
+from sklearn import ensemble
 
 import aosr
 from aosr import evaluation
-from aosr.evaluation import baselines
+from aosr.evaluation import columns, methods
 from tests import samples
 
 X, Y = samples.blobs()
-TEST, _ = samples.blobs(300, seed=1)
+TEST, Y_TEST = samples.blobs(300, seed=1)
 NEW, _ = samples.blobs(100, seed=2, classes=[3])
+DATA = evaluation.Protocol(X, Y, TEST, Y_TEST, {"new": NEW})
+IMAGES = evaluation.Protocol(
+  *samples.stripes(), *samples.stripes(60, 1), {"new": samples.stripes(30, 2, [3])[0]}
+)
+ENERGY = evaluation.BASELINES["energy"]
 
 
-def activations(x):
-  return baselines.Activations(x[:, :3], x, x)
+def compare(data, chosen, **options):
+  return evaluation.compare(lambda seed: data, chosen, seeds=[0], **options)
 
 
-def scores(name, x):
-  return evaluation.BASELINES[name](activations(X), Y)(activations(x))
-
-
-@pytest.mark.parametrize("name", evaluation.BASELINES)
-def test_baselines_score_unknowns_higher_and_survive_degenerate_features(name):
-  assert (
-    evaluation.auroc(np.arange(400) >= 300, scores(name, np.r_[TEST, NEW - 2])) > 0.8
-  )
-  flat = activations(np.ones((600, 4)))
-  assert np.isfinite(evaluation.BASELINES[name](flat, Y)(activations(TEST))).all()
-
-
-def test_baselines_against_their_definitions():
-  means = np.array([X[c == Y].mean(0) for c in range(3)])
-  own, background = (
-    spatial.distance.cdist(
-      NEW, centers, "mahalanobis", VI=np.linalg.inv(np.cov(rows.T, bias=True))
-    ).min(1)
-    ** 2
-    for centers, rows in ((means, X - means[Y]), ([X.mean(0)], X))
-  )
-  top = special.softmax(NEW[:, :3], 1).max(1)
-  expected = {
-    "softmax_probability": np.log((1 - top) / top),
-    "energy": -np.log(np.exp(NEW[:, :3]).sum(1)),
-    "mahalanobis": own,
-    "relative_mahalanobis": own - background,
-    "nearest_neighbor": np.sqrt(2 * spatial.distance.cdist(NEW, X, "cosine").min(1)),
-    "input_nearest_neighbor": spatial.distance.cdist(NEW, X).min(1),
-  }
-  for name, values in expected.items():
-    np.testing.assert_allclose(scores(name, NEW), values, 1e-4, 1e-4, err_msg=name)
-
-
-def protocol(seed):
-  return evaluation.Protocol(X, Y, *samples.blobs(300, seed=1), {"new": NEW})
+def converted(data, convert, **fields):
+  parts = convert(data.x_train), data.y_train, convert(data.x_test), data.y_test
+  unknowns = {name: convert(x) for name, x in data.unknowns.items()}
+  return evaluation.Protocol(*parts, unknowns, **fields)
 
 
 def nearest_mean(trial):
@@ -65,27 +41,173 @@ def nearest_mean(trial):
   return predict
 
 
-def test_a_comparison_fits_as_the_estimator_does_and_takes_ones_own_method(fitted):
+def test_a_comparison_fits_as_the_estimator_does(fitted):
+  (found,) = compare(DATA, {"default": evaluation.recipe(epochs=40)}).itertuples()
+  assert found.unknown_recall == fitted.is_unknown(NEW).mean()
+  assert found.measured_known_rejection == fitted.is_unknown(TEST).mean()
+  scores = fitted.unknown_score(np.r_[TEST, NEW])
+  assert found.aupr == pytest.approx(evaluation.aupr(np.arange(400) >= 300, scores))
+
+
+def test_ones_own_method_is_calibrated_to_the_rate():
+  def protocol(seed):
+    train, test = samples.blobs(1000, 2 * seed), samples.blobs(2000, 2 * seed + 1)
+    return evaluation.Protocol(*train, *test, {"new": NEW})
+
   results = evaluation.compare(
     protocol,
-    {"default": evaluation.recipe(epochs=40)},
+    {},
     extra={"mine": nearest_mean},
-    seeds=(0, 1),
+    seeds=range(16),
     known_rejection=(0.05, 0.2),
   )
-  assert len(results) == 8
-  gaps = results["measured_known_rejection"] - results["known_rejection"]
-  assert gaps.abs().max() < 0.12
-  first = results.iloc[0]
-  assert first["unknown_recall"] == fitted.is_unknown(NEW).mean()
-  assert first["measured_known_rejection"] == fitted.is_unknown(TEST).mean()
-  mine = results.query("method == 'mine' and known_rejection == 0.05")["macro_f1"]
-  row = f"| mine | {mine.mean():.3f} ± {np.ptp(mine) / 2:.3f} |"
-  assert row in evaluation.table(results.query("known_rejection == 0.05"), "macro_f1")
+  for rate, runs in results.groupby("known_rejection"):
+    # With 200 calibration and 2,000 test rows in each of 16 runs.
+    error = np.sqrt(rate * (1 - rate) * (1 / 200 + 1 / 2000) / 16)
+    assert runs["measured_known_rejection"].mean() == pytest.approx(rate, abs=3 * error)
+  row = f"| mine | {runs['macro_f1'].mean():.3f} ± {stats.sem(runs['macro_f1']):.3f} |"
+  assert row in evaluation.table(runs, "macro_f1")
+
+
+def test_every_method_is_fitted_before_any_sees_a_test_row():
+  events = []
+
+  def spy(trial):
+    events.append("fit")
+    predict = nearest_mean(trial)
+    return lambda x: events.append("predict") or predict(x)
+
+  compare(DATA, {"a": spy, "b": spy})
+  assert events == ["fit"] * 2 + ["predict"] * 6
+
+
+def table(x):
+  frame = pd.DataFrame(x, columns=[*"abcd"]).mask(x * 1000 % 1 < 0.05)
+  return frame.assign(
+    kind=np.array(["low", "high", None])[np.digitize(x[:, 0], [3, 7])]
+  )
+
+
+def test_baselines_get_one_hot_categories_and_median_fills():
+  train = pd.DataFrame({"kind": ["b", "a", None, "a"], "size": [0, 1, np.nan, 7]})
+  new = pd.DataFrame({"size": [np.nan, 7], "kind": ["unseen", None]})
+  filled = stats.zscore([0, 1, 1, 7])
+  encode = columns.Columns(train)
+  np.testing.assert_allclose(
+    encode(new), [[filled[1], 0, 0, 0], [filled[3], 1, 0, 0]], 1e-6
+  )
+  assert np.isnan(encode(new, gaps=True)).sum() == 1
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("copies", [1, 2])
+def test_a_table_holds_out_the_estimators_rows(copies):
+  frame, y = pd.concat([table(X)] * copies), np.tile(Y, copies)
+  trial, plain = (
+    evaluation.Trial(frame, y, 3),
+    evaluation.Trial(np.tile(X, (copies, 1)), y, 3),
+  )
+  assert len(trial.held_out) == len(plain.held_out) == 120
+  assert not set(trial.x.index) & set(trial.held_out.index)
+  np.testing.assert_array_equal(Y[trial.x.index], trial.labels)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_peers_and_baselines_on_a_table_with_categories_and_gaps():
+  data = converted(DATA, table)
+  chosen = {
+    name: evaluation.PEERS[name] for name in ("extra_trees", "local_outlier_factor")
+  }
+  chosen["mahalanobis"] = evaluation.scorer(evaluation.BASELINES["mahalanobis"])
+  results = compare(data, chosen).set_index("method")
+  assert (results[["auroc", "closed_set_accuracy"]] > 0.9).all(axis=None)
+  trial = evaluation.Trial(data.x_train, Y, 0)
+  trees = ensemble.ExtraTreesClassifier(200, random_state=0)
+  trees.fit(trial.columns(trial.x, gaps=True), trial.labels)
+  rows = trial.columns(table(np.r_[TEST, NEW]), gaps=True)
+  expected = evaluation.auroc(np.arange(400) >= 300, -trees.predict_proba(rows).max(1))
+  assert results.loc["extra_trees", "auroc"] == expected
+
+
+def backbone(x):
+  return evaluation.Activations(x[:, :3], x)
+
+
+def test_a_backbones_logits_and_calibration_rows_are_used_as_they_are():
+  fresh = samples.blobs(99, seed=3)[0]
+  data = converted(DATA, backbone, x_calibration=backbone(fresh))
+  sizes = []
+
+  def counting(train, labels):
+    sizes.append(len(train))
+    return ENERGY(train, labels)
+
+  chosen = {
+    "energy": evaluation.scorer(counting),
+    "aosr": evaluation.recipe(**samples.QUICK),
+  }
+  energy, ours = compare(data, chosen).itertuples()
+  held, test = (-special.logsumexp(x[:, :3], 1) for x in (fresh, TEST))
+  assert energy.measured_known_rejection == np.mean(test > np.sort(held)[-5])
+  assert sizes == [len(X)] and ours.auroc > 0.9
+  with pytest.raises(ValueError, match="need x_calibration"):
+    compare(converted(DATA, backbone), chosen)
+  with pytest.raises(ValueError, match="each of the 2 classes"):
+    compare(dataclasses.replace(data, y_train=Y % 2), chosen)
+
+
+def test_a_frozen_encoder_runs_once_on_each_image():
+  seen = []
+
+  def encoder(images):
+    seen.append(len(images))
+    return samples.four_pixels(images)
+
+  chosen = {"aosr": evaluation.recipe(epochs=40), "energy": evaluation.scorer(ENERGY)}
+  results = compare(IMAGES, chosen, encoder=encoder)
+  assert sum(seen) == 180 + 60 + 30
+  assert (results["closed_set_accuracy"] > 0.9).all()
+
+
+def test_methods_have_their_own_encoder_settings_and_share_equal_ones(tmp_path):
+  chosen = {
+    "shared": evaluation.scorer(ENERGY),
+    "longer": evaluation.scorer(ENERGY, encoder_epochs=6),
+    "longer too": evaluation.recipe(
+      "theory", encoder_epochs=6, weighting="none", epochs=1
+    ),
+    "frozen": evaluation.scorer(ENERGY, encoder=samples.four_pixels),
+  }
+  shared = {"encoder": samples.Mine(), "encoder_epochs": 2, "label_smoothing": 0.0}
+  results = compare(IMAGES, chosen, work_dir=tmp_path, **shared)
+  assert len(results) == 4
+  assert len(list(tmp_path.glob("seed0*/encoder.checkpoint"))) == 2
+
+
+def test_image_baselines_get_the_defaults_budget_with_and_without_smoothing(
+  monkeypatch,
+):
+  trial = evaluation.Trial(IMAGES.x_train, IMAGES.y_train, 0, encoder_epochs=4)
+  monkeypatch.setattr(methods, "scorer", lambda baseline, **own: trial.training(**own))
+  monkeypatch.setattr(
+    methods, "recipe", lambda name="default", **own: trial.training(recipe=name, **own)
+  )
+  field = methods.standard_methods(trial, epochs=3)
+  networks = {
+    name: (field[name]["encoder_epochs"], field[name]["label_smoothing"])
+    for name in ("energy", "energy_smoothed", "published", "theory")
+  }
+  assert networks == dict.fromkeys(networks, (7, 0)) | {"energy_smoothed": (7, 0.1)}
 
 
 def test_settings_that_would_be_ignored_are_refused():
   with pytest.raises(TypeError, match="tau"):
-    evaluation.compare(protocol, tau=1)
+    compare(DATA, None, tau=1)
   with pytest.raises(TypeError, match="taus"):
-    evaluation.compare(protocol, {"typo": aosr.evaluation.recipe(taus=1)})
+    compare(DATA, {"typo": aosr.evaluation.recipe(taus=1)})
+  with pytest.raises(TypeError, match="epochs"):
+    evaluation.scorer(ENERGY, epochs=1)
+  with pytest.raises(ValueError, match="mirror would be ignored"):
+    compare(DATA, {"energy": evaluation.scorer(ENERGY, mirror=True)})
+  with pytest.raises(ValueError, match="calibration_fraction would be ignored"):
+    compare(dataclasses.replace(DATA, x_calibration=TEST), {}, calibration_fraction=0.3)

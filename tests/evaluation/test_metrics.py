@@ -38,6 +38,14 @@ def test_oscr_is_the_area_under_its_curve_with_ties(seed):
   assert evaluation.oscr(truth, best, truth == 3, range(3)) == pytest.approx(accuracy)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_aupr_is_the_mean_precision_at_each_unknown_rows_score(seed):
+  unknown, scores = np.random.default_rng(seed).integers(0, [[2], [9]], (2, 40))
+  precisions = [unknown[scores >= score].mean() for score in scores[unknown == 1]]
+  assert evaluation.aupr(unknown, scores) == pytest.approx(np.mean(precisions))
+  assert np.isnan(evaluation.aupr(0 * unknown, scores))
+
+
 def test_undefined_metrics_are_nan():
   found = evaluation.open_set_metrics(
     TRUTH[:4], SAID[:4], BEST[:4], SCORES[:4], CLASSES

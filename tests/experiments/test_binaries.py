@@ -1,7 +1,8 @@
-"""Each binary runs offline, for a few steps, on small generated files."""
+"""Each binary runs offline, with few methods and steps, on small generated files."""
 
 import importlib
 import json
+import re
 import shutil
 
 import numpy as np
@@ -13,34 +14,50 @@ from experiments import harness
 from tests import samples
 
 FEW = "--seeds=1 --epochs=0.5"
-IMAGES = f"{FEW} --encoder=tiny --encoder_epochs=0.5 --num_auxiliary=384"
-# Each binary's flags, a figure that it draws, and some text of its tables.
+IMAGES = f"{FEW} --encoder=tiny --encoder_epochs=0.5"
+SPLITS = f"{IMAGES} --methods=energy"
+# Each binary's flags, and some text of its tables.
 RUNS = {
-  "double_moon": (
-    "--seeds=2 --widths=8 --steps=5 --rows=200 --epochs=1",
-    "figure_10b",
-    "±",
+  "double_moon": ("--seeds=2 --widths=8 --steps=5 --rows=200 --epochs=1", "±"),
+  "mnist": (f"{IMAGES} --methods=default,final_neighbor,vim", "| MNIST-Noise | 0."),
+  "cifar10": (f"{SPLITS} --odin=data", "LSUN resize, rebuilt"),
+  "class_splits": (f"{SPLITS} --sets=svhn,cifar_plus", "CIFAR+50"),
+  "ablations": (f"{IMAGES} --multiples=3 --methods=*3n", "m = 3n"),
+  "reproduce": (
+    f"{FEW} --preset=paper --sets=authors --encoder_epochs=0.5 --num_auxiliary=600",
+    "authors + authors_head",
   ),
-  "mnist": (f"{IMAGES} --known_rejection=0.05", "samples_mnist", "MNIST-Noise"),
-  "cifar10": (IMAGES, "samples_cifar10", "LSUN clean crop"),
-  "class_splits": (f"{IMAGES} --sets=svhn,cifar_plus", "auroc", "CIFAR+50"),
-  "ablations": (
-    f"{IMAGES} --multiples=3 --gains=1 --drop_fractions=0",
-    "figure_10a",
-    "3n",
-  ),
-  "tabular": (f"{FEW} --sets=clinc50", "auroc", "openmax"),
-  "tabular --study=parts": (f"{FEW} --sets=letter", "auroc", "no margin term"),
-  "pool": (f"{FEW} --sets=letter", None, "20% unknown"),
+  "tabular": (f"{FEW} --sets=clinc50,nsl_kdd --methods=local*", "| mean |"),
+  "tabular --study=parts": (f"{FEW} --sets=letter --methods=default,*term", " term |"),
+  "intrusions": (f"{FEW} --methods=local*", "false alarms"),
+  "robustness": (f"{FEW} --sets=letter+blanks --methods=extra_trees", "letter+blanks"),
+  "pool": (f"{FEW} --sets=letter --methods=20*", "20% unknown"),
   "photos": (
-    "--seeds=1 --known=3 --train_images=8 --test_images=2 --scratch_epochs=1 "
-    "--encoder_weights=weights",
-    "auroc",
-    "from scratch",
+    "--seeds=1 --known=3 --train_images=8 --test_images=2 --encoder_weights=weights "
+    "--methods=cosine_neighbor,linear_probe",
+    "flowers17",
   ),
-  "convergence": ("--seeds=4 --sizes=100,400", "rates", "Lemma 6"),
-  "benchmark": ("--only=exact --scale=0.01", None, "relative error"),
+  "convergence": ("--seeds=2 --sizes=100,200 --taus=0.1", "Lemma 6"),
+  "benchmark": ("--only=exact --scale=0.01", "relative error"),
 }
+NAMES = sorted({line.split()[0] for line in RUNS})
+
+
+def write_tables(data):
+  x, y = samples.blobs(750)[0], np.arange(750) % 5
+  table = pd.DataFrame(x, np.array([*"ABCDE"])[y])
+  table.to_csv(data / "letter-recognition.data", header=False)
+  arrays = {"x_train": x, "y_train": y, "x_test": x + 1, "y_test": y, "x_oos": -x}
+  np.savez(data / "clinc150_minilm", **arrays)
+  (tables := data / "tables").mkdir()
+  attacks, train = np.array(["normal", *"abcd"])[y], (x[:, 3] > 0) & (y < 4)
+  flows = pd.DataFrame({"size": x[:, 0], "kind": np.where(x[:, 1] > 3, "tcp", "udp")})
+  parts = flows.assign(label=attacks, split=np.where(train, "train", "test"))
+  parts.to_parquet(tables / "nsl_kdd.parquet")
+  flows = flows.assign(attack=attacks, difficulty=0)
+  (tables / "kdd_columns.txt").write_text("\n".join(flows))
+  for name, rows in {"train": train, "test": ~train}.items():
+    flows[rows].to_csv(tables / f"kdd_{name}.txt.gz", header=False, index=False)
 
 
 @pytest.fixture(scope="module")
@@ -53,48 +70,76 @@ def folder(tmp_path_factory):
     y = np.arange(200) % (20 if name == "cifar100" else 10) + (name == "svhn")
     x = rng.integers(0, 256, (200, *shape), np.uint8)
     np.savez(data / name, x_train=x, y_train=y, x_test=x[::-1], y_test=y)
-  pictures = samples.stripes(5, side=40, channels=3)
-  shutil.make_archive(
-    data / "lsun_test", "gztar", samples.write_images(folder / "lsun", *pictures)
+  pictures = samples.write_images(
+    folder / "a", *samples.stripes(30, side=40, channels=3)
   )
-  x, y = samples.blobs(1000)[0], np.arange(1000) % 5
-  table = pd.DataFrame(x, np.array([*"ABCDE"])[y])
-  table.to_csv(data / "letter-recognition.data", header=False)
-  arrays = {"x_train": x, "y_train": y, "x_test": x + 1, "y_test": y, "x_oos": -x}
-  np.savez(data / "clinc150_minilm", **arrays)
+  shutil.make_archive(data / "lsun_test", "gztar", pictures)
+  shutil.make_archive(data / "photos/flowers17", "zip", pictures)
+  write_tables(data)
   samples.write_dinov2(folder / "weights")
   return folder
 
 
 @pytest.fixture(autouse=True)
-def quick_encoders(monkeypatch):
-  """Convolutions are slow to compile, and are tested elsewhere."""
+def quick(monkeypatch, folder):
+  """Convolutions are slow to compile and figures to draw; both are tested elsewhere."""
 
   class Pixels(convnets.Encoder):
     def __call__(self, x, train):
       return x[:, 0, :8, 0], x[:, 1, :2, 0]
 
-  monkeypatch.setitem(convnets.NETWORKS, "tiny", Pixels)
-  monkeypatch.setitem(convnets.NETWORKS, "small", Pixels)
+  for name in ("tiny", "paper_mnist"):
+    monkeypatch.setitem(convnets.NETWORKS, name, Pixels)
+  monkeypatch.setattr(harness, "save_figure", lambda config, name, fig: None)
+  monkeypatch.chdir(folder)
 
 
-def execute(name, *flags):
+def execute(line):
+  name, *flags = line.split()
   module = importlib.import_module(f"experiments.{name}")
   harness.execute(name, module.PRESETS, module.run, [name, *flags])
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("line", RUNS)
-def test_a_binary_writes_its_results(line, folder, tmp_path, monkeypatch):
-  monkeypatch.chdir(folder)
-  flags, picture, text = RUNS[line]
-  execute(*f"{line} {flags} --output_dir={tmp_path} --data_dir=tfds".split())
+def test_a_binary_writes_its_results(line, tmp_path):
+  flags, text = RUNS[line]
+  execute(f"{line} {flags} --output_dir={tmp_path}")
   assert text in (tmp_path / "tables.md").read_text()
   assert json.loads((tmp_path / "results.json").read_text())
   assert json.loads((tmp_path / "settings.json").read_text())["data"] == "data"
-  assert picture is None or (tmp_path / f"{picture}.png").stat().st_size
 
 
-def test_a_bad_flag_ends_with_a_message():
-  with pytest.raises(SystemExit, match="error: .*widht"):
-    execute("double_moon", "--widht=8")
+def test_runs_that_are_split_and_merged_give_the_same_tables(tmp_path):
+  line = f"tabular --methods=local* --output_dir={tmp_path}"
+  execute(f"{line}/whole --sets=wine,iris --seeds=2")
+  execute(f"{line}/part1 --sets=iris --seeds=2")
+  execute(f"{line}/part2 --sets=wine,digits --seeds=1")
+  execute(f"{line}/part3 --sets=wine --seeds=2")
+  execute(f"{line}/merged --sets=wine,iris --merge={tmp_path}/part*")
+  whole, merged = (tmp_path / name for name in ("whole", "merged"))
+  assert (merged / "tables.md").read_text() == (whole / "tables.md").read_text()
+  assert len(json.loads((merged / "results.json").read_text())) == 4
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"benchmark"}))
+def test_help_says_what_each_flag_means(name, capsys):
+  with pytest.raises(SystemExit, match="0"):
+    execute(f"{name} --help")
+  explained = re.findall(r"^ *--(\w+)\b.*: \w", capsys.readouterr().out, re.MULTILINE)
+  usual = importlib.import_module(f"experiments.{name}").PRESETS["cpu"]
+  assert set(explained) >= {"preset", *vars(usual)}
+
+
+@pytest.mark.parametrize(
+  ("line", "cause"),
+  [
+    ("double_moon --widht=8", "widht"),
+    ("tabular --sets=irises", "irises"),
+    ("tabular --sets=iris --methods=forest", "random_forest"),
+    ("tabular --merge=nowhere", "nowhere"),
+  ],
+)
+def test_a_bad_flag_ends_with_a_message(line, cause, tmp_path):
+  with pytest.raises(SystemExit, match=f"error: .*{cause}"):
+    execute(f"{line} --output_dir={tmp_path}")
