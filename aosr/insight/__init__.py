@@ -1,0 +1,1 @@
+"""What a fitted model can say of rows it rejects: why, which classes, how many."""

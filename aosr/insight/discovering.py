@@ -1,0 +1,112 @@
+"""Candidate classes among a batch's rejected rows, and a description of each."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.feature_extraction import text
+
+from aosr.insight import batches, columns, grouping
+from aosr.model.fitted import Fitted
+
+_TYPICAL = 8
+_MEMBERS_COMPARED = 1000
+_MEMBERS_EXPLAINED = 40
+_TEXTS_COMPARED = 20_000
+_WORDS = 5
+_LEAST_WORD_SHARE = 0.2
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Discovery:
+  """The groups that a batch's rejected rows form.
+
+  Attributes:
+    groups: `[n]` integers from 0, the largest group first; -1 for a row that is
+      accepted, or rejected but in no group.
+    summary: A row for each group: its `size`; `best_known`, the class that most of it
+      is closest to; `typical`, the positions of its most central rows; `columns`, those
+      most responsible for its scores; and `reason`, what sets it apart, in words.
+  """
+
+  groups: np.ndarray
+  summary: pd.DataFrame
+
+
+def discover(fitted: Fitted, x: Any) -> Discovery:
+  """Groups the rows of `x` that the model rejects."""
+  return among(batches.Batch.of(fitted, x))
+
+
+def among(batch: batches.Batch) -> Discovery:
+  """Groups a scored batch's rejected rows."""
+  groups = np.full(len(batch), -1)
+  groups[batch.rejected] = grouping.group(batch)
+  members = [np.flatnonzero(groups == g) for g in range(groups.max(initial=-1) + 1)]
+  best = batch.decisions.best_known
+  closest = [int(np.bincount(best[rows]).argmax()) for rows in members]
+  explainer = columns.Explainer(batch.fitted)
+  named, reasons = [], []
+  for rows, best_class in zip(members, closest, strict=True):
+    phrases = _phrases(batch, explainer, rows, best_class) if explainer.fields else {}
+    named.append(list(phrases))
+    reasons.append(list(phrases.values()))
+  if batch.fitted.schema.kind == "text" and members:
+    for reason, words in zip(reasons, _words(batch, groups), strict=True):
+      reason += [f"words: {', '.join(words)}"] if words else []
+  summary = {
+    "size": np.array([len(rows) for rows in members], int),
+    "best_known": batch.fitted.classes[np.array(closest, int)],
+    "typical": pd.Series([_typical(batch, rows) for rows in members], dtype=object),
+    "columns": pd.Series(named, dtype=object),
+    "reason": pd.Series(["; ".join(reason) for reason in reasons], dtype=object),
+  }
+  return Discovery(groups, pd.DataFrame(summary).rename_axis("group"))
+
+
+def _typical(batch: batches.Batch, rows: np.ndarray) -> list[int]:
+  """Returns the rows nearest to a group's median, with copies counted once."""
+  rows = batches.some(rows, _MEMBERS_COMPARED)
+  scaled = batch.scaled_of(rows)
+  distances = np.linalg.norm(scaled - np.median(scaled, axis=0), axis=1)
+  return rows[np.unique(distances, return_index=True)[1][:_TYPICAL]].tolist()
+
+
+def _phrases(
+  batch: batches.Batch, explainer: columns.Explainer, rows: np.ndarray, closest: int
+) -> dict[Any, str]:
+  """Returns the columns that raise a group's scores most, with its middle values."""
+  rows = batches.some(rows, _MEMBERS_EXPLAINED)
+  features = explainer.features(batch.inputs[rows])
+  effects = explainer.effects(features, explainer.nearest(batch.scaled_of(rows)))
+  [chosen] = columns.responsible(effects.mean(axis=0, keepdims=True))
+  phrases = {}
+  for i in chosen[chosen >= 0]:
+    field, values = explainer.fields[i], explainer.values(batch.x, rows, features, i)
+    middle = np.sort(values)[len(rows) // 2]
+    value = pd.Series(values).mode()[0] if field.categories else middle
+    phrases[field.name] = explainer.phrase(i, value, closest)
+  return phrases
+
+
+def _words(batch: batches.Batch, groups: np.ndarray) -> list[list[str]]:
+  """Returns the words that are common in each group, and rarer outside it."""
+  rows = batches.sample(len(batch), _TEXTS_COMPARED)
+  rows = np.union1d(rows, batches.some(np.flatnonzero(groups >= 0), _TEXTS_COMPARED))
+  counter = text.CountVectorizer(binary=True, stop_words="english")
+  try:
+    holds = counter.fit_transform(batch.inputs["text"][rows])
+  except ValueError:  # The texts have no words.
+    return [[] for _ in range(groups.max() + 1)]
+  vocabulary, total = counter.get_feature_names_out(), holds.sum(axis=0).A1
+  found = []
+  for group in range(groups.max() + 1):
+    member = groups[rows] == group
+    count = holds[member].sum(axis=0).A1
+    inside = count / max(member.sum(), 1)
+    outside = (total - count) / max((~member).sum(), 1)
+    telling = inside * np.log((inside + 0.01) / (outside + 0.01))
+    best = np.argsort(-telling, kind="stable")[:_WORDS]
+    found.append(vocabulary[best[inside[best] >= _LEAST_WORD_SHARE]].tolist())
+  return found

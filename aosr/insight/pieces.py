@@ -1,0 +1,97 @@
+"""Cutting rows into pieces that each hold one class, and merging those of one class.
+
+The constants were chosen together; `docs/discovery.md` says on which data.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import distance
+from sklearn import cluster, preprocessing
+
+from aosr.insight import space
+
+_SIGNALS = 64
+_SMOOTHING_STEPS = 3
+_LEAST_PIECE = 5
+_LEAST_LINK = 0.01
+_NEAR_THE_CENTER = 0.6  # In class diameters. Nearer in, directions mean little.
+_MERGE_GAP = 0.022
+_LEAST_GAP = 1e-3
+_MOST_DISSENT = 0.3
+_TINY = 1e-12
+
+
+def links(neighbors: np.ndarray) -> sparse.csr_array:
+  """Returns the symmetric graph of `[n, k]` neighbours; a row's links sum to ~1."""
+  n, k = neighbors.shape
+  weights, starts = np.full(n * k, 1 / k), np.arange(n + 1) * k
+  graph = sparse.csr_array((weights, neighbors.ravel(), starts), (n, n))
+  return (graph + graph.T) / 2
+
+
+def members(labels: np.ndarray) -> np.ndarray:
+  """Returns `[n, labels]` flags, as floats. A row labelled -1 has none."""
+  return (labels[:, None] == np.arange(labels.max() + 1)).astype(float)
+
+
+def cut(neighbors: np.ndarray) -> np.ndarray:
+  """Returns each row's piece, or -1.
+
+  Random signals are smoothed along the links, so that rows become alike if they have
+  the same neighbours. HDBSCAN then sees one density, however the classes' own differ.
+  """
+  n, k = neighbors.shape
+  graph = links(neighbors) + sparse.eye_array(n) / k
+  balance = sparse.diags_array(graph.sum(axis=1) ** -0.5)
+  signals = np.random.default_rng(0).normal(size=(n, _SIGNALS))
+  for _ in range(_SMOOTHING_STEPS):
+    signals = balance @ (graph @ (balance @ signals))
+  least = max(_LEAST_PIECE, int(0.8 * k))
+  search = cluster.HDBSCAN(least, min_samples=3, algorithm="brute", copy=True)
+  pieces = search.fit_predict(preprocessing.normalize(signals))
+  return pieces if pieces.max() >= 0 else np.zeros(n, int)
+
+
+def merge(
+  pieces: np.ndarray,
+  points: np.ndarray,
+  neighbors: np.ndarray,
+  classes: space.ClassSpace,
+) -> np.ndarray:
+  """Returns each row's group, or -1, by average linkage of the pieces.
+
+  Pieces are close if they are near each other for their distance from the known
+  classes. More is allowed if they share links, if the known classes are far apart
+  themselves, and if there are many rows, which cut a class into more pieces.
+  """
+  inside = members(pieces)
+  if inside.shape[1] < 2:
+    return pieces
+  sizes = inside.sum(axis=0)
+  centers = inside.T @ points / sizes[:, None]
+  lengths = np.linalg.norm(centers, axis=1)
+  scale = np.outer(lengths, lengths) + (_NEAR_THE_CENTER * classes.diameter) ** 2
+  gaps = distance.cdist(centers, centers, "sqeuclidean") / (2 * scale + _TINY)
+
+  shared = inside.T @ (links(neighbors) @ inside) / np.minimum.outer(sizes, sizes)
+  allowed = _MERGE_GAP * (shared + _LEAST_LINK) ** 0.2
+  allowed *= classes.separation**0.4 * len(points) ** 0.45
+
+  # Linkage averages logarithms, which are shifted because none may be negative.
+  apart = np.log((gaps + _LEAST_GAP) / allowed)
+  shift = 1 - min(apart.min(), 0)
+  linkage = cluster.AgglomerativeClustering(
+    None, metric="precomputed", linkage="average", distance_threshold=shift
+  )
+  return np.where(pieces >= 0, linkage.fit_predict(apart + shift)[pieces], -1)
+
+
+def settle(groups: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
+  """Takes in rows whose neighbours agree on a group, and drops those on a border."""
+  if groups.max() < 0:
+    return groups
+  votes = members(groups)[neighbors].mean(axis=1)
+  joins = (groups < 0) & (votes.max(axis=1) >= 0.5)
+  groups = np.where(joins, votes.argmax(axis=1), groups)
+  dissent = votes.sum(axis=1) - votes[np.arange(len(groups)), groups]
+  return np.where(dissent <= _MOST_DISSENT, groups, -1)
