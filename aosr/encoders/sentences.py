@@ -32,7 +32,7 @@ _RENAMES = {
 }
 _POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
 _TEXTS_AT_ONCE = 2048  # Bounds the memory for tokens and slots.
-_BATCH_ROWS = 8
+_BATCH_ROWS = 4  # More are hardly faster, and one text alone costs a whole batch.
 
 
 def _config(model: Any, modules: Any, limits: Any, pooling: Any) -> bert.Config:
