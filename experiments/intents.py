@@ -5,21 +5,19 @@ Each set is `NAME.parquet` in the data folder, with the columns `text`, `label` 
 """
 
 import dataclasses
+import functools
 import hashlib
 import json
 import pathlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import linear_model, preprocessing
-from sklearn import metrics as sk_metrics
+from sklearn import linear_model, metrics, preprocessing
 
 from aosr.encoders import registry
-from aosr.evaluation import baselines, comparison, metrics, report
+from aosr.evaluation import baselines, comparison, report
 from aosr.inputs import labels
-from aosr.model import calibration
 from aosr.storage import atomic
 from experiments import harness
 
@@ -93,24 +91,19 @@ def load(config: Config, name: str) -> list[Part]:
   return [Part(x[split == part], y[split == part]) for part in ("train", "val", "test")]
 
 
-def known_classes(y: np.ndarray, percent: int, seed: int) -> np.ndarray:
-  """Draws a percentage of the classes."""
-  classes = np.random.default_rng(seed).permutation(np.unique(y))
-  return classes[: round(len(classes) * percent / 100)]
-
-
 def _logistic_regression(validation: Part) -> comparison.Method:
   """Scores by the top probability. The validation rows' accuracy picks the penalty."""
 
   def method(trial: comparison.Trial) -> comparison.Predictor:
-    truth = labels.indices(trial.plan.classes, validation.y)
+    x, y = validation.of(trial.classes)
     models = (
       linear_model.LogisticRegression(C=c, max_iter=1000).fit(trial.x, trial.labels)
       for c in _INVERSE_PENALTIES
     )
-    best = max(models, key=lambda model: model.score(validation.x, truth))
-    return lambda x: comparison.Prediction(
-      best.predict(x), -best.predict_proba(x).max(axis=1)
+    truth = labels.indices(trial.classes, y)
+    best = max(models, key=lambda model: model.score(x, truth))
+    return lambda rows: comparison.Prediction(
+      best.predict(rows), -best.predict_proba(rows).max(axis=1)
     )
 
   return method
@@ -118,7 +111,7 @@ def _logistic_regression(validation: Part) -> comparison.Method:
 
 def _nearest_by_cosine(rows: np.ndarray, classes: np.ndarray) -> comparison.Predictor:
   def predict(x: np.ndarray) -> comparison.Prediction:
-    nearest, distance = sk_metrics.pairwise_distances_argmin_min(
+    nearest, distance = metrics.pairwise_distances_argmin_min(
       preprocessing.normalize(x), preprocessing.normalize(rows)
     )
     return comparison.Prediction(classes[nearest], distance)
@@ -142,23 +135,17 @@ def methods(config: Config, validation: Part) -> dict[str, comparison.Method]:
   }
 
 
-def measure(
-  config: Config, parts: list[Part], percent: int, seed: int
-) -> Iterator[dict[str, Any]]:
-  """Yields each method's metrics at each rate, for one split of the classes."""
+def protocol(
+  name: str, parts: list[Part], percent: int, seed: int
+) -> comparison.Protocol:
+  """Returns one class split. The validation rows of its known classes calibrate."""
   train, validation, test = parts
-  known = known_classes(train.y, percent, seed)
-  train, validation = train.of(known), validation.of(known)
-  trial = comparison.Trial(*train, seed, calibration_fraction=0, known_rejection=None)
-  truth = labels.indices(trial.plan.classes, test.y)
-  for name, method in methods(config, validation).items():
-    predict = method(trial)
-    best, scores = predict(test.x)
-    p_values = calibration.p_values(np.sort(predict(validation.x).scores), scores)
-    for rate in RATES:
-      said = np.where(p_values <= rate, -1, best)
-      found = metrics.open_set_metrics(truth, said, best, scores, range(len(known)))
-      yield {"seed": seed, "method": name, "known_rejection": rate, **found}
+  classes = np.random.default_rng(seed).permutation(np.unique(train.y))
+  known = classes[: round(len(classes) * percent / 100)]
+  unknowns = {name: test.x[~np.isin(test.y, known)]}
+  return comparison.Protocol(
+    *train.of(known), *test.of(known), unknowns, validation.of(known).x
+  )
 
 
 def _tables(results: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
@@ -179,16 +166,22 @@ def run(config: Config) -> None:
   """Runs every method on each set, share of known classes and seed."""
   if registry.takes(config.encoder) != "text":
     raise ValueError(f"--encoder must name a text encoder, not {config.encoder!r}.")
-  records, theirs = [], []
+  found, theirs = [], []
   for name in config.sets:
     parts = load(config, name)
     for percent in config.known:
-      cell = {"unknowns": f"{name} {percent}%"}
-      for seed in config.seed_range():
-        records += [cell | found for found in measure(config, parts, percent, seed)]
-      if figure := TEXTOIR.get(name, {}).get(percent):
-        theirs.append(cell | {"method": _THEIRS, "seed": 0, "macro_f1": figure})
-  results = pd.DataFrame(records)
+      cell = f"{name} {percent}%"
+      found.append(
+        comparison.compare(
+          functools.partial(protocol, cell, parts, percent),
+          methods(config, validation=parts[1]),
+          seeds=config.seed_range(),
+          known_rejection=RATES,
+        )
+      )
+      if f1 := TEXTOIR.get(name, {}).get(percent):
+        theirs.append({"unknowns": cell, "method": _THEIRS, "seed": 0, "macro_f1": f1})
+  results = pd.concat(found)
   harness.save_results(config, results, _tables(results, pd.DataFrame(theirs)))
 
 

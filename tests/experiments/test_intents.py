@@ -51,3 +51,14 @@ def test_texts_are_encoded_once_and_out_of_scope_rows_only_test(
     np.testing.assert_array_equal(intents.load(config, "clinc150")[0].x, first[0].x)
   frame.assign(text="other").to_parquet(tmp_path / "clinc150.parquet")
   assert np.ptp(intents.load(config, "clinc150")[0].x, axis=0).max() < 1e-5
+
+
+def test_only_known_classes_train_and_calibrate():
+  y = np.resize([*"abcd"], 12)
+  x = np.unique(y, return_inverse=True)[1][:, None]
+  parts = [intents.Part(x + offset, y) for offset in (0, 10, 20)]
+  data = intents.protocol("cell", parts, 25, seed=3)
+  [known] = np.unique(data.x_train)
+  assert set(data.x_calibration.flat) == {known + 10}
+  assert set(data.x_test.flat) == {known + 20}
+  assert set(data.unknowns["cell"].flat) == {20, 21, 22, 23} - {known + 20}
