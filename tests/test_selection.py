@@ -72,8 +72,8 @@ def test_bad_input_is_named(known, auxiliary, options, message):
 def test_a_coordinate_with_many_equal_rows_still_solves(seed):
   rng = np.random.default_rng(seed)
   known, auxiliary = (
-    rng.normal(center, spread, (n, 1)).clip(0, 6).astype(np.float32)
+    rng.normal(center, spread, n).clip(0, 6)
     for center, spread, n in ((0, 1, 5), (2 * seed - 4, 4, 2000))
   )
-  ratio = ratios.coordinate_ratio(KEY, known, auxiliary)
+  ratio = ratios.along_coordinate(known, auxiliary)
   assert ratio(known).mean() > ratio(auxiliary).mean()

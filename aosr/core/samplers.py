@@ -1,25 +1,38 @@
 """Auxiliary distributions U over features. Each maps `(key, known, count)` to rows."""
 
 import functools
+from typing import Any
 
 import chex
 import jax
-import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
 
+_WIDENING = 1.2
 
-def _rows(key: jax.Array, known: ArrayLike, draws: int, count: int) -> jax.Array:
-  """Returns `draws` independent samples of `count` known rows."""
-  known = reductions.as_float(known)
-  chex.assert_rank(known, 2)
-  return known[jax.random.randint(key, (draws, count), 0, len(known))]
+
+def _box(known: Any, uniform: Any, widening: Any) -> Any:
+  low, high = known.min(axis=0, keepdims=True), known.max(axis=0, keepdims=True)
+  return (low + high) / 2 + widening * (high - low) * (uniform - 0.5)
+
+
+def _mixture(known: Any, index: Any, amounts: Any, uniform: Any, noise: Any) -> Any:
+  """Makes the mixture's `4 k` rows from random numbers, in NumPy or in JAX."""
+  a, b, c, d, e = known[index]
+  xp = a.__array_namespace__()
+  parts = [
+    _box(known, uniform[0], _WIDENING),
+    a + 0.2 * 10 ** amounts[0] * known.std(axis=0, keepdims=True) * noise,
+    b + (0.2 + 0.6 * amounts[1]) * (c - b),
+    xp.where(uniform[1] < 0.1 + 0.4 * amounts[2], d, e),
+  ]
+  return xp.stack(parts, axis=1).reshape(4 * len(a), -1)
 
 
 @functools.partial(jax.jit, static_argnames="count")
 def box_sampler(
-  key: jax.Array, known: ArrayLike, count: int, *, widening: ArrayLike = 1.2
+  key: jax.Array, known: ArrayLike, count: int, *, widening: ArrayLike = _WIDENING
 ) -> jax.Array:
   """Draws `[count, d]` uniformly from the known rows' bounding box, widened.
 
@@ -27,9 +40,8 @@ def box_sampler(
   """
   known = reductions.as_float(known)
   chex.assert_rank(known, 2)
-  low, high = known.min(axis=0, keepdims=True), known.max(axis=0, keepdims=True)
-  offset = jax.random.uniform(key, (count, known.shape[1]), known.dtype, -0.5, 0.5)
-  return (low + high) / 2 + widening * (high - low) * offset
+  uniform = jax.random.uniform(key, (count, known.shape[1]), known.dtype)
+  return _box(known, uniform, widening)
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -39,16 +51,21 @@ def mixture_sampler(key: jax.Array, known: ArrayLike, count: int) -> jax.Array:
   The parts are the box; known rows plus noise of 0.2 to 2 standard deviations; mixes
   of two rows; and rows with 10% to 50% of their columns taken from another row.
   """
-  keys = jax.random.split(key, 5)
-  part = -(-count // 4)
-  a, b, c, d, e = _rows(keys[0], known, 5, part)
-  u = jax.random.uniform(keys[1], (3, part, 1), a.dtype)
-  noise = jax.random.normal(keys[2], a.shape, a.dtype)
-  spread = reductions.as_float(known).std(axis=0, keepdims=True)
-  parts = [
-    box_sampler(keys[3], known, part),
-    a + 0.2 * 10 ** u[0] * spread * noise,
-    b + (0.2 + 0.6 * u[1]) * (c - b),
-    jnp.where(jax.random.uniform(keys[4], a.shape) < 0.1 + 0.4 * u[2], d, e),
-  ]
-  return jnp.stack(parts, axis=1).reshape(4 * part, -1)[:count]
+  known = reductions.as_float(known)
+  chex.assert_rank(known, 2)
+  keys, shape = jax.random.split(key, 4), (-(-count // 4), known.shape[1])
+  index = jax.random.randint(keys[0], (5, shape[0]), 0, len(known))
+  amounts = jax.random.uniform(keys[1], (3, shape[0], 1), known.dtype)
+  uniform = jax.random.uniform(keys[2], (2, *shape), known.dtype)
+  noise = jax.random.normal(keys[3], shape, known.dtype)
+  return _mixture(known, index, amounts, uniform, noise)[:count]
+
+
+def host_mixture(rng: Any, known: Any, count: int) -> Any:
+  """`mixture_sampler` with a NumPy generator and float32 rows: nothing to compile."""
+  shape = -(-count // 4), known.shape[1]
+  index = rng.integers(len(known), size=(5, shape[0]))
+  amounts = rng.random((3, shape[0], 1), known.dtype)
+  uniform = rng.random((2, *shape), known.dtype)
+  noise = rng.standard_normal(shape, known.dtype)
+  return _mixture(known, index, amounts, uniform, noise)[:count]

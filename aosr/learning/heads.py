@@ -1,9 +1,11 @@
 """The dense network that is trained on features."""
 
+import itertools
 from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 
 from aosr.model import scoring
 
@@ -32,3 +34,14 @@ def fitted(variables: dict[str, Any]) -> scoring.Head:
   params = variables["params"]
   layers = [params[f"Dense_{depth}"] for depth in range(len(params))]
   return scoring.Head([(layer["kernel"], layer["bias"]) for layer in layers])
+
+
+def initial_variables(head: Head, width: int, seed: int) -> dict[str, Any]:
+  """Draws a head's first weights for inputs of `width`, with nothing to compile."""
+  rng, params = np.random.default_rng(seed), {}
+  for depth, shape in enumerate(
+    itertools.pairwise([width, *head.widths, head.outputs])
+  ):
+    kernel = rng.standard_normal(shape, np.float32) * shape[0] ** -0.5
+    params[f"Dense_{depth}"] = {"kernel": kernel, "bias": np.zeros_like(kernel[0])}
+  return {"params": params}

@@ -28,6 +28,11 @@ def adam() -> optax.GradientTransformation:
   return optax.adamw(1.0, weight_decay=0.05)
 
 
+def plain_adam() -> optax.GradientTransformation:
+  """Adam at unit rate, for an objective that sets its own weight decay."""
+  return optax.adam(1.0)
+
+
 def _matrices(params: Any) -> Any:
   def axes(path: Any, leaf: jax.Array) -> Any:
     if leaf.ndim < 2 or path[0].key == "logits":
@@ -78,6 +83,7 @@ class Objective:
     risk: `proxy_risk`, `auxiliary_risk`, or a function like them.
     loss: The risk's loss; cross-entropy by default.
     optimizer: Returns an Optax optimiser of unit rate.
+    weight_decay: Decoupled, and on top of the optimiser's own.
   """
 
   network: nn.Module = struct.field(pytree_node=False)
@@ -90,6 +96,7 @@ class Objective:
   risk: Callable[..., jax.Array] = struct.field(False, default=risks.proxy_risk)
   loss: risks.Loss | None = struct.field(False, default=None)
   optimizer: Callable[[], Any] = struct.field(False, default=adam)
+  weight_decay: ArrayLike | None = None
 
 
 @struct.dataclass
@@ -115,10 +122,16 @@ class TrainState:
 
 
 @jax.jit
-def initial_state(key: jax.Array, objective: Objective, known: jax.Array) -> TrainState:
-  """Initialises the network for inputs shaped like `known`."""
+def initial_state(
+  key: jax.Array,
+  objective: Objective,
+  known: jax.Array,
+  variables: Variables | None = None,
+) -> TrainState:
+  """Starts from `variables`, or else from fresh ones for inputs like `known`."""
   init_key, step_key = jax.random.split(key)
-  variables = dict(objective.network.init(init_key, known, train=False))
+  if variables is None:
+    variables = dict(objective.network.init(init_key, known, train=False))
   optimizer = objective.optimizer().init(variables["params"])
   step_key = jax.random.key_data(step_key)
   return TrainState(variables, optimizer, step_key, jnp.int32(0), jnp.float32(0))
@@ -178,6 +191,8 @@ def train_step(
   grads, (statistics, rejected) = gradients(objective, state, batch, axis_name)
   params = state.variables["params"]
   updates, optimizer = objective.optimizer().update(grads, state.optimizer, params)
+  if objective.weight_decay is not None:
+    updates = optax.tree.add_scale(updates, -objective.weight_decay, params)  # type: ignore[operator]
   rate = objective.learning_rate * _schedule((state.step + 0.5) / objective.steps)
   params = optax.apply_updates(params, jax.tree.map(lambda u: rate * u, updates))
   return dataclasses.replace(

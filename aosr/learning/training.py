@@ -11,6 +11,7 @@ from aosr.notices import messages, progress
 from aosr.parallel import devices
 
 _DENSE_STEPS_PER_CALL = 100
+_ENTRIES_PER_CALL = 2**22
 # It runs once, so a quick compilation is worth more than fast code.
 _initial_state = jax.jit(
   steps.initial_state, compiler_options={"xla_backend_optimization_level": 1}
@@ -57,11 +58,12 @@ def train(
   """
   # Convolutions inside a compiled loop are many times slower on a CPU.
   dense = data.known.ndim == 2
-  stride, advance = (_DENSE_STEPS_PER_CALL, _many_steps) if dense else (1, _one_step)
   example = data.transform(data.known[:1], np.random.default_rng(0))
-  state = _initial_state(jax.random.key(data.seed), objective, example)
-  if variables is not None:
-    state = state.replace(variables=variables)
+  stride, advance = 1, _one_step
+  if dense:
+    fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
+    stride, advance = int(np.clip(fitting, 1, _DENSE_STEPS_PER_CALL)), _many_steps
+  state = _initial_state(jax.random.key(data.seed), objective, example, variables)
   if checkpoint is not None:
     state = checkpoint.restore(state)
   start, total, saved_at = (

@@ -14,10 +14,17 @@ Array = Any
 
 
 class Encoding(NamedTuple):
-  """Features `[n, d]`, and logits `[n, C+1]` if the encoder is also the classifier."""
+  """Some rows on their way to the scorer.
+
+  Attributes:
+    features: `[n, d]`.
+    logits: `[n, C+1]`, if the encoder is also the classifier.
+    columns: The scaled features before whitening, if the scorer codes them.
+  """
 
   features: Array
   logits: Array | None = None
+  columns: Array | None = None
 
 
 class Outputs(NamedTuple):

@@ -73,6 +73,13 @@ class Schema:
   text: str | None = None
   keeps_gaps: bool = False
 
+  @property
+  def width(self) -> int | None:
+    """The number of features, unless an encoder makes them."""
+    if self.kind == "table":
+      return sum(column.size for column in self.columns or ())
+    return self.shape[0] if self.kind == "features" else None
+
   def joined(self, parts: list[Array]) -> Array:
     """Returns a table's features, given each column's with NaN for its gaps."""
     xp = parts[0].__array_namespace__()

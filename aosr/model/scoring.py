@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from aosr.model import distances, terms
 from aosr.model.arrays import Array, Encoding, Outputs
 from aosr.model.scaling import Scaling
+from aosr.model.terms import Evidence
 
 
 class Encoder(Protocol):
@@ -33,6 +34,38 @@ class Head:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Coding:
+  """Maps columns to codes. Each code is one column, clipped, centred and weighted.
+
+  Attributes:
+    column: Each code's column.
+    low: Its least value before centring.
+    high: Its greatest.
+    mean: Then subtracted.
+    gain: Then multiplies it.
+    projection: The matrix from codes to the coded space.
+    vote: A class's logit falls by this times its extra log distance in that space.
+  """
+
+  column: Array
+  low: Array
+  high: Array
+  mean: Array
+  gain: Array
+  projection: Array | None = None
+  vote: Array = 3.0
+
+  def __call__(self, columns: Array) -> Array:
+    xp = columns.__array_namespace__()
+    low, high, mean, gain = (
+      xp.asarray(field)[None, :]
+      for field in (self.low, self.high, self.mean, self.gain)
+    )
+    values = xp.take(columns, xp.asarray(self.column), axis=1)
+    return (xp.minimum(xp.maximum(values, low), high) - mean) * gain
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Scorer:
   """The part of a model that runs on scaled features.
 
@@ -40,21 +73,35 @@ class Scorer:
     head: Gives the logits, unless the encoder does.
     references: None if the score is the head's alone.
     terms: Of the score.
+    coding: Gives the head its inputs, unless those are the scaled features.
+    coded_references: Training rows in the coded space.
   """
 
   head: Head | None
   references: distances.References | None
   terms: tuple[terms.Term, ...]
+  coding: Coding | None = None
+  coded_references: distances.References | None = None
 
-  def values(self, rows: Encoding) -> tuple[Array, list[Array]]:
-    """Returns the logits, and the values of each term."""
-    logits = rows.logits if self.head is None else self.head(rows.features)
-    near = None if self.references is None else self.references(rows.features)
-    evidence = terms.Evidence(rows.features, logits, near)
-    return logits, [term.function(evidence, **term.state) for term in self.terms]
+  def evidence(self, rows: Encoding) -> Evidence:
+    """Returns all that the terms may look at."""
+    inputs = self.coding(rows.columns) if self.coding else rows.features
+    logits = self.head(inputs) if self.head else rows.logits
+    near = coded = self.references(rows.features) if self.references else None
+    if self.coding and self.coded_references:
+      xp = inputs.__array_namespace__()
+      coded = self.coded_references(inputs @ xp.asarray(self.coding.projection))
+    return Evidence(rows.features, logits, near, coded)
 
   def __call__(self, rows: Encoding) -> Outputs:
-    logits, values = self.values(rows)
+    evidence = self.evidence(rows)
+    values = [term.function(evidence, **term.state) for term in self.terms]
+    logits, coded = evidence.logits, evidence.coded_distances
+    if self.coding and self.coded_references:
+      xp = logits.__array_namespace__()
+      extra = coded - xp.min(coded, axis=1, keepdims=True)
+      known = logits[:, :-1] - extra * self.coding.vote
+      logits = xp.concat([known, logits[:, -1:]], axis=1)
     return Outputs(logits, terms.fuse(self.terms, values))
 
 
@@ -69,8 +116,6 @@ class Model:
   def scaled(self, x: Any, description: str | None = None) -> Encoding:
     """Returns the scorer's inputs."""
     rows = Encoding(x) if self.encoder is None else self.encoder.encode(x, description)
-    return Encoding(self.scaling(rows.features), rows.logits)
-
-  def scale(self, features: Array) -> Encoding:
-    """Returns the scorer's inputs for float64 features of any array library."""
-    return Encoding(self.scaling.apply(features))
+    columns = self.scaling.columns(rows.features)
+    features = self.scaling.whiten(columns)
+    return Encoding(features, rows.logits, columns if self.scorer.coding else None)

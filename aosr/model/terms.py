@@ -21,11 +21,13 @@ class Evidence(NamedTuple):
     features: The scaled rows, `[n, d]`.
     logits: `[n, C+1]`; the last is unknown.
     distances: The log distance to each class's references, `[n, C]`.
+    coded_distances: The same in the coded space; or `distances`, if there is none.
   """
 
   features: Array
   logits: Array
   distances: Array
+  coded_distances: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,9 +88,14 @@ def _distance(rows: Evidence) -> Array:
   return rows.distances
 
 
+def _coded_distance(rows: Evidence) -> Array:
+  """The log distance to the class in the coded space."""
+  return rows.coded_distances
+
+
 def _margin(rows: Evidence) -> Array:
-  """The log distance to the class, minus that to the nearest other class."""
-  own = rows.distances
+  """That minus the log distance to the nearest other class."""
+  own = rows.coded_distances
   xp = own.__array_namespace__()
   if own.shape[1] == 1:
     return xp.zeros_like(own)
@@ -115,6 +122,7 @@ TERMS = {
   for term in (
     Term("head", _head, bounded=True, least_scale=0.5),
     Term("distance", _distance),
+    Term("coded_distance", _coded_distance, bounded=True),
     Term("margin", _margin),
     Term("logit_margin", _logit_margin, bounded=True),
   )

@@ -15,7 +15,13 @@ from aosr.parallel import devices, rows
 _BATCH_ROWS = 1024
 _CHUNK_ENTRIES = 2**22
 
-for _part in (distances.References, terms.Term, scoring.Head, scoring.Scorer):
+for _part in (
+  distances.References,
+  terms.Term,
+  scoring.Head,
+  scoring.Coding,
+  scoring.Scorer,
+):
   jax.tree_util.register_dataclass(_part)
 
 _placed = weakref.WeakKeyDictionary[scoring.Scorer, rows.RowMap]()
@@ -26,12 +32,6 @@ def outputs(scorer: scoring.Scorer, scaled: Encoding) -> Outputs:
   if scorer not in _placed:
     _placed[scorer] = rows.RowMap(scorer, _BATCH_ROWS, blocks=16)
   return _placed[scorer](scaled).checked()
-
-
-def term_values(scorer: scoring.Scorer, scaled: Encoding) -> list[np.ndarray]:
-  """Returns each term's `[n, C]` values on scaled rows."""
-  values = jax.tree_util.Partial(scoring.Scorer.values, scorer)
-  return rows.RowMap(values, 256)(scaled)[1]
 
 
 def stream(

@@ -1,6 +1,7 @@
 """The recipe, for every kind of input. `docs/method.md` explains its steps."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,7 +9,15 @@ import numpy as np
 from aosr.model import scoring, terms
 from aosr.parallel import hosts
 from aosr.parallel import scoring as on_devices
-from aosr.recipe import fine_tuning, jobs, learners, neighbors, pools, weighting
+from aosr.recipe import (
+  fine_tuning,
+  head_learning,
+  jobs,
+  learners,
+  neighbors,
+  pools,
+  weighting,
+)
 from aosr.recipe.settings import Settings
 
 
@@ -26,7 +35,9 @@ def fit(job: jobs.Job) -> Result:
   job = fine_tuning.with_encoder(job)
   settings = job.settings
   learner: learners.Learner
-  learner = (fine_tuning.FineTuner if settings.fine_tune else learners.HeadLearner)(job)
+  learner = (
+    fine_tuning.FineTuner if settings.fine_tune else head_learning.HeadLearner
+  )(job)
 
   auxiliary = learner.draw(hosts.share(settings.num_auxiliary))
   embedded = learner.embed(auxiliary).features
@@ -48,32 +59,51 @@ def fit(job: jobs.Job) -> Result:
   else:
     chosen = settings.score_terms()
     if unknowns is not None:
-      chosen += (pools.term(learner.embed(unknowns, stage).features),)
-    scorer = _scorer(stage, chosen)
-    # The probes have done their job, and may now be references too.
-    known, labels = stage.neighborhood.known, stage.neighborhood.labels
-    final = neighbors.keep(known, labels, job.num_classes, settings.max_references)
-    scorer = dataclasses.replace(scorer, references=final)
+      chosen += (pools.term(learner.embed(unknowns, stage).features, chosen),)
+    # Once the probes have done their job, they may be references too.
+    scorer = _with_references(job, stage, _scorer(job, stage, chosen), np.True_)
 
   settings = dataclasses.replace(settings, tau=weights.tau, beta=weights.beta)
   return Result(dataclasses.replace(stage.model, scorer=scorer), settings, pool)
 
 
-def _scorer(stage: learners.Stage, chosen: tuple[terms.Term, ...]) -> scoring.Scorer:
+def _with_references(
+  job: jobs.Job, stage: learners.Stage, scorer: scoring.Scorer, among: Any
+) -> scoring.Scorer:
+  """Gives a scorer references in each of its spaces, from the marked training rows."""
+  near = stage.neighborhood
+  rows = np.flatnonzero(np.broadcast_to(among, len(near.labels)))
+  rows = rows[
+    neighbors.leading(near.labels[rows], job.num_classes, job.settings.max_references)
+  ]
+  labels = near.labels[rows]
+  scaled = neighbors.keep(
+    near.known[rows], labels, job.num_classes, job.reference_limit
+  )
+  coded = None
+  if scorer.coding is not None and stage.columns is not None:
+    points = scorer.coding(stage.columns[rows]) @ scorer.coding.projection
+    coded = neighbors.keep(points, labels, job.num_classes, job.settings.max_references)
+  return dataclasses.replace(scorer, references=scaled, coded_references=coded)
+
+
+def _scorer(
+  job: jobs.Job, stage: learners.Stage, chosen: tuple[terms.Term, ...]
+) -> scoring.Scorer:
   """Fits the terms on the rows that are no probes, and standardises them on those."""
   near = stage.neighborhood
-
-  def with_state(term: terms.Term) -> terms.Term:
-    if term.fit is None:
-      return term
-    return dataclasses.replace(term, state=term.fit(*near.others()))
-
-  unscaled = tuple(map(with_state, chosen))
-  scorer = scoring.Scorer(stage.model.scorer.head, near.references, unscaled)
-  values = map(hosts.gather, on_devices.term_values(scorer, stage.probes))
-  return dataclasses.replace(
-    scorer, terms=tuple(map(terms.Term.standardized, unscaled, values))
+  scorer = _with_references(
+    job, stage, stage.model.scorer, ~near.probes | near.probes.all()
   )
+  evidence = scorer.evidence(stage.probes)  # So few rows are not worth compiling for.
+
+  def fitted(term: terms.Term) -> terms.Term:
+    if term.fit is not None:
+      term = dataclasses.replace(term, state=term.fit(*near.others()))
+    values = np.asarray(term.function(evidence, **term.state))
+    return term.standardized(hosts.gather(values))
+
+  return dataclasses.replace(scorer, terms=tuple(map(fitted, chosen)))
 
 
 def _weigh_pool(
@@ -83,5 +113,5 @@ def _weigh_pool(
   fused = dataclasses.replace(job.settings, scoring="fused").score_terms()
   embedded = learner.embed(rows, judge)
   both = jax.tree.map(lambda *parts: np.concatenate(parts), judge.probes, embedded)
-  scores = on_devices.outputs(_scorer(judge, fused), both).class_scores.min(axis=1)
-  return pools.weigh(job.key("pool"), judge.neighborhood, embedded.features, scores)
+  scores = on_devices.outputs(_scorer(job, judge, fused), both).class_scores.min(axis=1)
+  return pools.weigh(judge.neighborhood, embedded.features, scores)

@@ -15,7 +15,7 @@ from aosr.parallel import hosts
 from aosr.recipe import neighbors, parts
 from aosr.recipe.settings import Settings
 
-_STREAMS = ("sampler", "weighting", "pool")
+_STREAMS = ("sampler", "weighting", "training")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Job:
     work_dir: Where image training keeps checkpoints, if anywhere.
     encoder: The frozen encoder, or one that is already trained closed-set.
     groups: An index for each row, if rows come in groups.
+    keeps_gaps: Whether inputs may hold NaN.
   """
 
   settings: Settings
@@ -43,10 +44,20 @@ class Job:
   work_dir: pathlib.Path | None = None
   encoder: scoring.Encoder | None = None
   groups: np.ndarray | None = None
+  keeps_gaps: bool = False
 
   def key(self, stream: str) -> jax.Array:
     """Returns one of the job's independent keys, the same in all processes."""
     return jax.random.fold_in(jax.random.key(self.seed), _STREAMS.index(stream))
+
+  def rng(self, stream: str) -> np.random.Generator:
+    """Returns one of the job's independent generators, this process's own."""
+    return np.random.default_rng([self.seed, hosts.index(), 2, _STREAMS.index(stream)])
+
+  @property
+  def reference_limit(self) -> int:
+    """The cap on references in the scaled space. With a coded one, it has half."""
+    return self.settings.max_references // (2 if self.settings.coded else 1)
 
   def step_count(self, epochs: float, batch_size: int) -> int:
     """Returns the number of steps in `epochs` passes over all processes' rows."""
@@ -69,7 +80,7 @@ class Job:
     self, known: np.ndarray, groups: np.ndarray | None = None
   ) -> neighbors.Neighborhood:
     """Returns the probes and references among the scaled training rows."""
-    limit = self.settings.max_references
+    limit = self.reference_limit
     return neighbors.Neighborhood.of(
       known, self.labels, self.num_classes, limit, groups
     )

@@ -42,14 +42,21 @@ def keep(x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int) -> Ref
   return from_rows(by_class(x, labels, num_classes, limit), _PULL)
 
 
+def _share(num_classes: int, limit: int) -> int:
+  return max(_LEAST_SHARE, limit // num_classes)
+
+
+def leading(labels: np.ndarray, num_classes: int, limit: int) -> np.ndarray:
+  """Returns the positions of each class's first rows, up to its share of `limit`."""
+  rank = pd.Series(labels).groupby(labels).cumcount()
+  return np.flatnonzero(rank < _share(num_classes, limit))
+
+
 def by_class(
   x: np.ndarray, labels: np.ndarray, num_classes: int, limit: int
 ) -> np.ndarray:
   """Returns the first r entries of each class, from all processes, as `[C, r, ...]`."""
-  share = max(_LEAST_SHARE, limit // num_classes)
-  order = np.argsort(labels, kind="stable")
-  starts = np.searchsorted(labels[order], np.arange(1, num_classes))
-  kept = np.concatenate([group[:share] for group in np.split(order, starts)])
+  share, kept = _share(num_classes, limit), leading(labels, num_classes, limit)
   x, labels = hosts.gather(x[kept]), hosts.gather(labels[kept])
   counts = np.bincount(labels, minlength=num_classes)
   if counts.min() == 0:

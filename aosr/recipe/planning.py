@@ -42,7 +42,7 @@ class Plan:
   def examples(self) -> Examples:
     """Says which of the user's rows the fit keeps as references."""
     job = self.job
-    limit = job.settings.max_references
+    limit = job.reference_limit
     kept = neighbors.by_class(self.positions, job.labels, job.num_classes, limit)
     if self.schema.kind != "text":
       return Examples(kept)
@@ -94,8 +94,8 @@ def _without_copies(
   copied = copies.find(np.random.default_rng([seed, 1]), x, index, text)
   if copied.any():
     warnings.warn(
-      f"Left out {copied.sum():,} of {len(x):,} rows as copies of others. They repeat "
-      "more often than new rows would, which would break the promised rate.",
+      f"Left out {copied.sum():,} of {len(x):,} rows as copies of others. Unless new "
+      "rows repeat these as often, copies would break the promised rate.",
       stacklevel=4,
     )
   return np.flatnonzero(~copied)
@@ -154,6 +154,8 @@ def plan(
     schema = texts.describe(x.iloc[np.sort(train)], text, alone=params["text"] is None)
     params = _with_folder(params)
   chosen = settings.resolve(params, schema, int(hosts.total(len(train))))
+  if schema.columns and chosen.coded:
+    schema = dataclasses.replace(schema, keeps_gaps=True)
   x = schemas.conform(schema, x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
     unlabeled = schemas.check(unlabeled, "unlabeled")
@@ -175,6 +177,7 @@ def plan(
     work_dir,
     encoder,
     None if groups is None else groups[train],
+    schema.keeps_gaps,
   )
   held_groups = None if groups is None else int(hosts.total(len(set(groups[held]))))
   counts = np.bincount(hosts.gather(index), minlength=len(classes))

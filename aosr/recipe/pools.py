@@ -1,8 +1,8 @@
 """Telling the unknown rows of an unlabelled pool from its known ones."""
 
 import dataclasses
+from collections.abc import Sequence
 
-import jax
 import numpy as np
 from scipy import special, stats
 from sklearn.neighbors import NearestNeighbors
@@ -15,6 +15,7 @@ from aosr.recipe import neighbors, ratios, weighting
 _NEIGHBORS = 10
 _MAX_CROWD = 8192
 _LEAST_GROUP = 20
+_TERM_SHARE = 2 / 3  # The pool's term weighs this much of all the others.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,7 +69,6 @@ def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
 
 
 def weigh(
-  key: jax.Array,
   neighborhood: neighbors.Neighborhood,
   rows: np.ndarray,
   scores: np.ndarray,
@@ -76,7 +76,6 @@ def weigh(
   """Weights the pool by the KuLSIF ratio of known rows to pool rows.
 
   Args:
-    key: For the solver.
     neighborhood: The scaled training rows.
     rows: The scaled pool.
     scores: Unknown scores of the probes and then the pool, from a model that trained
@@ -95,10 +94,10 @@ def weigh(
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)
-  coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)[:, None].astype(np.float32)
-  ratio = ratios.coordinate_ratio(key, *np.split(coordinate, [count]))
+  coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)
+  ratio = ratios.along_coordinate(*np.split(coordinate, [count]))
   # Where the ratio is r, a pool row is known with probability r (1 - share).
-  chance_known = ratios.ratio_values(ratio, coordinate[count:]) * (1 - share)
+  chance_known = ratio(coordinate[count:]) * (1 - share)
   values = core_weights.unknown_weight(chance_known, tau=0.35, beta=100.0)
   return Pool(np.minimum(np.asarray(values) / 100, 1), float(share))
 
@@ -119,9 +118,10 @@ def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray |
   return sure[: references // 4 + 1] if len(sure) >= _LEAST_GROUP else None
 
 
-def term(unknowns: np.ndarray) -> terms.Term:
+def term(unknowns: np.ndarray, others: Sequence[terms.Term]) -> terms.Term:
   """Returns the score's term for the distance to some scaled unknown rows."""
   references = neighbors.from_rows(unknowns[None], pull=0)
+  weight = _TERM_SHARE * sum(other.weight for other in others)
   keys = ("rows", "means", "floor", "pull", "resolution")
   state = {key: getattr(references, key) for key in keys}
-  return dataclasses.replace(terms.POOL, state=state)
+  return dataclasses.replace(terms.POOL, state=state, weight=weight)

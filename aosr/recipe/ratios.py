@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from aosr.notices import messages
 from aosr.parallel import devices, hosts, rows
 
 MAX_RESIDUAL = 0.01
+_QUANTILES = 256
 _MAX_EXACT_ROWS = 1500
 _MAX_SEARCH_ROWS = 4096
 _BANDWIDTH_FACTORS = 2.0 ** np.array([-5, -4, -3, -2, -1.5, -1, -0.5, 0, 1])
@@ -151,17 +153,28 @@ def select_kulsif(
   return dataclasses.replace(fitted, coefficients=fitted.coefficients * float(scale))
 
 
-def coordinate_ratio(
-  key: jax.Array, known: np.ndarray, auxiliary: np.ndarray
-) -> ratio.DensityRatio:
-  """Fits the ratio along one standardised coordinate, `[k, 1]`, with no search."""
+def along_coordinate(
+  known: np.ndarray, auxiliary: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+  """Fits the ratio along one standardised coordinate, and returns it as a function.
+
+  On a line, a few quantiles of a sample are as good as all of it. So the solve has one
+  shape for all data, and compiles once.
+  """
+  levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+  s, t = (
+    np.quantile(hosts.gather(x), levels).astype(np.float32) for x in (known, auxiliary)
+  )
+  grid = np.linspace(min(s[0], t[0]), max(s[-1], t[-1]), _QUANTILES, dtype=np.float32)
   # Many equal rows can spoil float32's solve; more regularization then mends it.
   settings = [(0.5, regularization) for regularization in (1e-3, 1e-2, 1e-1)]
-  return _first_accurate(key, known, auxiliary, settings, 64)
+  fitted = _first_accurate(None, s[:, None], t[:, None], settings, None)
+  values = np.asarray(fitted(grid[:, None]))
+  return lambda x: np.interp(x, grid, values)
 
 
 def _first_accurate(
-  key: jax.Array,
+  key: Any,
   known: np.ndarray,
   auxiliary: np.ndarray,
   settings: list[tuple[float, float]],
@@ -177,7 +190,7 @@ def _first_accurate(
       key_data, *values = devices.replicate((jax.random.key_data(key), *pair))
       shards = devices.shard(known), devices.shard(auxiliary)
       fitted = devices.unreplicate(_sharded_solver(rank)(key_data, *shards, *values))
-    if fitted.residual <= MAX_RESIDUAL:
+    if float(fitted.residual) <= MAX_RESIDUAL:
       return fitted
   raise messages.InputError(
     f"The KuLSIF solve failed: its residual is {float(fitted.residual):.2g} in "

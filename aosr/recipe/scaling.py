@@ -4,16 +4,18 @@ import dataclasses
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn import metrics
 
-from aosr.model.scaling import Scaling
+from aosr.model.scaling import Scaling, Whitening
 from aosr.notices import messages
 
 KINDS = ("robust", "standard")
 MAX_SAMPLE = 20_000
-_MAX_WHITENED_COLUMNS = 256
+_SPAN = 4.0  # A column's central range, once scaled.
+_SHRINKAGE = 0.1
 _MAX_PAIRS = 3000
+_MAX_DIRECTIONS = 512
 _TEXTURE_WEIGHT = 0.2
+_TEXTURE_SHRINKAGE = 1e-3
 
 
 def spread_sample(x: np.ndarray, limit: int) -> np.ndarray:
@@ -23,33 +25,50 @@ def spread_sample(x: np.ndarray, limit: int) -> np.ndarray:
   return x[np.random.default_rng(0).choice(len(x), limit, replace=False)]
 
 
-def _positive(scale: np.ndarray) -> np.ndarray:
-  """Gives constant columns the scale that is typical of the others."""
-  varying = scale > 0
-  return np.where(varying, scale, np.median(scale[varying]) if varying.any() else 1)
+def fit_columns(x: np.ndarray, kind: str) -> Scaling:
+  """Puts each column on one scale, from the cells that are no gaps."""
+  x = np.where(np.isnan(x).all(axis=0), 0.0, x.astype(float))
+  quantile = np.nanquantile if np.isnan(x).any() else np.quantile  # The first is slow.
+  least, low, median, high, most = quantile(x, [0, 0.01, 0.5, 0.99, 1], axis=0)
+  extent = most - least
+  if kind == "robust":
+    return Scaling(
+      median, np.where(high > low, high - low, extent) / _SPAN, squash=True
+    )
+  unit = (x - median) / np.where(extent > 0, extent, 1)  # Raw squares could overflow.
+  mean, deviation = np.nanmean(unit, axis=0), np.nanstd(unit, axis=0)
+  return Scaling(median + mean * extent, deviation * extent)
 
 
-def _whitening(rows: np.ndarray, shrinkage: float) -> np.ndarray:
-  """Returns the symmetric matrix that evens out the second moments of `rows`."""
-  values, vectors = np.linalg.eigh(rows.T.astype(float) @ rows / len(rows))
-  if values.mean() <= 0:
-    return np.eye(len(values))
-  return (
-    vectors / np.sqrt(np.maximum(values, 0) + shrinkage * values.mean()) @ vectors.T
-  )
+def principal(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the largest second moments of `rows`, and their directions `[d, count]`."""
+  is_wide = rows.shape[1] > len(rows)
+  products = rows @ rows.T if is_wide else rows.T @ rows
+  values, vectors = np.linalg.eigh(products.astype(float))
+  values, vectors = values[-count:].clip(0), vectors[:, -count:].astype(np.float32)
+  if is_wide:
+    vectors = rows.T @ vectors / np.sqrt(values + 1e-6 * values[-1] + 1e-12)
+  return values / len(rows), vectors.astype(np.float32)
 
 
-def _neighbor_differences(z: np.ndarray, labels: np.ndarray) -> np.ndarray:
-  """Returns steps from rows to the nearest other row of their class."""
-  differences = [np.zeros((1, z.shape[1]))]
+def fit_whitening(
+  z: np.ndarray, labels: np.ndarray, groups: np.ndarray | None = None
+) -> Whitening:
+  """Evens out the steps from rows to the nearest of their class in another group."""
+  groups = np.arange(len(z)) if groups is None else groups
+  steps = [np.zeros_like(z[:1])]
   for label in np.unique(labels):
-    rows = z[labels == label][: 2 * _MAX_PAIRS]
-    if len(rows) > 1:
-      queries = rows[: -(-_MAX_PAIRS * len(rows) // len(z))]
-      distances = metrics.pairwise.euclidean_distances(queries, rows, squared=True)
-      np.fill_diagonal(distances, np.inf)
-      differences.append(queries - rows[distances.argmin(axis=1)])
-  return np.concatenate(differences)
+    members = np.flatnonzero(labels == label)[:_MAX_PAIRS]
+    queries = members[: -(-_MAX_PAIRS * len(members) // len(z))]
+    distances = np.sum(z[members] ** 2, axis=1) - 2 * z[queries] @ z[members].T
+    distances[groups[queries, None] == groups[members]] = np.inf
+    steps.append(z[queries] - z[members[distances.argmin(axis=1)]])
+  rows = np.concatenate(steps)
+  values, directions = principal(rows, _MAX_DIRECTIONS)
+  # More columns to a row leave each direction less well known, so it is cut less.
+  floor = (_SHRINKAGE + z.shape[1] / len(z)) * np.mean(rows**2) + 1e-12
+  cut = 1 - np.sqrt(floor / (values + floor))
+  return Whitening(directions, cut.astype(np.float32))
 
 
 def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Scaling:
@@ -60,28 +79,16 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
     labels: Their classes, `[n]`.
     kind: "standard" gives each column mean 0 and variance 1. "robust" divides each
       by its central range, compresses long tails, and then shrinks the directions in
-      which close rows of one class differ. That last step fades as d grows.
+      which close rows of one class differ.
   """
   if kind not in KINDS:
     raise messages.InputError(f"kind must be one of {KINDS}, not {kind!r}.")
-  x = spread_sample(np.asarray(x), MAX_SAMPLE).astype(float)
-  labels = spread_sample(np.asarray(labels), MAX_SAMPLE)
-  extent = np.ptp(x, axis=0)
+  x = spread_sample(np.asarray(x), MAX_SAMPLE)
+  scaling = fit_columns(x, kind)
   if kind == "standard":
-    deviation = (x / _positive(extent)).std(axis=0) * extent  # Squares could overflow.
-    return Scaling(x.mean(axis=0), _positive(deviation))
-  low, center, high = np.quantile(x, [0.01, 0.5, 0.99], axis=0)
-  scaling = Scaling(
-    center, _positive(np.where(high > low, high - low, extent) / 4), True
-  )
-  if x.shape[1] > _MAX_WHITENED_COLUMNS:
     return scaling
-  z = scaling(x)
-  # More columns leave each direction less well estimated, so they are shrunk more.
-  shrinkage = max(0.03, (x.shape[1] / 64) ** 2)
-  matrix = _whitening(_neighbor_differences(z, labels), shrinkage)
-  size = np.sqrt((z @ matrix).var(axis=0).mean())
-  return dataclasses.replace(scaling, matrix=matrix / (size if size > 1e-9 else 1))
+  labels = spread_sample(np.asarray(labels), MAX_SAMPLE)
+  return dataclasses.replace(scaling, whitening=fit_whitening(scaling(x), labels))
 
 
 def fit_image_scaling(x: np.ndarray, features: int) -> Scaling:
@@ -93,5 +100,7 @@ def fit_image_scaling(x: np.ndarray, features: int) -> Scaling:
   scaling = Scaling(np.zeros(x.shape[1]), np.ones(x.shape[1]), unit_columns=features)
   z = scaling(x).astype(float)
   texture = z[:, features:] - z[:, features:].mean(axis=0)
-  matrix = _whitening(texture, 1e-3) * _TEXTURE_WEIGHT / np.sqrt(texture.shape[1])
+  values, vectors = np.linalg.eigh(texture.T @ texture / len(texture))
+  spread = np.sqrt(values.clip(0) + _TEXTURE_SHRINKAGE * (values.mean() or 1))
+  matrix = vectors / spread @ vectors.T * _TEXTURE_WEIGHT / np.sqrt(len(values))
   return dataclasses.replace(scaling, center=z.mean(axis=0), matrix=matrix)

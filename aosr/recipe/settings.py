@@ -17,6 +17,10 @@ ENCODER_BATCH = 128
 ENCODER_RATE = 0.03
 _TINY_BELOW_PIXELS = 32
 _DROP_FRACTION = 0.1
+# The fused score's terms, with their weights.
+_CODED_TERMS = {"head": 1.0, "distance": 2.0, "coded_distance": 1.0, "margin": 0.5}
+_IMAGE_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 1.0}
+_PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Passes:
 
 
 _HEAD_STEPS = Growth(1200, 1 / 50)
+_STEPS_IF_FEW_ROWS = Growth(400, 1 / 6)
+_CODED_AUXILIARY = Growth(0, 2**22, 1024, 16_384)  # Of one over the width.
+_EMBEDDING_WIDTH = 384
 _PUBLISHED_STEPS = Growth(0, 27, 4000, 50_000)  # Of n over the batch size.
 _AUXILIARY_ROWS = Growth(0, 3, 16_384, 240_000)
 _AUXILIARY_IMAGES = Growth(0, 1 / 2, 3072, 100_000)
@@ -85,6 +92,7 @@ class Settings:
   max_references: int = neighbors.MAX_REFERENCES
   mirror: bool | None = None
   fine_tune: bool = False
+  coded: bool = False
 
   def describe(self) -> dict[str, Any]:
     """Returns the settings as JSON values."""
@@ -95,17 +103,21 @@ class Settings:
     chosen = self.scoring
     if not isinstance(chosen, tuple | list):
       chosen = ["fused", chosen] if callable(chosen) else [chosen]
-    fused = ("head", "distance", "logit_margin" if self.fine_tune else "margin")
-    return tuple(
-      terms.Term(messages.described(part), terms.Own(part))
-      if callable(part)
-      else terms.TERMS[part]
-      for choice in chosen
-      for part in (fused if choice == "fused" else [choice])
+    fused = (
+      _IMAGE_TERMS if self.fine_tune else _CODED_TERMS if self.coded else _PLAIN_TERMS
     )
 
+    def term(part: Any) -> terms.Term:
+      if callable(part):
+        return terms.Term(messages.described(part), terms.Own(part))
+      return dataclasses.replace(terms.TERMS[part], weight=fused.get(part, 1.0))
 
-PARTS = tuple(f.name for f in dataclasses.fields(Settings) if f.name != "fine_tune")
+    named = (fused if choice == "fused" else [choice] for choice in chosen)
+    return tuple(term(part) for parts in named for part in parts)
+
+
+_DERIVED = ("fine_tune", "coded")
+PARTS = tuple(f.name for f in dataclasses.fields(Settings) if f.name not in _DERIVED)
 _PAPER = {
   "sampler": "box",
   "scaling": "standard",
@@ -120,11 +132,17 @@ _AUTHORS = {
   "head_widths": (64, 64, 32, 32, 16, 16, 8, 8),
 }
 RECIPES: dict[str, dict[str, Any]] = {
-  "default": {},
+  "default": {"coded": True, "head_widths": (128, 128)},
   "theory": _PAPER | {"weighting": "kulsif"},
   "published": _PAPER | _AUTHORS,
 }
-_FINE_TUNING = {"sampler": "image", "fine_tune": True, "learning_rate": 4e-3, "mu": 0.2}
+_FINE_TUNING = {
+  "sampler": "image",
+  "fine_tune": True,
+  "coded": False,
+  "learning_rate": 4e-3,
+  "mu": 0.2,
+}
 
 
 def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]:
@@ -139,17 +157,21 @@ def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]
   return {"encoder": encoder} | ({"head_widths": ()} if recipe == "published" else {})
 
 
-def _for_size(settings: Settings, rows: int) -> dict[str, Any]:
-  """Returns the defaults that depend on n."""
+def _for_size(settings: Settings, rows: int, width: int) -> dict[str, Any]:
+  """Returns the defaults that depend on n, and on the number of features."""
   steps_per_epoch = rows / settings.batch_size
   if settings.fine_tune:
     epochs = _FINE_TUNING_EPOCHS.at(steps_per_epoch, settings.encoder)
-  elif settings.feedback_gain is None:
-    epochs = _HEAD_STEPS.at(rows) / steps_per_epoch
-  else:
+  elif settings.feedback_gain is not None:
     epochs = _PUBLISHED_STEPS.at(steps_per_epoch) / steps_per_epoch
+  elif settings.coded:
+    epochs = min(_HEAD_STEPS.at(rows), _STEPS_IF_FEW_ROWS.at(rows)) / steps_per_epoch
+  else:
+    epochs = _HEAD_STEPS.at(rows) / steps_per_epoch
   auxiliary = _AUXILIARY_IMAGES if settings.fine_tune else _AUXILIARY_ROWS
   sizes = {"epochs": epochs, "num_auxiliary": int(auxiliary.at(rows))}
+  if settings.coded:
+    sizes["num_auxiliary"] = int(_CODED_AUXILIARY.at(1 / width))
   if registry.is_trained(settings.encoder):
     sizes["encoder_epochs"] = _ENCODER_EPOCHS.at(rows / ENCODER_BATCH, settings.encoder)
   return sizes
@@ -210,7 +232,7 @@ def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
       ignored = messages.option(name, params[name])
       raise messages.InputError(f"{ignored} would be ignored: {reason}. Leave it out.")
 
-  usual |= _for_size(settings, rows)
+  usual |= _for_size(settings, rows, schema.width or _EMBEDDING_WIDTH)
   if settings.risk == "auxiliary":
     usual["mu"] = 1.0
   if settings.weighting == "isolation_forest":

@@ -1,10 +1,11 @@
 """How much each auxiliary row counts as unknown."""
 
 import dataclasses
+import functools
+from typing import Any
 
 import jax
 import numpy as np
-from sklearn import ensemble
 
 from aosr.core import weights as core_weights
 from aosr.notices import messages
@@ -41,6 +42,8 @@ def forest_weights(
   key: jax.Array, known: np.ndarray, auxiliary: np.ndarray, drop_fraction: float
 ) -> np.ndarray:
   """The authors' weights."""
+  from sklearn import ensemble  # Slow to import, and only one recipe needs it.
+
   seed = int(jax.random.randint(key, (), 0, 2**31 - 1))
   sample = max(1, int(0.9 * len(known)))
   forest = ensemble.IsolationForest(max_samples=sample, random_state=seed).fit(known)
@@ -78,19 +81,17 @@ def weigh(
     distances = neighbors.nearest(neighborhood.references, rows)
     count = len(rows) - len(auxiliary)
     coordinates = distance_coordinate(hosts.gather(distances[:count]), distances)
-    known, auxiliary = np.split(coordinates, [count])
-    ratio = ratios.coordinate_ratio(key, known, auxiliary)
+    known, auxiliary = np.split(coordinates[:, 0], [count])
+    ratio: Any = ratios.along_coordinate(known, auxiliary)
   else:
-    ratio = ratios.select_kulsif(key, known, auxiliary, rescale=False)
-  known = scaling.spread_sample(known, scaling.MAX_SAMPLE)
-  on_known, on_auxiliary = np.split(
-    ratios.ratio_values(ratio, np.concatenate([known, auxiliary])), [len(known)]
-  )
+    fitted = ratios.select_kulsif(key, known, auxiliary, rescale=False)
+    ratio = functools.partial(ratios.ratio_values, fitted)
+  on_known = hosts.gather(ratio(scaling.spread_sample(known, scaling.MAX_SAMPLE)))
+  on_auxiliary = ratio(auxiliary)
+  # Tau needs only a quantile, and percentiles have one shape to compile for any n.
+  percentiles = np.percentile(on_known, np.arange(101))
   chosen = core_weights.weight_parameters(
-    hosts.gather(on_known),
-    hosts.gather(on_auxiliary),
-    tau=settings.tau,
-    beta=settings.beta,
+    percentiles, hosts.gather(on_auxiliary), tau=settings.tau, beta=settings.beta
   )
   transform = core_weights.unknown_weight
   if settings.risk == "auxiliary":

@@ -37,10 +37,10 @@ def _places(column: Column, cells: ndx.Array) -> ndx.Array:
 
 
 def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
-  """Returns the graph's inputs by name, and the float64 features that they make."""
+  """Returns the graph's inputs by name, and the features that they make."""
   if fitted.schema.kind != "table":
     x = ndx.argument(shape=("n", fitted.model.scaling.width), dtype=ndx.float32)
-    return {"x": x}, ndx.astype(x, ndx.float64)
+    return {"x": x}, x
   inputs, parts = {}, []
   for column in fitted.schema.columns or ():
     shape: Any = ("n", column.width) if column.width else ("n",)
@@ -56,7 +56,7 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph from a model's columns or embeddings to its decisions."""
   inputs, features = _inputs(fitted)
-  outputs = fitted.model.scorer(fitted.model.scale(features))
+  outputs = fitted.model.scorer(fitted.model.scaled(features))
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
   if clashes := inputs.keys() & decisions.keys():
     raise messages.InputError(

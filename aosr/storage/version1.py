@@ -9,7 +9,7 @@ from aosr.model import calibration
 Content = dict[str, Any]
 _UNCHANGED = (
   *("params", "settings", "metadata", "classes", "class_counts", "unknown_label"),
-  *("pool_weights", "pool_unknown_share", "scaling"),
+  *("pool_weights", "pool_unknown_share"),
 )
 
 
@@ -19,6 +19,9 @@ def upgrade(old: Content) -> Content:
   return {key: old[key] for key in _UNCHANGED} | {
     "schema": _schema(old["schema"]),
     "encoder": _encoder(old["encoder"]),
+    "scaling": old["scaling"] | {"gaps": None, "whitening": None},
+    "coding": None,
+    "coded_references": None,
     "head": _head(old["scorer"]["variables"]),
     "references": references and references | {"resolution": 0.0},
     "terms": _terms(old["scorer"]["fusion"], old["scorer"]["unknowns"]),

@@ -26,7 +26,18 @@ _KEYS: dict[type, tuple[str, ...]] = {
     "keeps_gaps",
   ),
   Column: ("name", "fill", "categories"),
-  scaling.Scaling: ("center", "scale", "squash", "matrix", "unit_columns"),
+  scaling.Scaling: (
+    "center",
+    "scale",
+    "squash",
+    "matrix",
+    "unit_columns",
+    "gaps",
+    "whitening",
+  ),
+  scaling.Gaps: ("donors", "flagged"),
+  scaling.Whitening: ("directions", "cut"),
+  scoring.Coding: ("column", "low", "high", "mean", "gain", "projection", "vote"),
   distances.References: ("rows", "means", "floor", "pull", "resolution"),
   calibration.Calibration: ("overall", "by_class", "accuracy", "groups"),
 }
@@ -43,14 +54,20 @@ REPORTS = (
 
 
 def _keyed(record: Any) -> Any:
-  if record is None:
-    return None
+  if type(record) not in _KEYS:
+    return record
   values = (getattr(record, field.name) for field in dataclasses.fields(record))
-  return dict(zip(_KEYS[type(record)], values, strict=True))
+  return dict(zip(_KEYS[type(record)], map(_keyed, values), strict=True))
 
 
 def _built(kind: type, content: Content | None) -> Any:
   return content and kind(*(content[key] for key in _KEYS[kind]))
+
+
+def _scaling(content: Content) -> scaling.Scaling:
+  gaps = _built(scaling.Gaps, content["gaps"])
+  whitening = _built(scaling.Whitening, content["whitening"])
+  return _built(scaling.Scaling, content | {"gaps": gaps, "whitening": whitening})
 
 
 def _term_content(term: terms.Term) -> Content:
@@ -112,6 +129,8 @@ def write(saved: Fitted) -> Content:
     "scaling": _keyed(model.scaling),
     "head": head and [{"kernel": kernel, "bias": bias} for kernel, bias in head.layers],
     "references": _keyed(model.scorer.references),
+    "coding": _keyed(model.scorer.coding),
+    "coded_references": _keyed(model.scorer.coded_references),
     "terms": [_term_content(term) for term in model.scorer.terms],
     "calibration": _keyed(saved.calibration),
     "examples": saved.examples and _examples_content(saved.examples),
@@ -139,12 +158,14 @@ def read(
     layers and scoring.Head([(layer["kernel"], layer["bias"]) for layer in layers]),
     _built(distances.References, content["references"]),
     tuple(_term(term, own_terms) for term in content["terms"]),
+    _built(scoring.Coding, content["coding"]),
+    _built(distances.References, content["coded_references"]),
   )
   encoder = restore_encoder(content["encoder"], schema.shape)
   return Fitted(
     content["params"],
     schema,
-    scoring.Model(encoder, _built(scaling.Scaling, content["scaling"]), scorer),
+    scoring.Model(encoder, _scaling(content["scaling"]), scorer),
     _built(calibration.Calibration, content["calibration"]),
     np.array(content["classes"]["values"], content["classes"]["dtype"]),
     content["unknown_label"],

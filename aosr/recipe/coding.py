@@ -1,0 +1,79 @@
+"""Fitting the codes: what the head sees of the columns, and the coded space.
+
+A column's piecewise-linear code (Gorishniy et al., 2022) is one ramp for each of its
+quantile bins. It lets a small network, and a distance, split a column as a tree would.
+"""
+
+import dataclasses
+
+import numpy as np
+from scipy import sparse
+
+from aosr.model.scaling import LARGEST
+from aosr.model.scoring import Coding
+from aosr.recipe import scaling
+
+_MAX_RAMPS, _MAX_BINS = 256, 16
+_RELEVANCE_BINS = 8
+_RELEVANCE_COLUMNS = 256  # At a time, to spare the memory.
+_EVIDENCE = 8.0  # A relevance this many times that of chance is halved.
+_CODED_WIDTH = 32
+
+
+def _bins(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+  """Returns the column and the two edges of each quantile bin that is not empty."""
+  edges = np.quantile(z, np.linspace(0, 1, count + 1), axis=0).T.astype(np.float32)
+  column, place = np.nonzero(np.diff(edges, axis=1) > 1e-5)
+  return column, edges[column, place], edges[column, place + 1]
+
+
+def _explained(z: np.ndarray, members: sparse.csr_array) -> np.ndarray:
+  """Returns the share of each column's ramps' variance that the class explains."""
+  column, low, high = _bins(z, _RELEVANCE_BINS)
+  ramps = z[:, column].clip(low, high) / (high - low)
+  ramps -= ramps.mean(axis=0)
+  between = np.sum((members @ ramps) ** 2 / members.sum(axis=1)[:, None], axis=0)
+  total = np.bincount(column, np.sum(ramps**2, axis=0), z.shape[1])
+  return np.bincount(column, between, z.shape[1]) / np.maximum(total, 1e-9)
+
+
+def relevance(z: np.ndarray, labels: np.ndarray) -> np.ndarray:
+  """Returns a weight for each column, near 0 for noise, whose mean square is 1."""
+  _, index = np.unique(labels, return_inverse=True)
+  members = sparse.csr_array((np.ones(len(z), np.float32), (index, np.arange(len(z)))))
+  starts = range(_RELEVANCE_COLUMNS, z.shape[1], _RELEVANCE_COLUMNS)
+  parts = [_explained(part, members) for part in np.split(z, starts, axis=1)]
+  share, by_chance = np.concatenate(parts) + 1e-9, index.max() / len(z)
+  shrunk = share**2 / (share + _EVIDENCE * by_chance)
+  return np.sqrt(shrunk / shrunk.mean())
+
+
+def fit(z: np.ndarray, labels: np.ndarray, flags: int) -> Coding:
+  """Codes the columns `z`, and passes on the `flags` of gaps that will follow them."""
+  width = z.shape[1]
+  count = min(_MAX_BINS, _MAX_RAMPS // width)
+  binned, low, high = _bins(z, count if count > 1 else 0)
+  ramps = z[:, binned].clip(low, high) / (high - low)
+  # The ramps together get as much variance as the columns.
+  balance = np.sqrt(z.var(axis=0).sum() / max(ramps.var(axis=0).sum(), 1e-9))
+  weight, whole = relevance(z, labels), np.full(width + flags, LARGEST)
+  fields = [
+    np.r_[-whole, low],
+    np.r_[whole, high],
+    np.r_[z.mean(axis=0), np.zeros(flags), ramps.mean(axis=0) * (high - low)],
+    np.r_[weight, np.ones(flags), weight[binned] * balance / (high - low)],
+  ]
+  return Coding(np.r_[: width + flags, binned], *(f.astype(np.float32) for f in fields))
+
+
+def with_projection(
+  coding: Coding, z: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
+) -> Coding:
+  """Adds the matrix that whitens the codes of `z` and keeps the widest directions."""
+  is_flag = coding.column >= z.shape[1]
+  codes = coding(np.pad(z, ((0, 0), (0, is_flag.sum()))))
+  whitening = scaling.fit_whitening(codes, labels, groups)
+  _, directions = scaling.principal(whitening(codes), _CODED_WIDTH)
+  projection = whitening(directions.T).T
+  projection[is_flag] = 0
+  return dataclasses.replace(coding, projection=np.ascontiguousarray(projection))
