@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
 from aosr.encoders import registry
 from aosr.inputs import labels, schemas
+from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.model import answers, promise
 from aosr.model.arrays import Outputs
 from aosr.model.fitted import Fitted
@@ -212,6 +214,36 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     with progress.shown(self.verbose):
       x = schemas.conform(self._schema, x)
       return on_devices.stream(self._model, x, reduce, "Scoring")
+
+  def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:
+    """Returns `p_value <= known_rejection`. It can gate a classifier of your own.
+
+    Args:
+      x: The inputs.
+      false_discovery: If given, it bounds the expected share of the flagged rows of `x`
+        that are known, in place of `known_rejection`.
+    """
+    if false_discovery is None:
+      return super().is_unknown(x)
+    return false_alerts.flag(self.p_value(x), false_discovery)
+
+  def explain(self, x: Any) -> pd.DataFrame:
+    """Returns why each input has its score.
+
+    Beside best_known, p_value and is_unknown, the columns are: nearest, the position in
+    `fit`'s x of the nearest row that the model keeps, or -1; example, that row's name
+    or text; columns, up to three of a table's, the most responsible first; and reason,
+    their values beside the usual ones.
+    """
+    return explaining.explain(self._fitted(), x)
+
+  def discover(self, x: Any) -> discovering.Discovery:
+    """Groups the rejected inputs into candidate classes."""
+    return discovering.discover(self._fitted(), x)
+
+  def monitor(self, x: Any, baseline: Any = None) -> monitoring.State:
+    """Tests whether more of `x` is rejected than promised, or than of `baseline`."""
+    return monitoring.monitor(self._fitted(), x, baseline)
 
   def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
     """Returns the accuracy. For a label outside `classes_`, unknown is right."""
