@@ -7,6 +7,7 @@ the known test points. Predictions follow the paper's argmax rule.
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,18 @@ from aosr.notices import progress
 from experiments import harness
 
 _NOISE = 0.1
+# Each model's title and arguments.
+_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+  "closed_set": (
+    "Closed-set training",
+    {"recipe": "theory", "weighting": "none", "mu": 0, "known_rejection": None},
+  ),
+  "published": (
+    "Published recipe, argmax",
+    {"recipe": "published", "feedback_gain": 0.15, "known_rejection": None},
+  ),
+  "default": ("Default recipe, 1% rejection", {"known_rejection": 0.01}),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +46,8 @@ class Config(harness.Config):
     widths: The widths of the second-to-last layer to try.
     hidden: The widths of the layers before it.
     steps: The head's training steps.
-    epochs: The passes of the models whose regions are drawn; 0 leaves their own.
+    regions: The models whose regions are drawn: closed_set, published and default.
+    epochs: Their passes over the rows; 0 leaves each recipe's own.
   """
 
   seeds: int = 100
@@ -41,6 +55,7 @@ class Config(harness.Config):
   widths: tuple[int, ...] = (8, 16, 32, 64, 128, 256)
   hidden: tuple[int, ...] = (16,)
   steps: int = 600
+  regions: tuple[str, ...] = tuple(_MODELS)
   epochs: float = 0.0
 
 
@@ -104,21 +119,14 @@ def _accuracy(
 
 def _regions(config: Config) -> figure.Figure:
   x, y = datasets.make_moons(config.rows, noise=_NOISE, random_state=config.first_seed)
-  fit = functools.partial(
+  if not set(config.regions) <= set(_MODELS):
+    raise ValueError(f"--regions must be among {', '.join(_MODELS)}.")
+  model = functools.partial(
     aosr.OpenSetClassifier, random_state=config.first_seed, epochs=config.epochs or None
   )
-  models = {
-    "Closed-set training": fit(
-      recipe="theory", weighting="none", mu=0, known_rejection=None
-    ),
-    "Published recipe, argmax": fit(
-      recipe="published", feedback_gain=0.15, known_rejection=None
-    ),
-    "Default recipe, 1% rejection": fit(known_rejection=0.01),
-  }
-  return plots.plot_regions(
-    {k: model.fit(x, y).predict for k, model in models.items()}, x, y
-  )
+  chosen = [_MODELS[name] for name in config.regions]
+  predictors = {title: model(**own).fit(x, y).predict for title, own in chosen}
+  return plots.plot_regions(predictors, x, y)
 
 
 def run(config: Config) -> None:

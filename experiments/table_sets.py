@@ -39,8 +39,10 @@ Part = tuple[Any, np.ndarray]  # An array or a DataFrame, and its labels.
 
 
 def labelled(frame: pd.DataFrame, label: Any) -> Part:
-  """Returns a table's other columns, and its labels as text."""
-  return frame.drop(columns=label), frame[label].to_numpy(str)
+  """Returns a table's other columns, with text marked as categories, and its labels."""
+  x = frame.drop(columns=label)
+  marked = dict.fromkeys(x.select_dtypes(exclude="number"), "category")
+  return x.astype(marked), frame[label].to_numpy(str)
 
 
 def _generated(name: str) -> Part:

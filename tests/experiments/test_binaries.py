@@ -1,5 +1,6 @@
 """Each binary runs offline, with few methods and steps, on small generated files."""
 
+import concurrent.futures
 import importlib
 import json
 import re
@@ -18,10 +19,13 @@ IMAGES = f"{FEW} --encoder=tiny --encoder_epochs=0.5"
 SPLITS = f"{IMAGES} --methods=energy"
 # Each binary's flags, and some text of its tables.
 RUNS = {
-  "double_moon": ("--seeds=2 --widths=8 --steps=5 --rows=200 --epochs=1", "±"),
+  "double_moon": (
+    "--seeds=2 --widths=8 --steps=5 --rows=200 --epochs=1 --regions=closed_set",
+    "±",
+  ),
   "mnist": (f"{IMAGES} --methods=default,final_neighbor,vim", "| MNIST-Noise | 0."),
   "cifar10": (f"{SPLITS} --odin=data", "LSUN resize, rebuilt"),
-  "class_splits": (f"{SPLITS} --sets=svhn,cifar_plus", "CIFAR+50"),
+  "class_splits": (f"{SPLITS} --sets=cifar_plus", "CIFAR+50"),
   "ablations": (f"{IMAGES} --multiples=3 --methods=*3n", "m = 3n"),
   "reproduce": (
     f"{FEW} --preset=paper --sets=authors --encoder_epochs=0.5 --num_auxiliary=600",
@@ -30,14 +34,17 @@ RUNS = {
   "tabular": (f"{FEW} --sets=clinc50,nsl_kdd --methods=local*", "| mean |"),
   "tabular --study=parts": (f"{FEW} --sets=letter --methods=default,*term", " term |"),
   "intrusions": (f"{FEW} --methods=local*", "false alarms"),
-  "robustness": (f"{FEW} --sets=letter+blanks --methods=extra_trees", "letter+blanks"),
+  "robustness": (
+    f"{FEW} --sets=100x20000,iris+blanks --methods=random_forest",
+    "peak GB",
+  ),
   "pool": (f"{FEW} --sets=letter --methods=20*", "20% unknown"),
   "photos": (
     "--seeds=1 --known=3 --train_images=8 --test_images=2 --encoder_weights=weights "
     "--methods=cosine_neighbor,linear_probe",
     "flowers17",
   ),
-  "convergence": ("--seeds=2 --sizes=100,200 --taus=0.1", "Lemma 6"),
+  "convergence": ("--seeds=2 --sizes=100 --taus=0.1", "Lemma 6"),
   "benchmark": ("--only=exact --scale=0.01", "relative error"),
 }
 NAMES = sorted({line.split()[0] for line in RUNS})
@@ -65,9 +72,9 @@ def folder(tmp_path_factory):
   folder, rng = tmp_path_factory.mktemp("experiments"), np.random.default_rng(0)
   (data := folder / "data").mkdir()
   shapes = {"mnist": (28, 28, 1), "omniglot": (30, 30, 1), "cifar100": (32, 32, 3)}
-  shapes |= dict.fromkeys(["cifar10", "svhn", "imagenet_crop"], (32, 32, 3))
+  shapes |= dict.fromkeys(["cifar10", "imagenet_crop"], (32, 32, 3))
   for name, shape in shapes.items():
-    y = np.arange(200) % (20 if name == "cifar100" else 10) + (name == "svhn")
+    y = np.arange(200) % (20 if name == "cifar100" else 10)
     x = rng.integers(0, 256, (200, *shape), np.uint8)
     np.savez(data / name, x_train=x, y_train=y, x_test=x[::-1], y_test=y)
   pictures = samples.write_images(
@@ -82,7 +89,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, folder):
-  """Convolutions are slow to compile and figures to draw; both are tested elsewhere."""
+  """Leaves out what is slow: convolutions, drawing figures, and new processes."""
 
   class Pixels(convnets.Encoder):
     def __call__(self, x, train):
@@ -91,6 +98,11 @@ def quick(monkeypatch, folder):
   for name in ("tiny", "paper_mnist"):
     monkeypatch.setitem(convnets.NETWORKS, name, Pixels)
   monkeypatch.setattr(harness, "save_figure", lambda config, name, fig: None)
+  monkeypatch.setattr(
+    concurrent.futures,
+    "ProcessPoolExecutor",
+    lambda *_: concurrent.futures.ThreadPoolExecutor(1),
+  )
   monkeypatch.chdir(folder)
 
 

@@ -9,7 +9,15 @@ from PIL import Image
 
 from aosr.data import protocols
 from aosr.evaluation import comparison
-from experiments import harness, intrusions, robustness, runs, summaries
+from experiments import (
+  authors,
+  convergence,
+  harness,
+  intrusions,
+  robustness,
+  runs,
+  summaries,
+)
 from tests import samples
 
 
@@ -60,6 +68,27 @@ def test_each_harm_does_what_it_says(rng):
   noisy = robustness.noise(data, rng)
   assert (noisy.x_train.shape, noisy.x_test.shape) == ((4000, 204), (6000, 204))
   assert np.mean(noisy.x_train.to_numpy()[:, :3].argmax(1) == noisy.y_train) > 0.99
+
+
+def test_the_slope_of_a_power_law(rng):
+  sizes = np.array([100, 1000, 10_000])
+  repeats = pd.DataFrame(rng.uniform(1, 2, (50, 3)) / np.sqrt(sizes), columns=sizes)
+  slope, low, high = convergence.slope(repeats)
+  assert -0.54 < low < slope < high < -0.46
+
+
+def test_the_authors_head_rejects_more_as_its_gain_rises():
+  x, y = samples.blobs()
+  logits = x[:, :3]
+  rows, weights = authors.auxiliary_rows(logits, 600, 0.1, 0)
+  assert np.ptp(rows, axis=0) == pytest.approx(1.2 * np.ptp(logits, axis=0), rel=0.02)
+  assert (np.mean(weights == 0), weights.mean()) == pytest.approx((0.1, 1))
+  low, high = (
+    authors.train_head(logits, y, (rows, weights), gain, 250, 0)(logits).argmax(1)
+    for gain in (0.01, 0.3)
+  )
+  assert 0 < np.mean(low == 3) < np.mean(high == 3) / 2
+  assert np.mean(low == y) > 0.9
 
 
 def test_the_rebuilt_sets_have_odins_artefacts(rng):
