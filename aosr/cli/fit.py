@@ -6,15 +6,17 @@ import time
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from absl import flags
 
 from aosr import estimator
 from aosr.cli import labelled, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.data import images
-from aosr.encoders import dinov2
-from aosr.inputs import labels
+from aosr.encoders import dinov2, registry
+from aosr.inputs import labels, texts
 from aosr.notices import messages
+from aosr.recipe import settings
 
 _MAX_SCRATCH_SIDE = 64
 _ENOUGH_FOR_SCRATCH = 10_000
@@ -22,14 +24,31 @@ _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs"
 
 
-def announce_pretrained(folder: str | None) -> None:
-  """Says that the pretrained encoder will be used, and what that costs."""
-  origin = (
-    f"from {folder}"
-    if folder
-    else f"{dinov2.DOWNLOAD_MEGABYTES} MB to download, unless cached"
-  )
-  outputs.note(f"Using the pretrained encoder {dinov2.NAME} ({origin}).")
+def announce_pretrained(name: str, folder: str | None) -> None:
+  """Says that a pretrained encoder will be used, and what that costs."""
+  megabytes = registry.PRETRAINED[name].source.megabytes
+  origin = f"from {folder}" if folder else f"{megabytes} MB to download, unless cached"
+  outputs.note(f"Using the pretrained encoder {name} ({origin}).")
+
+
+def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
+  """Returns the column that --text gives, if it is given."""
+  if values.text is None:
+    return None
+  name = rows_lib.find_column(values.text, rows.layout.names, "--text")
+  if name not in rows.x:
+    raise messages.InputError(f"--text: {name!r} is not a feature column.")
+  return name
+
+
+def _announce_text(x: Any, text: str | None, values: flags.FlagValues) -> None:
+  name = values.encoder or settings.TEXT_ENCODER
+  if (
+    isinstance(x, pd.DataFrame)
+    and texts.find(x, text)
+    and registry.takes(name) == "text"
+  ):
+    announce_pretrained(name, values.encoder_weights)
 
 
 def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
@@ -56,7 +75,7 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
   if encoder == dinov2.NAME:
-    announce_pretrained(values.encoder_weights)
+    announce_pretrained(encoder, values.encoder_weights)
     shape = shape and rows_lib.PRETRAINED_SHAPE
   return encoder, shape
 
@@ -100,10 +119,11 @@ def run(values: flags.FlagValues) -> None:
   if (counts == 1).any():
     single = messages.listed(classes[counts == 1], 5)
     outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
-  naming = values.id or values.ignore or values.categorical
+  naming = values.id or values.ignore or values.categorical or values.text
   if not layout.names and (naming or (values.groups and rows.groups is None)):
     raise messages.InputError(
-      "--id, --ignore, --categorical and --groups name columns, and --data has none."
+      "--id, --ignore, --categorical, --text and --groups name columns, and --data has "
+      "none."
     )
   if values.categorical:
     rows = _with_categories(rows, values.categorical)
@@ -127,11 +147,15 @@ def run(values: flags.FlagValues) -> None:
     params["unknown_label"] = (
       label if y.dtype.kind in "OU" else labelled.typed(label)
     )[0]
+  params["text"] = text_column(rows, values)
+  _announce_text(train.x, params["text"], values)
   model = estimator.OpenSetClassifier(
     encoder=encoder, random_state=values.seed, **params
   )
   model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups)
   layout.store(model)
+  if model.settings_["encoder"] is None or rows.x.ndim == 4:  # Texts name themselves.
+    model._name_examples(train.names())
   model.save(values.model)
 
   facts = outputs.summary(model)

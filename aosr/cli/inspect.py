@@ -4,14 +4,15 @@ import json
 
 from absl import flags
 
-from aosr import estimator
+from aosr import predictor
 from aosr.cli import outputs, rows
 from aosr.notices import messages
+from aosr.storage import models
 
 
 def run(values: flags.FlagValues) -> None:
   """Prints what a model expects, knows and promises."""
-  model = estimator.load(values.model)
+  model = predictor.Predictor(models.load_without_code(values.model))
   layout = rows.Layout.of(model)
   if values.json:
     described = {

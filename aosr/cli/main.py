@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import platformdirs
 from absl import flags
 
 import aosr
@@ -21,6 +22,7 @@ from aosr.notices import messages
 from aosr.storage import atomic
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
+_CACHE_BYTES = 2**28
 
 
 @contextlib.contextmanager
@@ -49,6 +51,16 @@ def _interrupt(*_: Any) -> None:
   # KeyboardInterrupt would be swallowed whenever it struck within a JAX callback.
   atomic.discard_partials()
   os._exit(INTERRUPTED)
+
+
+def _keep_compilations() -> None:
+  """Has JAX, if it starts, keep its compiled programs in the user's cache folder."""
+  with contextlib.suppress(OSError):
+    folder = platformdirs.user_cache_dir("aosr", ensure_exists=True)
+    if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+      os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+      os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(_CACHE_BYTES)
+      os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 def _take_over_process() -> None:
@@ -101,6 +113,7 @@ def main(argv: list[str] | None = None) -> int:
   """Runs a command line, by default this process's own, and returns the exit status."""
   if argv is None:
     _take_over_process()
+    _keep_compilations()
   command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
   if command == "--version":
     print(f"aosr {aosr.__version__}")

@@ -41,6 +41,7 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "Columns that are no features, and that predict copies to its output.",
   ),
   "ignore": (_LIST, [], "Columns that are neither features nor ids."),
+  "text": (_STRING, None, "A column of free text, to use beside the other features."),
   "categorical": (_LIST, [], "Columns whose numbers are categories."),
   "groups": (
     _STRING,
@@ -69,9 +70,14 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "encoder": (
     _STRING,
     None,
-    "dinov2-small, tiny, small, paper_mnist, resnet18 or vgg.",
+    "For images dinov2-small, tiny, small, paper_mnist, resnet18 or vgg; for text "
+    "minilm, minilm-multilingual or a folder.",
   ),
-  "encoder_weights": (_STRING, None, "A local folder with the files of dinov2-small."),
+  "encoder_weights": (
+    _STRING,
+    None,
+    "A local folder with a pretrained encoder's files.",
+  ),
   "encoder_epochs": (_FLOAT, None, "Passes in training an encoder from scratch."),
   "epochs": (_FLOAT, None, "Passes in the open-set stage."),
   "image_size": (
@@ -118,9 +124,9 @@ COMMANDS = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label id ignore categorical groups unlabeled withhold known_rejection calibration "
-    "unknown_label recipe sampler encoder encoder_weights encoder_epochs epochs "
-    f"image_size work_dir seed {_READING}",
+    "label id ignore text categorical groups unlabeled withhold known_rejection "
+    "calibration unknown_label recipe sampler encoder encoder_weights encoder_epochs "
+    f"epochs image_size work_dir seed {_READING}",
   ),
   "predict": (
     "Write a class or unknown for each row, as CSV.",
@@ -139,9 +145,14 @@ COMMANDS = {
   ),
   "inspect": ("Describe a saved model.", "model", "json"),
   "embed": (
-    "Write the pretrained encoder's embeddings of some images to an .npz file.",
+    "Write a pretrained encoder's embeddings of images or texts to an .npz file.",
     "data output",
-    "encoder encoder_weights split data_dir",
+    f"label id text encoder encoder_weights {_READING}",
+  ),
+  "export": (
+    "Write a model as one ONNX file, from raw columns to the calibrated decision.",
+    "model output",
+    "known_rejection",
   ),
 }
 

@@ -3,13 +3,11 @@
 import pathlib
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from aosr.model import answers
 from aosr.notices import messages
 from aosr.storage import atomic
-
-if TYPE_CHECKING:
-  from aosr import estimator
 
 
 def check_writable(output: str, *inputs: str | None) -> None:
@@ -40,7 +38,7 @@ def show(facts: Mapping[str, Any]) -> None:
     print(f"{name:<{width}}{value}")
 
 
-def promise(model: "estimator.OpenSetClassifier") -> str:
+def promise(model: answers.Answers) -> str:
   """Describes the requested rate, and the interval for this model's own."""
   if model.known_rejection is None:
     return "no promise (the argmax rule)"
@@ -52,7 +50,7 @@ def promise(model: "estimator.OpenSetClassifier") -> str:
   )
 
 
-def summary(model: "estimator.OpenSetClassifier") -> dict[str, str]:
+def summary(model: answers.Answers) -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
   accuracy = model.held_out_accuracy_
   facts = {
@@ -62,6 +60,8 @@ def summary(model: "estimator.OpenSetClassifier") -> dict[str, str]:
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
     "Known rejection": promise(model),
   }
+  if model.copies_:
+    facts["Copies left out"] = f"{model.copies_:,}"
   if model.categories_:
     facts["Read as categories"] = messages.listed(list(model.categories_))
   if model.pool_unknown_share_ is not None:

@@ -3,17 +3,15 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from aosr.data import depths
 from aosr.inputs import spelling
+from aosr.model import answers
 from aosr.notices import messages
-
-if TYPE_CHECKING:
-  from aosr import estimator
 
 PRETRAINED_SHAPE = (256, 256, 3)
 
@@ -41,7 +39,7 @@ class Layout:
   levels: depths.Levels | None = None
 
   @classmethod
-  def of(cls, model: "estimator.OpenSetClassifier") -> "Layout":
+  def of(cls, model: answers.Answers) -> "Layout":
     """Returns the layout of a model's training data."""
     pretrained = model.settings_["encoder"] == "dinov2-small"
     features = list(getattr(model, "feature_names_in_", ()))
@@ -57,7 +55,7 @@ class Layout:
       levels=levels,
     )
 
-  def store(self, model: "estimator.OpenSetClassifier") -> None:
+  def store(self, model: answers.Answers) -> None:
     """Keeps in a model's metadata what `of` cannot learn from the model itself."""
     table = {"label": self.label, "ids": self.ids, "names": self.names}
     model.metadata_ |= {"table": table, "levels": self.levels or {}}

@@ -37,6 +37,13 @@ def holds_images(path: pathlib.Path) -> bool:
   return images.holds_images(path)
 
 
+def holds_table(source: str) -> bool:
+  """Says whether a source is read as a table."""
+  path = pathlib.Path(source)
+  is_tfds = not path.exists() and _TFDS_NAME.fullmatch(source)
+  return not (is_tfds or holds_images(path) or path.suffix.lower() in (".npz", ".npy"))
+
+
 def _numbered(count: int, **ids: Any) -> pd.DataFrame:
   return pd.DataFrame(ids, index=range(1, count + 1), dtype=object)
 
@@ -102,7 +109,7 @@ def chunks(
     yield _image_rows(path, split, layout)
   elif path.suffix.lower() in (".npz", ".npy"):
     yield from _array_rows(path, split, layout)
-  elif "delimiter" not in values or len(layout.shape or ()) == 3:
+  elif len(layout.shape or ()) == 3:
     if source != tables.STANDARD_INPUT:
       path.stat()
     raise messages.InputError(f"{source} holds no images, and images are needed here.")

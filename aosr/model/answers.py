@@ -34,6 +34,7 @@ class Answers:
   calibration: str
   settings_: dict[str, Any]
   metadata_: dict[str, Any]
+  copies_: int
   class_counts_: np.ndarray
   pool_unknown_share_: float | None
 

@@ -23,14 +23,17 @@ def load(path: atomic.Path, **code: Any) -> Fitted:
     ) from error
 
 
+def load_without_code(path: atomic.Path) -> Fitted:
+  """Opens all of a model but its encoder, which would need JAX."""
+  return load(path, restore_encoder=lambda *_: None, own_terms={})
+
+
 def load_without_encoder(path: atomic.Path) -> Fitted:
   """Opens a model that takes features: its own, or a frozen encoder's embeddings."""
-
-  def no_encoder(state: dict[str, Any] | None, _: tuple[int, ...]) -> None:
-    if state is not None and state["kind"] == "trained":
-      raise messages.InputError(
-        f"{path} holds a network that was trained on images, which only JAX runs. Use "
-        "aosr.load or aosr predict, or fit on a pretrained encoder's embeddings."
-      )
-
-  return load(path, restore_encoder=no_encoder, own_terms={})
+  fitted = load_without_code(path)
+  if fitted.reports["settings"]["encoder_epochs"] is not None:
+    raise messages.InputError(
+      f"{path} holds a network that was trained on images, which only JAX runs. Use "
+      "aosr.load or aosr predict, or fit on a pretrained encoder's embeddings."
+    )
+  return fitted
