@@ -6,6 +6,7 @@ Archives are read in memory; nothing is extracted.
 import contextlib
 import dataclasses
 import functools
+import math
 import pathlib
 import tarfile
 import warnings
@@ -17,6 +18,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aosr.data import arrays, depths, folders
+from aosr.inputs import image_sources, lazy_rows
 from aosr.notices import messages, progress
 
 MAX_PIXELS = 120_000_000
@@ -33,13 +35,13 @@ class ImageSet:
   """Images in name order.
 
   Attributes:
-    x: uint8, `[n, h, w, c]`.
+    x: uint8, `[n, h, w, c]`: an array, or `LazyRows` from `open_images`.
     labels: Each image's class folder; "" for an image outside any.
     names: Each file's path within the folder or archive.
     levels: For pictures deeper than 8 bits, the values that became black and white.
   """
 
-  x: np.ndarray
+  x: Any
   labels: np.ndarray
   names: np.ndarray
   levels: depths.Levels = dataclasses.field(default_factory=dict)
@@ -134,15 +136,9 @@ def _header(image: Image.Image) -> tuple[int, int, bool]:
 
 def conform(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
   """Turns an image upright, then scales and centre-crops it to `[h, w, c]`."""
-  height, width, channels = shape
   if image.mode.startswith("I"):  # 16 bits; `convert` would clip rather than scale.
     image = depths.reduce(image, *depths.FIXED_LEVELS["integer"])
-  image = ImageOps.exif_transpose(image)
-  if image.has_transparency_data:
-    white = Image.new("RGBA", image.size, "white")
-    image = Image.alpha_composite(white, image.convert("RGBA"))
-  image = ImageOps.fit(image.convert("L" if channels == 1 else "RGB"), (width, height))
-  return np.asarray(image).reshape(shape)
+  return image_sources.from_picture(ImageOps.exif_transpose(image), shape)
 
 
 def survey(
@@ -206,6 +202,35 @@ def read_images(
     ValueError: Naming an image that cannot be read, or a limit that is passed.
   """
   path = pathlib.Path(path)
+
+  def in_memory(size: tuple[int, ...]) -> np.ndarray:
+    arrays.check_unpacked(path, math.prod(size))
+    return np.empty(size, np.uint8)
+
+  return _decode(path, shape, split, levels, in_memory)
+
+
+def open_images(
+  path: str | pathlib.Path,
+  shape: tuple[int, ...] | None = None,
+  *,
+  split: str | None = None,
+  levels: depths.Levels | None = None,
+) -> ImageSet:
+  """Like `read_images`, but keeps the scaled images in a temporary file."""
+  on_disk = functools.partial(lazy_rows.Spool, dtype=np.uint8)
+  found = _decode(pathlib.Path(path), shape, split, levels, on_disk)
+  return dataclasses.replace(found, x=found.x.rows())
+
+
+def _decode(
+  path: pathlib.Path,
+  shape: tuple[int, ...] | None,
+  split: str | None,
+  levels: depths.Levels | None,
+  allocate: Callable[[tuple[int, ...]], Any],
+) -> ImageSet:
+  """Decodes each picture once, into what `allocate` returns for the set's shape."""
   shape = shape or survey(path, split or "all")[1]
   if len(shape) != 3 or shape[2] not in (1, 3):
     raise messages.InputError(
@@ -213,9 +238,8 @@ def read_images(
     )
   with _pictures(path) as found:
     classes = folders.classes(path, list(found), split)
-    arrays.check_unpacked(path, len(classes) * int(np.prod(shape)))
     places = {name: i for i, name in enumerate(classes)}
-    x = np.empty((len(places), *shape), np.uint8)
+    x = allocate((len(places), *shape))
     deep: dict[str, tuple[str, float, float]] = {}
 
     def place_or_measure(name: str, image: Image.Image) -> None:

@@ -2,21 +2,31 @@
 
 import hashlib
 import importlib.util
+import math
 import os
 import pathlib
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from PIL import Image
 
 from aosr.data import arrays, images
+from aosr.inputs import image_sources, lazy_rows
 from aosr.notices import messages, progress
 
 _INSTALL = 'In the aosr checkout, run: pip install ".[tensorflow]"'
 _SECONDS_TO_CONNECT = 10
+Shape = tuple[int, ...]
+Labelled = tuple[lazy_rows.Rows, np.ndarray]
+
+if not hasattr(tfds, "core"):  # TFDS logs a failed import, and carries on.
+  raise messages.InputError(
+    "TensorFlow Datasets failed to load. The usual cause, as on Colab, is a protobuf "
+    "older than the 6.31.1 that tensorflow-metadata 1.21 needs. Run: pip install "
+    '"tensorflow-metadata<1.21", and restart Python.'
+  )
 
 
 def _stay_local() -> None:
@@ -27,11 +37,11 @@ def _stay_local() -> None:
 
 
 class AosrLocal(tfds.core.GeneratorBasedBuilder):
-  """One split of a local `.npz` file, folder or archive, as raw pixels in order."""
+  """One split of a local folder or archive, as raw pixels in order."""
 
   VERSION = tfds.core.Version("1.0.0")
 
-  def __init__(self, x: np.ndarray, y: np.ndarray, **options: Any) -> None:
+  def __init__(self, x: lazy_rows.Rows, y: np.ndarray, **options: Any) -> None:
     self._x, self._y = x, y
     super().__init__(file_format="array_record", **options)
 
@@ -39,7 +49,7 @@ class AosrLocal(tfds.core.GeneratorBasedBuilder):
     image = tfds.features.Tensor(
       shape=self._x.shape[1:], dtype=np.uint8, encoding="bytes"
     )
-    label = np.int64 if self._y.dtype.kind in "iu" else tfds.features.Text()
+    label = tfds.features.Text()
     features = tfds.features.FeaturesDict({"image": image, "label": label})
     return tfds.core.DatasetInfo(
       builder=self, features=features, disable_shuffling=True
@@ -49,8 +59,8 @@ class AosrLocal(tfds.core.GeneratorBasedBuilder):
     return {"train": self._generate_examples()}
 
   def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
-    for i, label in enumerate(self._y.tolist()):
-      yield i, {"image": self._x[i], "label": label}
+    for i, (image, label) in enumerate(zip(self._x, self._y.tolist(), strict=True)):
+      yield i, {"image": image, "label": label}
 
 
 def _prepare(builder: Any) -> None:
@@ -67,20 +77,9 @@ def _local_builder(
   name = "set_" + hashlib.sha256(repr((stamps, split, shape)).encode()).hexdigest()[:16]
   folder = pathlib.Path(data_dir, AosrLocal.name, name, str(AosrLocal.VERSION))
   if not folder.exists():
-    if images.holds_images(path):
-      found = images.read_images(path, shape, split=split)
-      x, y = found.x, found.labels
-    else:
-      x, labels, _ = arrays.read_arrays(path, split)
-      y = np.full(len(x), -1) if labels is None else labels
-    if x.ndim != 4 or x.dtype != np.uint8:
-      raise messages.InputError(
-        f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}."
-      )
-    y = y if y.dtype.kind in "iu" else y.astype(str)
-    _prepare(
-      AosrLocal(x, y, data_dir=data_dir, config=tfds.core.BuilderConfig(name=name))
-    )
+    found = images.open_images(path, shape, split=split)
+    config = tfds.core.BuilderConfig(name=name)
+    _prepare(AosrLocal(found.x, found.labels, data_dir=data_dir, config=config))
   return tfds.builder_from_directory(folder)
 
 
@@ -122,7 +121,10 @@ def _stock_builder(name: str, data_dir: str) -> Any:
   return builder
 
 
-def _examples(builder: Any, split: str) -> tuple[Iterable[dict[str, Any]], int]:
+def _check_set(builder: Any, split: str) -> None:
+  image_key, label_key = builder.info.supervised_keys or ("image", "label")
+  if image_key != "image" or label_key not in builder.info.features:
+    raise messages.InputError(f"{builder.name} is not an image-classification set.")
   parts = {part.split("[")[0].strip() for part in split.split("+")}
   if not parts <= {*builder.info.splits, "all"}:
     raise messages.InputError(
@@ -130,15 +132,87 @@ def _examples(builder: Any, split: str) -> tuple[Iterable[dict[str, Any]], int]:
       f"{', '.join(builder.info.splits)}. Choose one with "
       f"{messages.option('split')}."
     )
-  count = builder.info.splits[split].num_examples
+
+
+def _first_shape(builder: Any) -> Shape:
+  """Returns the first training image's shape, so that all splits are cropped alike."""
+  splits = builder.info.splits
+  split = "train" if "train" in splits else next(iter(splits))
   if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
-    source = builder.as_data_source(split=split)
-    blocks = (list(range(i, min(i + 1024, count))) for i in range(0, count, 1024))
-    return (
-      example for block in blocks for example in source.__getitems__(block)
-    ), count
+    return builder.as_data_source(split=split)[0]["image"].shape
+  return next(_records(builder, split))["image"].shape
+
+
+def _records(builder: Any, split: str) -> Iterator[dict[str, Any]]:
   _need_tensorflow(f"Reading {builder.name}, which was prepared as tfrecord,")
-  return tfds.as_numpy(builder.as_dataset(split=split)), count
+  return iter(tfds.as_numpy(builder.as_dataset(split=split)))
+
+
+def _open_builder(builder: Any, split: str, shape: Shape | None) -> Labelled:
+  if builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD:
+    x = image_sources.images(builder.as_data_source(split=split))
+    return x.at(shape) if shape else x, x.labels()
+  # Tfrecord files can only be read in order, so training needs a copy.
+  count, shape = builder.info.splits[split].num_examples, shape or _first_shape(builder)
+  label_key = (builder.info.supervised_keys or ("image", "label"))[1]
+  copy, y = lazy_rows.Spool((count, *shape), np.uint8), []
+  with progress.bar(f"Reading {builder.name}", count) as bar:
+    for i, example in enumerate(_records(builder, split)):
+      copy[i] = image_sources.fitted(example["image"], shape)
+      y.append(example[label_key])
+      bar.update()
+  return copy.rows(), image_sources.label_array(y)
+
+
+def _open_arrays(path: pathlib.Path, split: str, shape: Shape | None) -> Labelled:
+  x, y, _ = arrays.read_arrays(path, split)
+  if x.ndim != 4 or x.dtype != np.uint8:
+    raise messages.InputError(
+      f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}."
+    )
+  if shape and shape != x.shape[1:]:
+    arrays.check_unpacked(path, len(x) * math.prod(shape))
+    x = np.array([image_sources.fitted(image, shape) for image in x])
+  y = np.full(len(x), -1) if y is None else y
+  return x, y.astype(np.int64 if y.dtype.kind in "iu" else str)
+
+
+def _open(
+  source: str | pathlib.Path,
+  split: str,
+  data_dir: str | pathlib.Path | None,
+  shape: Shape | None,
+  settle_shape: bool,
+) -> Labelled:
+  _stay_local()
+  path, shape = pathlib.Path(source), shape and tuple(shape)
+  data_dir = os.fspath(data_dir or tfds.core.constants.DATA_DIR)
+  if not path.exists():
+    builder = _stock_builder(str(source), data_dir)
+    _check_set(builder, split)
+    if settle_shape and not shape:
+      shape = _first_shape(builder)
+    return _open_builder(builder, split, shape)
+  if not images.holds_images(path):
+    return _open_arrays(path, split, shape)
+  if importlib.util.find_spec("array_record") is None:  # As on Windows.
+    found = images.open_images(path, shape, split=split)
+    return found.x, found.labels
+  return _open_builder(_local_builder(path, split, data_dir, shape), "train", None)
+
+
+def open_images(
+  source: str | pathlib.Path,
+  split: str = "train",
+  *,
+  data_dir: str | pathlib.Path | None = None,
+  shape: Shape | None = None,
+) -> Labelled:
+  """Like `load_images`, but only an `.npz` file's images are held in memory.
+
+  With no `shape`, the model that is given a TFDS set of many sizes chooses one.
+  """
+  return _open(source, split, data_dir, shape, settle_shape=False)
 
 
 def load_images(
@@ -148,40 +222,25 @@ def load_images(
   data_dir: str | pathlib.Path | None = None,
   shape: tuple[int, ...] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-  """Reads an image-classification set through TFDS, preparing it if need be.
+  """Reads an image-classification set into memory. TFDS prepares it if need be.
 
   Args:
     source: A TFDS name, or an `.npz` file, folder or archive (no TensorFlow needed).
     split: A TFDS split, or the suffix of the `.npz` arrays (`x_train`, `y_train`).
     data_dir: Where TFDS keeps prepared sets. By default its own.
-    shape: The `(h, w, c)` to scale and crop to. By default the first image's.
+    shape: The `(h, w, c)` to scale and crop to. By default the first training image's.
 
   Returns:
     uint8 images `[n, h, w, c]`, and their labels.
   """
-  _stay_local()
-  data_dir = os.fspath(data_dir or tfds.core.constants.DATA_DIR)
-  if pathlib.Path(source).exists():
-    builder = _local_builder(pathlib.Path(source), split, data_dir, shape)
-    split = "train"
-  else:
-    builder = _stock_builder(str(source), data_dir)
-  image_key, label_key = builder.info.supervised_keys or ("image", "label")
-  if image_key != "image" or label_key not in builder.info.features:
-    raise messages.InputError(f"{source} is not an image-classification set.")
-  examples, count = _examples(builder, split)
-  x, y = np.empty(0, np.uint8), []
-  with progress.bar(f"Reading {pathlib.Path(source).name}", count) as bar:
-    for i, example in enumerate(examples):
-      image, label = example[image_key], example[label_key]
-      if i == 0:
-        size = (count, *(shape or image.shape))
-        arrays.check_unpacked(pathlib.Path(source), int(np.prod(size)))
-        x = np.empty(size, np.uint8)
-      if image.shape != x.shape[1:]:
-        picture = Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
-        image = images.conform(picture, x.shape[1:])
-      x[i] = image
-      y.append(label.decode() if isinstance(label, bytes) else label)
-      bar.update()
-  return x, np.array(y)
+  x, y = _open(source, split, data_dir, shape, settle_shape=True)
+  arrays.check_unpacked(pathlib.Path(source), math.prod(x.shape))
+  if type(x) is np.ndarray:
+    return x, y
+  whole, done = np.empty(x.shape, np.uint8), 0
+  with progress.bar(f"Reading {pathlib.Path(source).name}", len(x)) as bar:
+    for block in lazy_rows.blocks(x):
+      whole[done : done + len(block)] = block
+      done += len(block)
+      bar.update(len(block))
+  return whole, y

@@ -3,13 +3,14 @@
 Layer names are part of the saved format, so a released architecture never changes.
 """
 
-import inspect
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from aosr.encoders import modules
 from aosr.notices import messages
 
 
@@ -132,15 +133,20 @@ class ImageClassifier(nn.Module):
   """An encoder and a linear layer of `outputs` logits (C+1 of them).
 
   Attributes:
-    encoder: A built-in encoder's name, or a Flax module from images to features. The
-      module is passed `train=` if it has that parameter.
+    encoder: A built-in encoder's name, or a Linen or NNX module from images to
+      features. `docs/images.md` says how it is called.
     outputs: The number of logits.
     axis_name: The mapped axis over which built-in encoders share batch statistics.
   """
 
-  encoder: str | nn.Module
+  encoder: Any
   outputs: int
   axis_name: str | None = None
+
+  def __post_init__(self) -> None:
+    if not isinstance(self.encoder, str | modules.Own):
+      self.encoder = modules.Own(self.encoder)
+    super().__post_init__()
 
   @nn.compact
   def describe(
@@ -151,9 +157,7 @@ class ImageClassifier(nn.Module):
       encoder = NETWORKS[self.encoder](self.axis_name, name=self.encoder)
       features, texture = encoder(x, train)
     else:
-      takes_train = "train" in inspect.signature(self.encoder.__call__).parameters
-      features = self.encoder(x, **({"train": train} if takes_train else {}))
-      features = features.reshape(len(x), -1)
+      features = self.encoder(x, train)
       texture = jnp.concatenate([x.mean(axis=(1, 2)), x.std(axis=(1, 2))], axis=1)
     return nn.Dense(self.outputs, name="logits")(features), features, texture
 

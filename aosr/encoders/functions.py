@@ -21,7 +21,8 @@ class FunctionEncoder:
 
   def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
     """Calls the function a batch at a time, and checks what it returns."""
-    batches = (x[start : start + _BATCH] for start in range(0, max(len(x), 1), _BATCH))
+    starts = range(0, max(len(x), 1), _BATCH)
+    batches = (np.asarray(x[start : start + _BATCH]) for start in starts)
     features = np.concatenate([self.function(pixels.unit_range(b)) for b in batches])
     if features.ndim != 2 or len(features) != len(x) or not np.isfinite(features).all():
       raise messages.InputError(

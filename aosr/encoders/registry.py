@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from aosr.encoders import convnets, dinov2, functions, joined, sentences, trained
+from aosr.encoders import (
+  convnets,
+  dinov2,
+  functions,
+  joined,
+  modules,
+  sentences,
+  trained,
+)
 from aosr.model import scoring
 from aosr.notices import messages
 
@@ -24,7 +32,7 @@ def is_trained(encoder: Any) -> bool:
   """Says whether `encoder` is trained on the user's data, rather than frozen."""
   if isinstance(encoder, str):
     return encoder in convnets.NETWORKS
-  return hasattr(encoder, "init")
+  return modules.is_module(encoder)
 
 
 def is_pretrained(encoder: Any) -> bool:

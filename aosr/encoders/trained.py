@@ -17,7 +17,7 @@ from aosr.notices import messages
 from aosr.parallel import rows
 
 
-@functools.cache
+@functools.lru_cache(16)
 def _describer(network: convnets.ImageClassifier, mirror: bool) -> Callable[..., Any]:
   def describe(variables: steps.Variables, x: jax.Array) -> Any:
     views = [x, x[:, :, ::-1]] if mirror else [x]
@@ -50,7 +50,12 @@ class TrainedEncoder:
 
   def standardize(self, images: np.ndarray) -> np.ndarray:
     """Returns the network's inputs."""
-    return (pixels.unit_range(images) - self.mean) / self.deviation
+    count, height, width, channels = images.shape
+    # NumPy is several times faster along whole lines than along three channels.
+    lines = pixels.unit_range(images).reshape(count, height, width * channels)
+    lines -= np.tile(self.mean, width)
+    lines /= np.tile(self.deviation, width)
+    return lines.reshape(images.shape)
 
   @functools.cached_property
   def _map(self) -> rows.RowMap:
@@ -92,7 +97,8 @@ def restore(
   """Inverts `state`, given the user's module if it had one, and one image's shape."""
   variables = state["variables"]
   outputs = len(variables["params"]["logits"]["bias"])
-  network = convnets.ImageClassifier(module or state["network"], outputs)
+  encoder = state["network"] if module is None else module
+  network = convnets.ImageClassifier(encoder, outputs)
   if module is not None:
     fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
     if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, variables):

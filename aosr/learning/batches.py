@@ -3,14 +3,18 @@ run, or one on more devices, sees the same rows."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 
+import jax
 import numpy as np
 
+from aosr.inputs import lazy_rows
 from aosr.learning import steps
 from aosr.parallel import devices, hosts
 
 Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+_MAX_THREADS = 6
 
 
 def unchanged(x: np.ndarray, _: np.random.Generator) -> np.ndarray:
@@ -20,14 +24,16 @@ def unchanged(x: np.ndarray, _: np.random.Generator) -> np.ndarray:
 
 def augment(images: np.ndarray, rng: np.random.Generator, mirror: bool) -> np.ndarray:
   """Shifts each image by up to a fourteenth of its side, and may mirror it."""
-  count, height, width, _ = images.shape
+  count, height, width, channels = images.shape
   reach = min(height, width) // 14
-  padded = np.pad(images, ((0, 0), (reach,) * 2, (reach,) * 2, (0, 0)), "reflect")
-  windows = np.lib.stride_tricks.sliding_window_view(padded, (height, width), (1, 2))
-  top, left = rng.integers(2 * reach + 1, size=(2, count))
-  shifted = np.moveaxis(windows[np.arange(count), top, left], 1, -1)
-  flipped = mirror & (rng.random((count, 1, 1, 1)) < 0.5)
-  return np.where(flipped, shifted[:, :, ::-1], shifted)
+  top, left = rng.integers(2 * reach + 1, size=(2, count, 1))
+  flipped = mirror & (rng.random((count, 1)) < 0.5)
+  rows = np.pad(np.arange(height), reach, "reflect")[top + np.arange(height)]
+  columns = np.pad(np.arange(width), reach, "reflect")[left + np.arange(width)]
+  columns = np.where(flipped, columns[:, ::-1], columns)
+  # One gather of whole pixels, during which NumPy lets other threads run.
+  lines = (np.arange(count)[:, None] * height + rows) * width
+  return images.reshape(-1, channels).take(lines[:, :, None] + columns[:, None], axis=0)
 
 
 @dataclasses.dataclass(eq=False)
@@ -46,10 +52,10 @@ class Batches:
     transform: Maps rows and a random generator to network inputs.
   """
 
-  known: np.ndarray
+  known: lazy_rows.Rows
   labels: np.ndarray
   seed: int
-  auxiliary: np.ndarray | None = None
+  auxiliary: lazy_rows.Rows | None = None
   weights: np.ndarray | None = None
   batch_size: int = 128
   auxiliary_batch_size: int = 128
@@ -75,11 +81,30 @@ class Batches:
     i = np.concatenate([self._order(c)[places[cycles == c]] for c in np.unique(cycles)])
     # Across processes, each one's rows count in proportion to how many it holds.
     mask = np.full(len(i), len(self.known), np.float32)
-    parts = [self.transform(self.known[i], rng), self.labels[i], None, None, mask]
+    known = self.transform(np.asarray(self.known[i]), rng)
+    parts = [known, self.labels[i], None, None, mask]
     if self.auxiliary is not None:
       draws = rng.random(count * devices.share(self.auxiliary_batch_size))
       j, parts[3] = steps.draw_by_weight(self._cumulative, draws)
-      parts[2] = self.transform(self.auxiliary[j], rng)
+      parts[2] = self.transform(np.asarray(self.auxiliary[j]), rng)
     return steps.Batch(
       *(None if x is None else x.reshape(count, -1, *x.shape[1:]) for x in parts)
     )
+
+  def stream(self, start: int, stop: int, count: int) -> Iterator[steps.Batch]:
+    """Yields the batches of those steps, `count` at a time, dealt out to the devices.
+
+    Grain reads, decodes and augments images ahead of the steps, in several threads.
+    """
+
+    def dealt(first: int) -> steps.Batch:
+      return jax.tree.map(lambda x: devices.split(x, 1), self.take(first, count))
+
+    if self.known.ndim == 2:
+      return map(dealt, range(start, stop, count))
+    import grain  # Slow to import, and features need no decoding.
+
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    chunks = grain.MapDataset.range(start, stop, count).map(dealt)
+    return iter(chunks.to_iter_dataset(ahead))

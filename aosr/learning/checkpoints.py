@@ -8,18 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from aosr.inputs import lazy_rows
 from aosr.learning import steps
 from aosr.notices import messages
 from aosr.parallel import hosts
 from aosr.storage import archive
 
 
-def digest(*arrays: np.ndarray) -> str:
+def digest(*arrays: lazy_rows.Rows) -> str:
   """Returns a fingerprint of the arrays of all processes."""
   local = hashlib.sha256()
   for array in arrays:
     local.update(f"{array.shape}{array.dtype}".encode())
-    local.update(np.ascontiguousarray(array).data)
+    for block in lazy_rows.blocks(array):
+      local.update(np.ascontiguousarray(block).data)
   everywhere = hosts.gather(np.frombuffer(local.digest(), np.uint8))
   return hashlib.sha256(everywhere.tobytes()).hexdigest()[:16]
 
@@ -65,9 +67,22 @@ class Checkpoint:
       archive.write(self.path, "checkpoint", content)
 
   def restore(self, state: steps.TrainState) -> steps.TrainState:
-    """Returns the saved state, or `state` if there is no file yet."""
-    if not self.path.exists():
-      return state
+    """Returns the saved state, or `state` if there is no file yet.
+
+    Every process gets the furthest state that any of them can read, so they need share
+    no disk. If one refuses its file, all do.
+    """
+    refusal = ""
+    try:
+      state = self._read(state) if self.path.exists() else state
+    except messages.InputError as error:
+      refusal = str(error)
+    if refusal := max(hosts.gather(np.array([refusal])).tolist()):
+      raise messages.InputError(refusal)
+    reached = hosts.gather(np.array([int(state.step)]))
+    return hosts.broadcast(state, int(reached.argmax())) if reached.any() else state
+
+  def _read(self, state: steps.TrainState) -> steps.TrainState:
     _, saved = archive.read(self.path, "checkpoint")
     changed = [k for k, v in self.settings.items() if saved["run"].get(k) != v]
     shapes = jax.tree.map(np.shape, _arrays(state))

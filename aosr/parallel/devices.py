@@ -1,4 +1,4 @@
-"""Where arrays live. Work is data-parallel, through `jax.pmap`."""
+"""Where arrays live. Work is data-parallel."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from aosr.parallel import hosts
 
 AXIS = "devices"
+_USUAL_MEMORY = 2**32  # For a device that does not say, such as a CPU.
 
 
 def local() -> tuple[Any, ...]:
@@ -34,13 +35,42 @@ def collective(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
+def _local_sharding(chosen: tuple[Any, ...]) -> jax.sharding.NamedSharding:
+  mesh = jax.sharding.Mesh(np.array(chosen), (AXIS,))
+  return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(AXIS))
+
+
+def put(tree: Any) -> Any:
+  """Deals each leaf's leading axis out to this process's devices."""
+  return jax.device_put(tree, _local_sharding(local()))
+
+
+@functools.lru_cache(64)
 def _on(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
-  return jax.pmap(fn, AXIS, devices=chosen)
+  def on_one(*blocks: Any) -> Any:
+    return jax.tree.map(lambda y: y[None], fn(*jax.tree.map(lambda x: x[0], blocks)))
+
+  sharding = _local_sharding(chosen)
+  specs = {"in_specs": sharding.spec, "out_specs": sharding.spec}
+  return jax.jit(jax.shard_map(on_one, mesh=sharding.mesh, check_vma=False, **specs))
 
 
 def on_local(fn: Callable[..., Any]) -> Callable[..., Any]:
-  """Maps `fn` over this process's devices alone."""
+  """Maps `fn` over this process's devices alone, on arrays that were `put` there.
+
+  `pmap` cannot: across processes, it must be given the same devices in all of them.
+  """
   return _on(local(), fn)
+
+
+def is_cpu() -> bool:
+  """Says whether the devices are no accelerators."""
+  return jax.default_backend() == "cpu"
+
+
+def memory() -> int:
+  """Returns the bytes that one device's work may take."""
+  return (local()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)
 
 
 def replicate(tree: Any) -> Any:

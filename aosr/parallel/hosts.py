@@ -1,6 +1,7 @@
 """What processes tell each other. Under `jax.distributed`, each holds its own rows."""
 
 import io
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,7 +37,14 @@ def gather(x: np.ndarray) -> np.ndarray:
 
 def sample(x: np.ndarray, limit: int) -> np.ndarray:
   """Returns the first rows of every process, about `limit` in all."""
-  return gather(x[: share(limit)])
+  return gather(np.asarray(x[: share(limit)]))
+
+
+def broadcast(tree: Any, sender: int) -> Any:
+  """Returns one process's arrays. The others pass arrays of the same shapes."""
+  if count() == 1:
+    return tree
+  return multihost_utils.broadcast_one_to_all(tree, is_source=index() == sender)
 
 
 def total(number: float) -> float:

@@ -1,6 +1,7 @@
 """Streaming rows through a row-wise function on the local devices."""
 
 import collections
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from aosr.notices import progress
 from aosr.parallel import devices
+
+_ACCELERATOR_FACTOR = 8
+_LIVE_ARRAYS = 16  # The memory must hold this many of a batch's largest array.
 
 
 def _apply(fn: Callable[[Any], Any], x: Any, used: jax.Array) -> Any:
@@ -28,11 +32,20 @@ def _apply(fn: Callable[[Any], Any], x: Any, used: jax.Array) -> Any:
   return jax.tree.map(lambda y: jax.lax.collapse(y, 0, 2), results)
 
 
+def _largest_array(jaxpr: Any) -> int:
+  """Returns the bytes of the largest array that a traced function computes."""
+  arrays = (v.aval for step in jaxpr.eqns for v in step.outvars)
+  sizes = [a.size * a.dtype.itemsize for a in arrays if hasattr(a, "dtype")]
+  inner = (p for step in jaxpr.eqns for p in step.params.values() if hasattr(p, "eqns"))
+  return max([1, *sizes, *map(_largest_array, inner)])
+
+
 class RowMap:
   """Streams rows through a row-wise function on the local devices.
 
-  Every call uses one batch shape, so new input sizes compile nothing and a row's
-  result does not depend on its neighbours.
+  A CPU uses one batch shape, so new input sizes compile nothing and a row's result does
+  not depend on its neighbours. An accelerator's batches are much larger, so it has up
+  to three smaller shapes for short inputs.
   """
 
   def __init__(
@@ -46,34 +59,61 @@ class RowMap:
 
     Args:
       fn: A callable pytree, such as a `DensityRatio` or a `jax.tree_util.Partial`.
-      batch_size: Rows for each CPU device; accelerators take eight times as many.
+      batch_size: Rows for each CPU device; accelerators take eight times as many. It is
+        halved for as long as the batch would not fit in memory.
       prepare: Runs on the host, on each batch.
       blocks: A CPU works through a batch in this many parts, which stay in its cache,
         and skips those that are only padding. Not for convolutions.
     """
-    scale, blocks = (1, blocks) if jax.default_backend() == "cpu" else (8, 1)
-    self._rows = batch_size * scale * devices.count()
-    self._starts = devices.split(np.arange(0, self._rows, batch_size * scale // blocks))
-    self._fn = devices.on_local(devices.identity)(devices.replicate(fn))
+    self._cpu = devices.is_cpu()
+    self._most = batch_size if self._cpu else batch_size * _ACCELERATOR_FACTOR
+    self._blocks = blocks if self._cpu else 1
+    self._fn, self._placed = fn, devices.put(devices.replicate(fn))
     self._prepare = prepare
+    self._fitting: dict[Any, int] = {}
 
-  def _start(self, x: Any, first: int, count: int) -> Any:
-    def batch(array: np.ndarray) -> np.ndarray:
-      rows = self._prepare(array[first : first + count])
-      return devices.split(devices.pad(rows, self._rows))
+  def _prepared(self, x: Any, first: int, count: int) -> Any:
+    rows = slice(first, first + count)
+    return jax.tree.map(lambda a: self._prepare(np.asarray(a[rows])), x)
 
-    used = self._starts < count
-    return devices.on_local(_apply)(self._fn, jax.tree.map(batch, x), used)
+  def _rows_that_fit(self, x: Any) -> int:
+    def full(a: np.ndarray) -> jax.ShapeDtypeStruct:
+      return jax.ShapeDtypeStruct((self._most, *a.shape[1:]), a.dtype)
+
+    batch = jax.tree.map(full, self._prepared(x, 0, 1))
+    traced = jax.make_jaxpr(lambda fn, rows: fn(rows))(self._fn, batch)
+    excess = _largest_array(traced) * _LIVE_ARRAYS / devices.memory()
+    return max(1, self._most >> max(0, math.ceil(math.log2(excess))))
+
+  def batch_size(self, x: Any) -> int:
+    """Returns the rows that each device takes at a time, for this input."""
+    arrays = jax.tree.leaves(x)
+    if self._cpu and arrays[0].ndim < 4:  # Only images are large enough to matter.
+      return self._most
+    shapes = tuple(a.shape[1:] for a in arrays)
+    if shapes not in self._fitting:
+      self._fitting[shapes] = self._rows_that_fit(x)
+    size, needed = self._fitting[shapes], -(-len(arrays[0]) // devices.count())
+    shorter = [] if self._cpu else [size // _ACCELERATOR_FACTOR**i for i in (1, 2, 3)]
+    return min([size, *(rows for rows in shorter if rows >= max(needed, 1))])
+
+  def _start(self, x: Any, first: int, count: int, rows: int) -> Any:
+    batch = jax.tree.map(
+      lambda a: devices.split(devices.pad(a, rows)), self._prepared(x, first, count)
+    )
+    starts = np.arange(0, rows, rows // devices.count() // self._blocks)
+    used = devices.split(starts < count)
+    return devices.on_local(_apply)(self._placed, *devices.put((batch, used)))
 
   def __call__(self, x: Any, description: str | None = None) -> Any:
     """Maps an array, or a tuple of arrays of one length. A description shows a bar."""
-    total = len(jax.tree.leaves(x)[0])
+    total, rows = len(jax.tree.leaves(x)[0]), self.batch_size(x) * devices.count()
     pending: collections.deque[Any] = collections.deque()
     done = []
     with progress.bar(description, total) as bar:
-      for first in range(0, max(total, 1), self._rows):
-        count = min(self._rows, total - first)
-        pending.append(self._start(x, first, count))
+      for first in range(0, max(total, 1), rows):
+        count = min(rows, total - first)
+        pending.append(self._start(x, first, count, rows))
         if len(pending) > 2:  # Keeps the devices busy, and memory bounded.
           done.append(jax.tree.map(devices.joined, pending.popleft()))
         bar.update(count)

@@ -3,15 +3,16 @@
 import dataclasses
 import hashlib
 import json
+import pathlib
 from typing import Any
 
 import jax
 import numpy as np
 from sklearn import metrics
 
-from aosr.encoders import convnets, registry
+from aosr.encoders import convnets, modules, registry
 from aosr.encoders.trained import TrainedEncoder
-from aosr.inputs import pixels
+from aosr.inputs import lazy_rows, pixels
 from aosr.learning import batches, checkpoints, steps, training
 from aosr.model import scoring
 from aosr.model.arrays import Encoding
@@ -24,6 +25,8 @@ _MIRROR_SAMPLE = 2000
 _PIXEL_SAMPLE = 500
 _SOURCE_IMAGES = 3072
 _DRAW_PIXELS = 2**22
+# These look at each row of T once, so its features need never be held together.
+_STREAMED_WEIGHTINGS = ("distance_kulsif", "none")
 _LEADING_ROWS = 5000  # Enough that the probes are the same as among all rows.
 
 
@@ -52,15 +55,19 @@ def _train(
   encoder: TrainedEncoder,
   objective: steps.Objective,
   data: batches.Batches,
-  stage: str,
+  path: pathlib.Path | None,
+  start: str | None = None,
 ) -> TrainedEncoder:
-  """Trains on augmented images, with a checkpoint if the job has a work folder."""
+  """Trains on augmented images, with a checkpoint at `path` if there is one.
+
+  `start` is a digest of the weights that a user's module came with.
+  """
 
   def transform(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return encoder.standardize(batches.augment(images, rng, encoder.mirror))
 
   checkpoint = None
-  if job.work_dir is not None:
+  if path is not None:
     run = {
       "encoder": messages.described(encoder.network.encoder),
       "mirror": encoder.mirror,
@@ -68,14 +75,15 @@ def _train(
       "seed": job.seed,
       "steps": objective.steps,
       "data": checkpoints.digest(data.known, data.labels),
+      "starting weights": start,
     }
-    checkpoint = checkpoints.Checkpoint(job.work_dir / f"{stage}.checkpoint", run)
+    checkpoint = checkpoints.Checkpoint(path, run)
   variables = training.train(
     objective,
     dataclasses.replace(data, transform=transform),
     variables=encoder.variables or None,
     checkpoint=checkpoint,
-    description="Fine-tuning" if encoder.variables else "Training the encoder",
+    description="Training the encoder" if data.auxiliary is None else "Fine-tuning",
   )
   return dataclasses.replace(encoder, variables=variables)
 
@@ -92,16 +100,24 @@ def with_encoder(job: jobs.Job) -> jobs.Job:
   """Trains the closed-set network, if the job needs one and has none yet."""
   if job.encoder is not None or not registry.is_trained(job.settings.encoder):
     return job
-  images, labels = (hosts.gather(x[:_MIRROR_SAMPLE]) for x in (job.x, job.labels))
   settings = job.settings
+  network = convnets.ImageClassifier(settings.encoder, job.num_classes + 1)
+  variables, start = {}, None
+  if isinstance(network.encoder, modules.Own):
+    key = jax.random.split(jax.random.key(job.seed))[0]  # As `initial_state` has it.
+    variables = modules.start(network, key, job.x.shape[1:])
+    start = network.encoder.digest()
+  images, labels = (
+    hosts.gather(np.asarray(x[:_MIRROR_SAMPLE])) for x in (job.x, job.labels)
+  )
   mirror = (
     is_mirror_symmetric(images, labels) if settings.mirror is None else settings.mirror
   )
   values = pixels.unit_range(images[:_PIXEL_SAMPLE]).astype(float)
   mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
   encoder = TrainedEncoder(
-    convnets.ImageClassifier(settings.encoder, job.num_classes + 1),  # type: ignore[arg-type]
-    {},
+    network,
+    variables,
     mean.astype(np.float32),
     np.where(deviation > 0, deviation, 1).astype(np.float32),
     bool(mirror),
@@ -116,10 +132,11 @@ def with_encoder(job: jobs.Job) -> jobs.Job:
     learning_rate=ENCODER_RATE,
     **_training_fields(job, encoder),
   )
+  path = job.work_dir and job.work_dir / "encoder.checkpoint"
   return dataclasses.replace(
     job,
     settings=dataclasses.replace(settings, mirror=encoder.mirror),
-    encoder=_train(job, encoder, objective, data, "encoder"),
+    encoder=_train(job, encoder, objective, data, path, start),
   )
 
 
@@ -151,21 +168,31 @@ class FineTuner:
     self._closed_set = _stage(job, job.encoder)
     self.neighborhood = self._closed_set.neighborhood
 
-  def draw(self, count: int) -> np.ndarray:
+  def draw(self, count: int) -> Any:
     job, rng = self._job, np.random.default_rng(self._job.seed)
     most = min(max(count, 6), _SOURCE_IMAGES)
-    size, drawn = int(np.clip(_DRAW_PIXELS // job.x[0].size, 6, most)), []
-    for i in range(-(-count // size)):
-      source = pixels.unit_range(job.x[rng.integers(len(job.x), size=size)])
+    size = int(np.clip(_DRAW_PIXELS // np.prod(job.x.shape[1:]), 6, most))
+    stored = np.uint8 if job.x.dtype == np.uint8 else np.float32
+    drawn = lazy_rows.Spool((count, *job.x.shape[1:]), stored)
+    for i, first in enumerate(range(0, count, size)):
+      source = np.asarray(job.x[rng.integers(len(job.x), size=size)])
       key = jax.random.fold_in(job.key("sampler"), i)
-      drawn.append(pixels.stored_like(job.sample(key, source, size), job.x))
-    return np.concatenate(drawn)[:count]
+      images = job.sample(key, pixels.unit_range(source), size)
+      drawn[first] = pixels.stored_like(images[: count - first], source)
+    return drawn.rows()
 
-  def rows(self, x: np.ndarray) -> np.ndarray:
-    return pixels.stored_like(pixels.unit_range(x), self._job.x)
+  def rows(self, x: np.ndarray) -> Any:
+    def stored(images: lazy_rows.Rows) -> np.ndarray:
+      return pixels.stored_like(pixels.unit_range(np.asarray(images)), self._job.x)
+
+    return lazy_rows.mapped(stored, x, like=stored(x[:0]))
 
   def embed(self, rows: np.ndarray, stage: learners.Stage | None = None) -> Encoding:
-    return (stage or self._closed_set).model.scaled(rows, "Encoding")
+    model = (stage or self._closed_set).model
+    if stage is None and self._job.settings.weighting in _STREAMED_WEIGHTINGS:
+      known = self.neighborhood.known
+      return Encoding(lazy_rows.mapped(lambda x: model.scaled(x).features, rows, known))
+    return model.scaled(rows, "Encoding")
 
   def judge(self, auxiliary: np.ndarray, weights: weighting.Weights) -> learners.Stage:
     return self._closed_set
@@ -176,7 +203,27 @@ class FineTuner:
       job.x, job.labels, job.seed + 1, auxiliary, weights.values, size, -(-size // 2)
     )
     objective = job.objective(weights.gamma, **_training_fields(job, self._encoder))
-    # Each open-set stage has its own file, so that several can share one encoder.
-    identity = [job.settings.describe(), checkpoints.digest(auxiliary, weights.values)]
-    name = "open-" + hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]
-    return _stage(job, _train(job, self._encoder, objective, data, name))
+    path = job.work_dir and _open_set_path(job, job.work_dir, auxiliary, weights.values)
+    return _stage(job, _train(job, self._encoder, objective, data, path))
+
+
+def _open_set_path(
+  job: jobs.Job, folder: pathlib.Path, auxiliary: np.ndarray, weights: np.ndarray
+) -> pathlib.Path:
+  """Gives each open-set stage its own file, so that several can share one encoder.
+
+  The name comes from what the user gave, since T and its weights differ in their last
+  bits between machines. They name it only if a user's function made them, which nothing
+  else identifies, or if format version 1, which always did so, left that file.
+  """
+
+  def named(*identity: Any) -> pathlib.Path:
+    code = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+    return folder / f"open-{code[:12]}.checkpoint"
+
+  settings = job.settings.describe()
+  by_result = named(settings, checkpoints.digest(auxiliary, weights))
+  own = callable(job.settings.sampler) or callable(job.settings.weighting)
+  if own or hosts.total(by_result.exists()):
+    return by_result
+  return named(settings, job.pool is not None and checkpoints.digest(job.pool))
