@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 import aosr
 from aosr import evaluation
 from aosr.learning import training
-from aosr.recipe import fine_tuning
+from aosr.recipe import fine_tuning, weighting
 from aosr.storage import archive
 from tests import samples
 
@@ -61,6 +62,10 @@ def test_a_users_module_needs_to_be_given_again(tmp_path):
     aosr.load(path, encoder=samples.Mine(8))
 
 
+def test_the_head_alone_scores_a_fine_tuned_network():
+  assert_works(fit(encoder=samples.Mine(), scoring="head"))
+
+
 def test_a_frozen_function_as_encoder():
   model = aosr.OpenSetClassifier(encoder=samples.four_pixels, epochs=40)
   assert_works(model.fit(X, Y))
@@ -98,6 +103,25 @@ def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
     fit(encoder=samples.Mine(), work_dir=tmp_path, encoder_epochs=5)
   with pytest.raises(ValueError, match=r"other settings \(seed, data\)"):
     fit(encoder=samples.Mine(), work_dir=tmp_path, random_state=1)
+
+
+def test_the_open_set_stage_resumes_though_its_weights_differ_a_little(
+  tmp_path, monkeypatch
+):
+  def files():
+    return {f.name: f.stat().st_mtime_ns for f in tmp_path.glob("open-*")}
+
+  def elsewhere(*args):
+    weights = weigh(*args)
+    return dataclasses.replace(weights, values=weights.values * (1 + 1e-6))
+
+  fit(encoder=samples.Mine(), work_dir=tmp_path)
+  written, weigh = files(), weighting.weigh
+  monkeypatch.setattr(weighting, "weigh", elsewhere)
+  fit(encoder=samples.Mine(), work_dir=tmp_path)
+  assert files() == written
+  fit(encoder=samples.Mine(), work_dir=tmp_path, mu=0.3)
+  assert len(files()) == 2
 
 
 def run_with_checkpoints(path):

@@ -41,7 +41,7 @@ def is_module(encoder: Any) -> bool:
   return callable(encoder) and issubclass(kind, _nnx().Module)
 
 
-def _switches(names: Any, train: bool) -> dict[str, bool]:
+def _switches(names: Any, train: bool) -> dict[str, Any]:
   return {name: on == train for name, on in _SWITCHES.items() if name in names}
 
 
@@ -91,7 +91,7 @@ class _FromNnx(nn.Module):
 
     def current(path: tuple[Any, ...], leaf: Any) -> Any:
       if _name(path) in held:
-        return held[_name(path)].value
+        return jnp.asarray(held[_name(path)].value)  # NNX may assign in place.
       if train and jnp.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key):
         return jax.random.split(self.make_rng("dropout"), leaf.shape)
       return leaf
@@ -131,7 +131,7 @@ class Own:
       self.weights = _nnx_variables(module)
     elif module.scope is not None:
       module, variables = module.unbind()
-      self.weights = flax.core.unfreeze(variables)
+      self.weights = flax.core.unfreeze(dict(variables))
     self._module = module
 
   @functools.cached_property
@@ -156,7 +156,8 @@ class Own:
     return hashlib.sha256(signs).hexdigest()[:16] if leaves else None
 
   def _split(self) -> tuple[Any, Any, Variables]:
-    return *_nnx().split(self._module), self.weights
+    graph, state = _nnx().split(self._module)
+    return graph, state, self.weights
 
   def __call__(self, x: jax.Array, train: bool) -> jax.Array:
     """Returns `[n, d]` features. Call it within a compact Linen method."""

@@ -36,7 +36,7 @@ def is_source(x: Any) -> bool:
     return False
   if not (hasattr(x, "__len__") and hasattr(x, "__getitem__") and len(x)):
     return False
-  return isinstance(first := x[0], Mapping) and np.ndim(first.get(_keys(x)[0])) >= 2
+  return isinstance(first := x[0], Mapping) and np.ndim(first.get("image", 0)) >= 2
 
 
 def _keys(source: Any) -> tuple[str, str]:
@@ -161,7 +161,7 @@ def images(source: Any) -> SourceImages:
   return SourceImages(read, positions, shape, first.dtype, source, one_size)
 
 
-def own_share(x: SourceImages) -> slice:
+def _own_share(x: SourceImages) -> slice:
   """Deals a source out if all processes were given the same one."""
   if hosts.count() == 1:
     return slice(None)
@@ -172,6 +172,11 @@ def own_share(x: SourceImages) -> slice:
   return slice(hosts.index(), None, hosts.count())
 
 
+def dealt(x: Any) -> Any:
+  """Returns this process's share of a source, and any other input as it is."""
+  return x[_own_share(x)] if isinstance(x, SourceImages) else x
+
+
 def labelled(x: Any, y: Any, *per_row: Any) -> tuple[Any, ...]:
   """Returns `x`, `y` and `per_row`; for a source, this process's share, with labels."""
   if not isinstance(x, SourceImages):
@@ -180,6 +185,6 @@ def labelled(x: Any, y: Any, *per_row: Any) -> tuple[Any, ...]:
     raise messages.InputError(
       f"The source has {len(x)} images, but {wrong[0]} labels or groups came with it."
     )
-  share = own_share(x)
+  share = _own_share(x)
   y, *others = (a if a is None else np.asarray(a)[share] for a in (y, *per_row))
   return x[share], x[share].labels() if y is None else y, *others

@@ -51,7 +51,7 @@ def _on(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
     return jax.tree.map(lambda y: y[None], fn(*jax.tree.map(lambda x: x[0], blocks)))
 
   sharding = _local_sharding(chosen)
-  specs = {"in_specs": sharding.spec, "out_specs": sharding.spec}
+  specs: dict[str, Any] = {"in_specs": sharding.spec, "out_specs": sharding.spec}
   return jax.jit(jax.shard_map(on_one, mesh=sharding.mesh, check_vma=False, **specs))
 
 

@@ -1,6 +1,8 @@
 import importlib.util
 import shutil
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -45,18 +47,43 @@ def as_if_tensorflow(monkeypatch):
   monkeypatch.setattr(pipelines, "_need_tensorflow", lambda task: None)
 
 
-def test_our_builder_returns_every_image_unchanged_and_never_a_stale_copy(tmp_path):
-  for x in (X, 255 - X[:9]):
-    np.savez(tmp_path / "a.npz", x_test=x, y_test=Y[: len(x)])
-    found = data.load_images(tmp_path / "a.npz", "test", data_dir=tmp_path / "tfds")
-    np.testing.assert_equal(found, (x, Y[: len(x)]))
+def test_an_npz_file_is_read_with_no_copy(tmp_path):
+  np.savez(tmp_path / "a.npz", x_test=X, y_test=Y)
+  found = data.load_images(tmp_path / "a.npz", "test", data_dir=tmp_path / "tfds")
+  np.testing.assert_equal(found, (X, Y))
+  assert not (tmp_path / "tfds").exists()
+  x, _ = data.load_images(tmp_path / "a.npz", "test", shape=(8, 8, 3))
+  np.testing.assert_array_equal(x, X.repeat(3, axis=3))
 
 
-def test_a_tarball_becomes_a_set(tmp_path):
-  folder = samples.write_images(tmp_path / "set", X[:3], ["a", "b", "é"])
-  packed = shutil.make_archive(tmp_path / "set", "gztar", folder)
-  x, y = data.load_images(packed, data_dir=tmp_path / "tfds")
-  np.testing.assert_equal((x, y.tolist()), (X[:3], ["a", "b", "é"]))
+def test_a_tarball_becomes_a_set_and_never_a_stale_one(tmp_path):
+  for images in (X[:2], 255 - X[:3]):
+    labels = ["a", "b", "é"][: len(images)]
+    folder = samples.write_images(tmp_path / "set", images, labels)
+    packed = shutil.make_archive(tmp_path / "set", "gztar", folder)
+    x, y = data.load_images(packed, data_dir=tmp_path / "tfds")
+    np.testing.assert_equal((x, y.tolist()), (images, labels))
+  lazy, _ = pipelines.open_images(packed, data_dir=tmp_path / "tfds")
+  assert not isinstance(lazy, np.ndarray)
+  np.testing.assert_array_equal(lazy[1], x[1])
+
+
+def test_a_folder_needs_no_array_record(tmp_path, monkeypatch):
+  monkeypatch.setitem(sys.modules, "array_record", None)
+  folder = samples.write_images(tmp_path / "set", X[:3], "abc")
+  x, y = data.load_images(folder, data_dir=tmp_path / "tfds")
+  np.testing.assert_equal((x, y.tolist()), (X[:3], [*"abc"]))
+  assert not (tmp_path / "tfds").exists()
+
+
+def test_a_tfds_that_fails_to_load_is_explained():
+  script = "import sys; sys.modules['tensorflow_metadata'] = None; "
+  script += "from aosr.data import load_images"
+  command = [sys.executable, "-c", script]
+  said = subprocess.run(
+    command, cwd=samples.ROOT, capture_output=True, text=True
+  ).stderr
+  assert 'pip install "tensorflow-metadata<1.21"' in said.splitlines()[-1]
 
 
 def test_a_set_by_name(tmp_path, as_if_tensorflow):
@@ -68,6 +95,8 @@ def test_a_set_by_name(tmp_path, as_if_tensorflow):
     x, _ = data.load_images("stripes", split, data_dir=tmp_path)
     assert len(x) == count
   assert x[:, 0, 0, 0].tolist() == [0, 1, 4, 5]
+  x, _ = data.load_images("stripes", "extra[3:]", data_dir=tmp_path)
+  assert x.shape == (3, 8, 8, 3)  # As the training split is cropped.
   with pytest.raises(ValueError, match="no split 'train.test'; it has train"):
     data.load_images("stripes", "train+test", data_dir=tmp_path)
   with pytest.raises(ValueError, match="neither a file nor"):

@@ -15,7 +15,7 @@ import aosr
 from aosr.core import cross_validation
 from aosr.encoders import convnets, dinov2
 from aosr.learning import steps
-from aosr.parallel import devices
+from aosr.parallel import devices, rows
 from tests import samples
 from tests.learning import worker
 
@@ -82,6 +82,26 @@ def test_a_sweep_compiles_once_and_equals_a_loop(four_devices):
     aosr.sweep(fit, key=keys, mu=mus[1:])
 
 
+def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
+  monkeypatch.setattr(devices, "is_cpu", lambda: False)
+  monkeypatch.setattr(devices, "memory", lambda: 16 * 2**30)
+  network = aosr.ImageClassifier("resnet18", 3)
+  variables = jax.eval_shape(network.init, KEY, np.zeros((1, 8, 8, 3), np.float32))
+  zeros = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), variables)
+  run = rows.RowMap(jax.tree_util.Partial(network.apply, zeros), 64)
+
+  def size(count, side):
+    return run.batch_size(np.broadcast_to(np.float32(0), (count, side, side, 3)))
+
+  # At 224 pixels, 64 images' first activation takes 0.8 GB.
+  assert [size(n, 224) for n in (1, 2, 9, 5000)] == [1, 8, 64, 64]
+  assert [size(n, 32) for n in (0, 1, 64, 65)] == [1, 1, 64, 512]
+  doubled = rows.RowMap(jax.tree_util.Partial(jax.numpy.multiply, 2), 2)
+  for count in (0, 1, 3, 40):
+    x = rng.random((count, 3), np.float32)
+    np.testing.assert_array_equal(doubled(x), 2 * x)
+
+
 def test_two_processes_agree_with_one(tmp_path):
   with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
@@ -100,6 +120,10 @@ def test_two_processes_agree_with_one(tmp_path):
   np.testing.assert_allclose(first["gradient"], expected["gradient"], atol=1e-5)
   # Processes draw their own minibatches, so whole fits agree only statistically.
   assert np.mean(first["said"] == expected["said"]) > 0.9
+  assert first["resumed_at"] == 200 and "other settings" in str(first["refusal"])
+  np.testing.assert_array_equal(*first["ends"])
+  assert first["dealt"].tolist() == [0, 2, 4, 6, 8, 1, 3, 5, 7]
+  assert first["kept"].tolist() == list(range(8))
   reopened = aosr.load(tmp_path / "0.aosr").unknown_score(worker.TEST)
   np.testing.assert_allclose(reopened, first["scores"], atol=1e-5)
 
