@@ -3,13 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint weights
 
 demo: $(VENV)/installed
 	$(BIN)/aosr demo
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# Tests reach no network, so those of the real encoders run only after this.
+weights: $(VENV)/installed
+	$(BIN)/python -c "from aosr.encoders import registry as r; \
+	  [r.PRETRAINED[name].load() for name in ('dinov2-small', 'minilm')]"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

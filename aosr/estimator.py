@@ -9,7 +9,7 @@ from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
 from aosr.encoders import registry
-from aosr.inputs import labels, schemas
+from aosr.inputs import image_sources, labels, schemas
 from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.model import answers, promise
 from aosr.model.arrays import Outputs
@@ -153,13 +153,20 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     self.random_state = random_state
 
   def fit(
-    self, x: Any, y: Any, *, unlabeled: Any = None, groups: Any = None, add: Any = None
+    self,
+    x: Any,
+    y: Any = None,
+    *,
+    unlabeled: Any = None,
+    groups: Any = None,
+    add: Any = None,
   ) -> Self:
     """Trains on most rows, and calibrates on the rest.
 
     Args:
       x: Features `[n, d]`, a DataFrame, texts, or images `[n, h, w, c]`.
-      y: Labels: numbers or text.
+        A TFDS data source of images is streamed, and never held whole.
+      y: Labels: numbers or text. A data source has its own.
       unlabeled: Rows like `x` that mix known and unknown classes.
       groups: An id for each row. A group stays on one side of the calibration split.
       add: A pair `(x, y)` of further rows that train but never calibrate, because they
@@ -188,11 +195,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     self._adopt(Fitted(params, *parts, examples, reports))
     return self
 
-  def calibrate(self, x: Any, y: Any) -> Self:
+  def calibrate(self, x: Any, y: Any = None) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on."""
     validation.check_is_fitted(self)
-    x = schemas.conform(self._schema, schemas.check(x))
-    y = labels.check(y, len(x))
+    x, y = image_sources.labelled(schemas.check(x), y)
+    x, y = schemas.conform(self._schema, x), labels.check(y, len(x))
     index = labels.indices(self.classes_, y)
     if (index < 0).any():
       unseen = messages.listed(np.unique(y[index < 0]))
@@ -245,8 +252,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """Tests whether more of `x` is rejected than promised, or than of `baseline`."""
     return monitoring.monitor(self._fitted(), x, baseline)
 
-  def score(self, x: Any, y: Any, sample_weight: Any = None) -> float:
+  def score(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
     """Returns the accuracy. For a label outside `classes_`, unknown is right."""
+    if y is None and image_sources.is_source(x):
+      x = image_sources.images(x)
+      y = x.labels()
     found = self._decide(x)
     truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
     said = np.where(

@@ -61,25 +61,55 @@ def test_far_inputs_are_unknown(fitted, rng):
     assert fitted.is_unknown(distance * directions).all()
 
 
-def test_the_seed_alone_decides_and_offsets_change_nothing():
-  scores = [quick(random_state=s).fit(X, Y).unknown_score(X_TEST) for s in (0, 0, 1)]
-  np.testing.assert_array_equal(scores[0], scores[1])
-  assert not np.allclose(scores[0], scores[2])
+def test_the_seed_alone_decides_and_offsets_change_nothing(quickly_fitted):
+  usual = quickly_fitted.unknown_score(X_TEST)
+  same, other = (quick(random_state=s).fit(X, Y).unknown_score(X_TEST) for s in (0, 1))
+  np.testing.assert_array_equal(same, usual)
+  assert not np.allclose(other, usual)
   moved = quick().fit(X + 1e9, Y).unknown_score(X_TEST + 1e9)
-  assert np.corrcoef(moved, scores[0])[0, 1] > 0.999
+  assert np.corrcoef(moved, usual)[0, 1] > 0.999
 
 
-def test_the_default_keeps_its_accuracy_on_digits():
+def test_a_fit_on_other_rows_compiles_nothing():
+  compiled = []
+  jax.monitoring.register_event_duration_secs_listener(
+    lambda name, *_, **__: compiled.append(name)
+  )
+  quick().fit(X, Y)
+  compiled.clear()
+  quick().fit(X[:550], Y[:550]).predict(X)
+  assert not compiled
+
+
+def test_the_default_keeps_its_accuracy_on_digits(optimized):
   x, y = datasets.load_digits(return_X_y=True)
   x, x_test, y, y_test = model_selection.train_test_split(
     x, y, test_size=0.4, random_state=0
   )
-  model = aosr.OpenSetClassifier().fit(x[y < 6], y[y < 6])
-  assert evaluation.auroc(y_test >= 6, model.unknown_score(x_test)) > 0.965
-  assert (
-    np.mean(model.predict_proba(x_test[y_test < 6]).argmax(1) == y_test[y_test < 6])
-    > 0.98
-  )
+  model, new = aosr.OpenSetClassifier().fit(x[y < 6], y[y < 6]), y_test >= 6
+  assert evaluation.auroc(new, model.unknown_score(x_test)) > 0.965
+  assert np.mean(model.predict_proba(x_test[~new]).argmax(1) == y_test[~new]) > 0.98
+  # The distances carry much of that. This is what the proxy risk alone has taught.
+  by_argmax = model.set_params(known_rejection=None).is_unknown(x_test)
+  assert by_argmax[new].mean() > 0.5 and by_argmax[~new].mean() < 0.1
+
+
+def first_feature(rows):
+  return rows.features[:, 0]
+
+
+def test_a_term_of_ones_own_joins_the_score_and_is_given_again(
+  quickly_fitted, tmp_path
+):
+  model = quick(scoring=first_feature).fit(X, Y)
+  added = model.unknown_score(X) - quickly_fitted.unknown_score(X)
+  assert np.corrcoef(added, model._model.scaled(X).features[:, 0])[0, 1] > 0.9999
+  assert added.std() == pytest.approx(1, abs=0.1)
+  model.save(path := tmp_path / "m.aosr")
+  reopened = aosr.load(path, scoring=first_feature)
+  np.testing.assert_array_equal(reopened.p_value(X), model.p_value(X))
+  with pytest.raises(ValueError, match=r"first_feature.*scoring=function"):
+    aosr.load(path)
 
 
 @pytest.mark.parametrize(
@@ -122,8 +152,10 @@ def test_the_papers_recipes_learn_the_unknown_class(params):
   ],
   ids=lambda part: next(iter(part)),
 )
-def test_no_part_is_ignored(part):
-  usual, changed = (quick(**p).fit(X, Y).unknown_score(X_TEST) for p in ({}, part))
+def test_no_part_is_ignored(part, quickly_fitted):
+  usual, changed = (
+    m.unknown_score(X_TEST) for m in (quickly_fitted, quick(**part).fit(X, Y))
+  )
   assert not np.allclose(usual, changed, atol=1e-3)
 
 
@@ -248,6 +280,7 @@ def test_pickle_pipeline_and_grid_search(fitted):
   search = model_selection.GridSearchCV(steps, grid, cv=2, refit=False).fit(
     *samples.blobs(1200)
   )
+  assert "x" not in fitted.get_metadata_routing().fit.requests
   assert search.best_params_ == {"opensetclassifier__known_rejection": 0.05}
 
 
@@ -257,7 +290,7 @@ def test_data_frames_match_by_name_and_fill_gaps(rng):
     kind=np.array(["x", "y", "y"])[Y]
   )
   frame.loc[3, "a"] = np.nan
-  with pytest.warns(UserWarning, match="Filled 1 empty cell .*'a'"):
+  with pytest.warns(UserWarning, match="1 empty cell .*'a'"):
     model = quick().fit(frame, Y)
   assert model.categories_ == {"kind": ["x", "y"]}
   rows = frame.iloc[10:40]

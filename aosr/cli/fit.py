@@ -3,6 +3,7 @@
 import dataclasses
 import pathlib
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,8 @@ from aosr.data import images
 from aosr.encoders import dinov2, registry
 from aosr.inputs import labels, texts
 from aosr.notices import messages
-from aosr.recipe import settings
+from aosr.recipe import image_defaults, settings
 
-_MAX_SCRATCH_SIDE = 64
-_ENOUGH_FOR_SCRATCH = 10_000
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs"
 
@@ -58,25 +57,22 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
     raise messages.InputError(f"--image_size must be positive, not {side}.")
   shape = None
   if path.exists() and sources.holds_images(path):
-    count, (height, width, channels) = images.survey(path, values.split or "train")
-    large = max(height, width) > _MAX_SCRATCH_SIDE
-    photos = large or (
-      channels == 3 and min(height, width) >= 32 and count < _ENOUGH_FOR_SCRATCH
-    )
-    scratch = side or values.encoder_epochs or values.work_dir or values.sampler
-    if encoder is None and (values.encoder_weights or (photos and not scratch)):
-      encoder = dinov2.NAME
-    shrink = min(1, _MAX_SCRATCH_SIDE / max(height, width))
-    shape = (*(side or max(1, round(s * shrink)) for s in (height, width)), channels)
+    count, typical = images.survey(path, values.split or "train")
+    if encoder in (None, image_defaults.AUTO):
+      encoder = image_defaults.encoder(values.flag_values_dict(), count, typical)
+      # Photos now train from scratch only if a flag asked for that.
+      warnings.simplefilter("ignore", image_defaults.FromScratchWarning)
+    shape = image_defaults.reading_shape(encoder, typical)
+    shape = (side, side, typical[2]) if side else shape
   elif side and not path.exists():
     shape = (side, side, 3)
+    encoder = None if encoder == image_defaults.AUTO else encoder
   if side and (shape is None or encoder == dinov2.NAME):
     raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
   if encoder == dinov2.NAME:
     announce_pretrained(encoder, values.encoder_weights)
-    shape = shape and rows_lib.PRETRAINED_SHAPE
   return encoder, shape
 
 

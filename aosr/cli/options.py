@@ -70,8 +70,8 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
   "encoder": (
     _STRING,
     None,
-    "For images dinov2-small, tiny, small, paper_mnist, resnet18 or vgg; for text "
-    "minilm, minilm-multilingual or a folder.",
+    "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or vgg; for "
+    "text minilm, minilm-multilingual or a folder.",
   ),
   "encoder_weights": (
     _STRING,

@@ -75,7 +75,7 @@ class Rows:
     """Returns rows by position, or those that a mask marks."""
     labels, groups = (a if a is None else a[index] for a in (self.labels, self.groups))
     is_table = isinstance(self.x, pd.DataFrame)
-    x = self.x.iloc[index] if is_table else np.asarray(self.x[index])
+    x = self.x.iloc[index] if is_table else self.x[index]
     return Rows(x, labels, self.ids.iloc[index], self.layout, groups)
 
   def names(self) -> list[Any]:

@@ -65,7 +65,7 @@ def _array_rows(
 
 
 def _image_rows(path: pathlib.Path, split: str, layout: rows.Layout) -> rows.Rows:
-  found = images.read_images(path, layout.shape, split=split, levels=layout.levels)
+  found = images.open_images(path, layout.shape, split=split, levels=layout.levels)
   if layout.levels is not None and (
     new := [kind for kind in found.levels if not depths.recall(layout.levels, kind)]
   ):
@@ -101,7 +101,7 @@ def chunks(
   if not path.exists() and _TFDS_NAME.fullmatch(source):
     from aosr.data import pipelines  # TFDS is slow to import.
 
-    x, y = pipelines.load_images(
+    x, y = pipelines.open_images(
       source, split, data_dir=values.data_dir, shape=layout.shape
     )
     yield rows.Rows(x, y, _numbered(len(x)), layout)

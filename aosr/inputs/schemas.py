@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.inputs import columns, texts
+from aosr.inputs import columns, image_sources, lazy_rows, texts
 from aosr.model.schema import Schema
 from aosr.notices import messages
 
@@ -17,8 +17,15 @@ def _as_frame(x: Any) -> pd.DataFrame | None:
   return texts.as_frame(x) if frame is None else frame
 
 
-def check(x: Any, name: str = "x", least: int = 1) -> np.ndarray | pd.DataFrame:
-  """Returns a table or texts as a DataFrame, and else finite features or images."""
+def check(x: Any, name: str = "x", least: int = 1) -> Any:
+  """Returns a table or texts as a DataFrame, and else finite features or images.
+
+  A data source's images come back unread, as `LazyRows`.
+  """
+  if isinstance(x, lazy_rows.LazyRows):
+    return x
+  if image_sources.is_source(x):
+    return image_sources.images(x)
   if (frame := _as_frame(x)) is not None:
     if len(frame) < least:
       raise messages.InputError(f"{name} has no rows.")
@@ -53,7 +60,7 @@ def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> 
   if x.ndim == 2:
     columns.check_width(x.shape[1])
     return Schema("features", x.shape[1:])
-  unit = x.dtype == np.uint8 or x[rows[:1000]].max() <= 1
+  unit = x.dtype == np.uint8 or np.max(x[rows[:1000]]) <= 1
   return Schema("images", x.shape[1:], any_size=any_size, unit_pixels=bool(unit))
 
 
@@ -68,10 +75,13 @@ def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
       return texts.conform(schema, frame)
     return columns.encode(schema, frame)
   x = check(np.asarray(x) if isinstance(x, pd.DataFrame) else x, name, least=0)
+  if isinstance(x, image_sources.SourceImages) and schema.kind == "images":
+    x = x.at(schema.shape)
   schema.check_shape(x.shape)
-  if schema.unit_pixels and x.dtype != np.uint8 and x.size and x.max() > 32:
+  seen = x[:100] if isinstance(x, lazy_rows.LazyRows) else x
+  if schema.unit_pixels and x.dtype != np.uint8 and len(x) and np.max(seen) > 32:
     warnings.warn(
-      f"{name} holds {x.dtype} pixels up to {x.max():g}, but the model expects "
+      f"{name} holds {x.dtype} pixels up to {np.max(seen):g}, but the model expects "
       "uint8, or floats from 0 to 1.",
       stacklevel=3,
     )

@@ -16,13 +16,13 @@ class Tally(UserWarning):
 
 
 class EmptyCellsWarning(Tally):
-  """Empty cells were filled. `counts` maps each column's name to how many."""
+  """Some cells were empty. `counts` maps each column's name to how many."""
 
   def __str__(self) -> str:
     where = ", ".join(f"{name!r}: {n:,}" for name, n in list(self.counts.items())[:8])
     total = sum(self.counts.values())
     cells = "cell" if total == 1 else "cells"
-    return f"Filled {total:,} empty {cells} from the training data ({where})."
+    return f"Filled {total:,} empty {cells} from the training rows ({where})."
 
 
 class UnseenCategoriesWarning(Tally):

@@ -1,6 +1,6 @@
 """The data-parallel training loop."""
 
-import concurrent.futures
+import collections
 import time
 
 import jax
@@ -12,6 +12,7 @@ from aosr.parallel import devices
 
 _DENSE_STEPS_PER_CALL = 100
 _ENTRIES_PER_CALL = 2**22
+_CALLS_AHEAD = 2  # The host waits for an earlier call, so that no device waits for it.
 # It runs once, so a quick compilation is worth more than fast code.
 _initial_state = jax.jit(
   steps.initial_state, compiler_options={"xla_backend_optimization_level": 1}
@@ -58,7 +59,7 @@ def train(
   """
   # Convolutions inside a compiled loop are many times slower on a CPU.
   dense = data.known.ndim == 2
-  example = data.transform(data.known[:1], np.random.default_rng(0))
+  example = data.transform(np.asarray(data.known[:1]), np.random.default_rng(0))
   stride, advance = 1, _one_step
   if dense:
     fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
@@ -72,21 +73,17 @@ def train(
     time.time(),
   )
 
-  def prepare(first: int) -> steps.Batch:
-    return jax.tree.map(lambda x: devices.split(x, 1), data.take(first, stride))
-
   if start < total:
     objective, state = devices.place((objective, state))
-    with (
-      concurrent.futures.ThreadPoolExecutor(1) as worker,
-      progress.bar(description, total) as bar,
-    ):
+    running: collections.deque[jax.Array] = collections.deque()
+    chunks = data.stream(start, total, stride)
+    with progress.bar(description, total) as bar:
       bar.update(start)
-      upcoming = worker.submit(prepare, start)
-      for first in range(start, total, stride):
-        chunk, upcoming = upcoming.result(), worker.submit(prepare, first + stride)
+      for first, chunk in zip(range(start, total, stride), chunks, strict=True):
         state = devices.collective(advance)(objective, state, chunk)
-        jax.block_until_ready(state.step)
+        running.append(state.step)
+        if len(running) > _CALLS_AHEAD:
+          jax.block_until_ready(running.popleft())
         bar.update(min(stride, total - first))
         last = first + stride >= total
         if checkpoint and (last or time.time() - saved_at >= checkpoint.interval):

@@ -28,17 +28,27 @@ class References:
   pull: Array
   resolution: Array = 0.0
 
-  def __call__(self, x: Array) -> Array:
+  def _log(self, x: Array, shortfall: Array) -> Array:
+    """Returns log distances, given their squares less the squared lengths of `x`."""
     xp = x.__array_namespace__()
-    rows, means = xp.asarray(self.rows), xp.asarray(self.means)
     length = xp.sum(x * x, axis=1, keepdims=True)
+    squared = shortfall + length
+    squared = xp.where(squared <= length * self.resolution, 0.0, squared)
+    return xp.log(squared + self.floor) / 2
+
+  def to_rows(self, x: Array) -> Array:
+    """Returns the log distance to each class's nearest row."""
+    xp = x.__array_namespace__()
     # Queries come last, so that the minimum runs across vector lanes.
-    queries = xp.concat([-2 * x, xp.ones_like(length)], axis=1).T
-    to_row = xp.min(rows @ queries, axis=1).T + length
-    to_mean = length + xp.sum(means * means, axis=1)[None, :] - 2 * (x @ means.T)
-    noise = length * self.resolution
-    near, central = (
-      xp.log(xp.where(squared <= noise, 0.0, squared) + self.floor) / 2
-      for squared in (to_row, to_mean)
-    )
-    return near + (central - near) * self.pull
+    queries = xp.concat([-2 * x, xp.ones_like(x[:, :1])], axis=1).T
+    return self._log(x, xp.min(xp.asarray(self.rows) @ queries, axis=1).T)
+
+  def to_means(self, x: Array) -> Array:
+    """Returns the log distance to each class's mean."""
+    xp = x.__array_namespace__()
+    means = xp.asarray(self.means)
+    return self._log(x, xp.sum(means * means, axis=1)[None, :] - 2 * (x @ means.T))
+
+  def __call__(self, x: Array) -> Array:
+    near = self.to_rows(x)
+    return near + (self.to_means(x) - near) * self.pull

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from aosr.model.arrays import Array
 
 LARGEST = 1e12  # Squared and summed, this still fits float32.
+FLAG = 2.0  # A raised flag, which then varies about as much as a column can.
 _CHUNK_ENTRIES = 2**20
 _FILL_ROWS = 1024
 _SLOPE = 1 / 200
@@ -48,7 +49,7 @@ class Gaps:
 
   Attributes:
     donors: Training rows, as columns.
-    flagged: The places of the columns whose gaps the head is told of.
+    flagged: The places of the columns that had gaps in training.
   """
 
   donors: np.ndarray
@@ -63,10 +64,10 @@ class Gaps:
     return xp.where(gaps, xp.take(donors, nearest, axis=0), z)
 
   def __call__(self, z: Array) -> Array:
-    """Returns the filled columns, and then a 0/1 flag for each of the `flagged`."""
+    """Returns the filled columns, and then a flag for each of the `flagged`."""
     xp = z.__array_namespace__()
     gaps = xp.isnan(z)
-    flags = xp.astype(xp.take(gaps, xp.asarray(self.flagged), axis=1), z.dtype)
+    flags = FLAG * xp.astype(xp.take(gaps, xp.asarray(self.flagged), axis=1), z.dtype)
     if not isinstance(z, np.ndarray):
       return xp.concat([self.fill(z), flags], axis=1)
     rows = np.flatnonzero(gaps.any(axis=1))  # NumPy can pass over the whole rows.

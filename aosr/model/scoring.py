@@ -44,7 +44,6 @@ class Coding:
     mean: Then subtracted.
     gain: Then multiplies it.
     projection: The matrix from codes to the coded space.
-    vote: A class's logit falls by this times its extra log distance in that space.
   """
 
   column: Array
@@ -53,7 +52,6 @@ class Coding:
   mean: Array
   gain: Array
   projection: Array | None = None
-  vote: Array = 3.0
 
   def __call__(self, columns: Array) -> Array:
     xp = columns.__array_namespace__()
@@ -83,25 +81,28 @@ class Scorer:
   coding: Coding | None = None
   coded_references: distances.References | None = None
 
+  def _evidence(self, rows: Encoding) -> tuple[Evidence, Array]:
+    """Returns all that the terms may look at, and the logits that name the class."""
+    inputs = self.coding(rows.columns) if self.coding else rows.features
+    logits: Array = self.head(inputs) if self.head else rows.logits
+    near = self.references(rows.features) if self.references else None
+    if not (self.coding and self.coded_references):
+      return Evidence(rows.features, logits, near, near), logits
+    xp = inputs.__array_namespace__()
+    points = inputs @ xp.asarray(self.coding.projection)
+    # The class means, which wrong labels barely move, help to name the class.
+    to_means = self.coded_references.to_means(points)
+    known = logits[:, :-1] - to_means + xp.min(to_means, axis=1, keepdims=True)
+    evidence = Evidence(rows.features, logits, near, self.coded_references(points))
+    return evidence, xp.concat([known, logits[:, -1:]], axis=1)
+
   def evidence(self, rows: Encoding) -> Evidence:
     """Returns all that the terms may look at."""
-    inputs = self.coding(rows.columns) if self.coding else rows.features
-    logits = self.head(inputs) if self.head else rows.logits
-    near = coded = self.references(rows.features) if self.references else None
-    if self.coding and self.coded_references:
-      xp = inputs.__array_namespace__()
-      coded = self.coded_references(inputs @ xp.asarray(self.coding.projection))
-    return Evidence(rows.features, logits, near, coded)
+    return self._evidence(rows)[0]
 
   def __call__(self, rows: Encoding) -> Outputs:
-    evidence = self.evidence(rows)
+    evidence, logits = self._evidence(rows)
     values = [term.function(evidence, **term.state) for term in self.terms]
-    logits, coded = evidence.logits, evidence.coded_distances
-    if self.coding and self.coded_references:
-      xp = logits.__array_namespace__()
-      extra = coded - xp.min(coded, axis=1, keepdims=True)
-      known = logits[:, :-1] - extra * self.coding.vote
-      logits = xp.concat([known, logits[:, -1:]], axis=1)
     return Outputs(logits, terms.fuse(self.terms, values))
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from aosr.model import distances
 from aosr.model.arrays import Array
 
-TRUST = 4.0
 STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
 
 
@@ -39,7 +38,7 @@ class Term:
     function: Maps `Evidence`, and `state` as keywords, to `[n, C]`.
     fit: Maps scaled training rows and their class indices to `state`, if it has any.
     weight: Multiplies the standardised term.
-    bounded: Whether it stays within `TRUST` of the distance term, from below. A network
+    trust: If given, the term is at most this far below the distance term. A network
       can be sure of an input however distant, and must not outvote the distance.
     least_scale: The floor of `scale`, since few or identical rows have no spread.
     state: Arrays by name, which are saved with the model.
@@ -51,7 +50,7 @@ class Term:
   function: Callable[..., Array] = dataclasses.field(metadata=STATIC)
   fit: Callable[..., Any] | None = dataclasses.field(default=None, metadata=STATIC)
   weight: float = dataclasses.field(default=1.0, metadata=STATIC)
-  bounded: bool = dataclasses.field(default=False, metadata=STATIC)
+  trust: float | None = dataclasses.field(default=None, metadata=STATIC)
   least_scale: float = dataclasses.field(default=0.02, metadata=STATIC)
   state: dict[str, Array] = dataclasses.field(default_factory=dict)
   center: Array = 0.0
@@ -72,8 +71,8 @@ def fuse(terms: Sequence[Term], values: Sequence[Array]) -> Array:
   by_name = {term.name: value for term, value in zip(terms, standard, strict=True)}
   total = 0.0
   for term, value in zip(terms, standard, strict=True):
-    if term.bounded and "distance" in by_name:
-      value = xp.maximum(value, by_name["distance"] - TRUST)
+    if term.trust is not None and "distance" in by_name:
+      value = xp.maximum(value, by_name["distance"] - term.trust)
     total = total + term.weight * value
   return total
 
@@ -120,11 +119,11 @@ POOL = Term("pool", _pool, weight=2.0)
 TERMS = {
   term.name: term
   for term in (
-    Term("head", _head, bounded=True, least_scale=0.5),
+    Term("head", _head, trust=4.0, least_scale=0.5),
     Term("distance", _distance),
-    Term("coded_distance", _coded_distance, bounded=True),
+    Term("coded_distance", _coded_distance),
     Term("margin", _margin),
-    Term("logit_margin", _logit_margin, bounded=True),
+    Term("logit_margin", _logit_margin, trust=4.0),
   )
 }
 

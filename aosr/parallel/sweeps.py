@@ -13,14 +13,14 @@ from aosr.parallel import devices
 
 
 @functools.lru_cache(maxsize=32)
-def _swept(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
-  return jax.pmap(jax.vmap(lambda row: fn(**row)), devices=chosen)
+def _swept(fn: Callable[..., Any]) -> Callable[..., Any]:
+  return jax.vmap(lambda row: fn(**row))
 
 
 def sweep(fn: Callable[..., Any], /, **values: ArrayLike) -> Any:
   """Runs a pure function once for each setting, in one compilation.
 
-  The runs are vmapped within a device and pmapped across the local devices.
+  The runs are vmapped within a device, and mapped across the local devices.
 
   Args:
     fn: Takes one keyword for each entry of `values`, and returns a pytree of arrays.
@@ -39,5 +39,6 @@ def sweep(fn: Callable[..., Any], /, **values: ArrayLike) -> Any:
     )
   each = -(-runs // devices.count())
   index = devices.split(np.minimum(np.arange(each * devices.count()), runs - 1))
-  results = _swept(devices.local(), fn)({name: x[index] for name, x in arrays.items()})
+  dealt = devices.put({name: x[index] for name, x in arrays.items()})
+  results = devices.on_local(_swept(fn))(dealt)
   return jax.tree.map(lambda x: devices.joined(x)[:runs], results)

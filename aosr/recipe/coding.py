@@ -48,32 +48,29 @@ def relevance(z: np.ndarray, labels: np.ndarray) -> np.ndarray:
   return np.sqrt(shrunk / shrunk.mean())
 
 
-def fit(z: np.ndarray, labels: np.ndarray, flags: int) -> Coding:
-  """Codes the columns `z`, and passes on the `flags` of gaps that will follow them."""
+def fit(z: np.ndarray, labels: np.ndarray) -> Coding:
+  """Returns the codes of the columns `z`: each whole, and then their ramps."""
   width = z.shape[1]
   count = min(_MAX_BINS, _MAX_RAMPS // width)
   binned, low, high = _bins(z, count if count > 1 else 0)
   ramps = z[:, binned].clip(low, high) / (high - low)
   # The ramps together get as much variance as the columns.
   balance = np.sqrt(z.var(axis=0).sum() / max(ramps.var(axis=0).sum(), 1e-9))
-  weight, whole = relevance(z, labels), np.full(width + flags, LARGEST)
+  weight, whole = relevance(z, labels), np.full(width, LARGEST)
   fields = [
     np.r_[-whole, low],
     np.r_[whole, high],
-    np.r_[z.mean(axis=0), np.zeros(flags), ramps.mean(axis=0) * (high - low)],
-    np.r_[weight, np.ones(flags), weight[binned] * balance / (high - low)],
+    np.r_[z.mean(axis=0), ramps.mean(axis=0) * (high - low)],
+    np.r_[weight, weight[binned] * balance / (high - low)],
   ]
-  return Coding(np.r_[: width + flags, binned], *(f.astype(np.float32) for f in fields))
+  return Coding(np.r_[:width, binned], *(f.astype(np.float32) for f in fields))
 
 
 def with_projection(
   coding: Coding, z: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
 ) -> Coding:
   """Adds the matrix that whitens the codes of `z` and keeps the widest directions."""
-  is_flag = coding.column >= z.shape[1]
-  codes = coding(np.pad(z, ((0, 0), (0, is_flag.sum()))))
+  codes = coding(z)
   whitening = scaling.fit_whitening(codes, labels, groups)
   _, directions = scaling.principal(whitening(codes), _CODED_WIDTH)
-  projection = whitening(directions.T).T
-  projection[is_flag] = 0
-  return dataclasses.replace(coding, projection=np.ascontiguousarray(projection))
+  return dataclasses.replace(coding, projection=whitening(directions.T).T.copy())

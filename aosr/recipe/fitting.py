@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from aosr.model import scoring, terms
+from aosr.model.distances import References
 from aosr.parallel import hosts
 from aosr.parallel import scoring as on_devices
 from aosr.recipe import (
@@ -71,19 +72,16 @@ def _with_references(
   job: jobs.Job, stage: learners.Stage, scorer: scoring.Scorer, among: Any
 ) -> scoring.Scorer:
   """Gives a scorer references in each of its spaces, from the marked training rows."""
-  near = stage.neighborhood
+  near, limit = stage.neighborhood, job.reference_limit
   rows = np.flatnonzero(np.broadcast_to(among, len(near.labels)))
-  rows = rows[
-    neighbors.leading(near.labels[rows], job.num_classes, job.settings.max_references)
-  ]
-  labels = near.labels[rows]
-  scaled = neighbors.keep(
-    near.known[rows], labels, job.num_classes, job.reference_limit
-  )
-  coded = None
+  rows = rows[neighbors.leading(near.labels[rows], job.num_classes, limit)]
+
+  def keep(points: np.ndarray) -> References:
+    return neighbors.keep(points, near.labels[rows], job.num_classes, limit)
+
+  scaled, coded = keep(near.known[rows]), None
   if scorer.coding is not None and stage.columns is not None:
-    points = scorer.coding(stage.columns[rows]) @ scorer.coding.projection
-    coded = neighbors.keep(points, labels, job.num_classes, job.settings.max_references)
+    coded = keep(scorer.coding(stage.columns[rows]) @ scorer.coding.projection)
   return dataclasses.replace(scorer, references=scaled, coded_references=coded)
 
 

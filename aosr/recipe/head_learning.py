@@ -1,7 +1,6 @@
 """The `Learner` that trains a dense head on features."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -9,14 +8,15 @@ from aosr.core import risks, samplers
 from aosr.learning import batches, heads, steps, training
 from aosr.model import scoring
 from aosr.model.arrays import Encoding
-from aosr.model.scaling import Gaps
+from aosr.model.scaling import FLAG, Gaps
 from aosr.parallel import hosts
 from aosr.recipe import coding, jobs, learners, neighbors, scaling, weighting
 
 _PLAIN_SHARE = 2 / 27  # The authors train 2 epochs of their 27 closed-set.
 _DROPOUT = 0.1
 _MASKS = 512
-_PRIOR_ROWS = 400  # The weight decay is this over n, and at most 1.
+# The weight decay is the greater of these numbers of rows over n, and at most 1.
+_PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN = 400, 8
 
 
 class HeadLearner:
@@ -30,15 +30,16 @@ class HeadLearner:
     gaps = np.isnan(z)
     z[gaps] = 0  # Each column's centre.
     flagged = np.flatnonzero(hosts.gather(gaps.any(axis=0)[None]).any(axis=0))
-    self._known = np.concatenate([z, gaps[:, flagged]], axis=1) if len(flagged) else z
+    flags = np.float32(FLAG) * gaps[:, flagged]
+    self._known = np.concatenate([z, flags], axis=1) if len(flagged) else z
 
     # What shapes a distance is fitted without the probes, which stand in for new rows.
     others = ~neighbors.probe_mask(job.labels, job.groups)
     others = np.flatnonzero(others)[: scaling.MAX_SAMPLE]
     groups = None if job.groups is None else _sample(job.groups[others])
-    sample = _sample(z[others]), _sample(job.labels[others]), groups
+    sample, labels = _sample(self._known[others]), _sample(job.labels[others])
     if settings.scaling == "robust":
-      whitening = scaling.fit_whitening(*sample)
+      whitening = scaling.fit_whitening(sample[:, : z.shape[1]], labels, groups)
       self._scaling = dataclasses.replace(self._scaling, whitening=whitening)
     if job.keeps_gaps:
       donors = neighbors.by_class(z, job.labels, job.num_classes, job.reference_limit)
@@ -46,8 +47,8 @@ class HeadLearner:
       self._scaling = dataclasses.replace(self._scaling, gaps=filling)
     self._coding = None
     if settings.coded:
-      codes = coding.fit(_sample(z), _sample(job.labels), len(flagged))
-      self._coding = coding.with_projection(codes, *sample)
+      codes = coding.fit(_sample(self._known), _sample(job.labels))
+      self._coding = coding.with_projection(codes, sample, labels, groups)
     self.neighborhood = job.neighborhood(self._scaling.whiten(z), job.groups)
 
   def _features(self, x: np.ndarray) -> np.ndarray:
@@ -91,11 +92,12 @@ class HeadLearner:
       objective = dataclasses.replace(objective, plain_steps=plain_steps)
     width = self._scaling.width
     if self._coding is not None:
-      decay = min(1.0, _PRIOR_ROWS / hosts.total(len(known)))
+      prior = max(_PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN * width)
+      decay = min(1.0, prior / hosts.total(len(known)))
       objective = dataclasses.replace(
         objective, optimizer=steps.plain_adam, weight_decay=decay
       )
-      transform = _NoisyCodes(self._coding, width, job.rng("training"))
+      transform = _with_dropout(self._coding, job.rng("training"))
       data = dataclasses.replace(
         data, auxiliary_batch_size=-(-size // 2), transform=transform
       )
@@ -114,22 +116,8 @@ def _sample(x: np.ndarray) -> np.ndarray:
   return hosts.sample(x, scaling.MAX_SAMPLE)
 
 
-class _NoisyCodes:
-  """Codes a batch, and drops some of the codes. Some gaps' flags are raised, too.
-
-  Flags that rise at random, in S and T alike, teach the head that any gap may occur.
-  """
-
-  def __init__(
-    self, codes: scoring.Coding, width: int, rng: np.random.Generator
-  ) -> None:
-    self._codes, self._width = codes, width
-    kept = rng.random((_MASKS, len(codes.column)), np.float32) >= _DROPOUT
-    self._masks = kept / np.float32(1 - _DROPOUT)
-
-  def __call__(self, rows: Any, rng: np.random.Generator) -> np.ndarray:
-    z, flags = np.split(rows, [self._width], axis=1)
-    flags = np.maximum(flags, rng.random(flags.shape) < _DROPOUT)
-    codes = self._codes(np.concatenate([z, flags], axis=1))
-    codes *= self._masks[rng.integers(_MASKS, size=len(rows))]
-    return codes
+def _with_dropout(codes: scoring.Coding, rng: np.random.Generator) -> batches.Transform:
+  """Returns what codes a batch and drops some codes. Reused masks save random draws."""
+  kept = rng.random((_MASKS, len(codes.column)), np.float32) >= _DROPOUT
+  masks = kept / np.float32(1 - _DROPOUT)
+  return lambda rows, rng: codes(rows) * masks[rng.integers(_MASKS, size=len(rows))]

@@ -56,7 +56,7 @@ class Job:
 
   @property
   def reference_limit(self) -> int:
-    """The cap on references in the scaled space. With a coded one, it has half."""
+    """The cap on references in each space. A coded one takes half of them."""
     return self.settings.max_references // (2 if self.settings.coded else 1)
 
   def step_count(self, epochs: float, batch_size: int) -> int:

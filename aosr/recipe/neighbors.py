@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,11 +10,11 @@ from aosr.core import scores
 from aosr.model.distances import References
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.parallel import rows as row_maps
 
 MAX_REFERENCES = 8192
 _MAX_PROBES = 1000
 _MAX_OTHERS = 20_000
+_BLOCK_ROWS = 256
 _PULL = 1 / 3
 _LEAST_SHARE = 8
 _RESOLUTION = 1e-5
@@ -137,10 +136,5 @@ class Neighborhood:
 
 def nearest(references: References, x: np.ndarray) -> np.ndarray:
   """Returns each row's log distance to the nearest reference row."""
-  references = dataclasses.replace(references, pull=0 * references.pull)
-  least = jax.tree_util.Partial(_least, references)
-  return row_maps.RowMap(least, 1024, blocks=16)(x)
-
-
-def _least(references: References, x: jax.Array) -> jax.Array:
-  return references(x).min(axis=1)
+  blocks = np.split(x, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
+  return np.concatenate([references.to_rows(block).min(axis=1) for block in blocks])

@@ -12,13 +12,21 @@ import pandas as pd
 from sklearn import utils
 
 from aosr.encoders import registry
-from aosr.inputs import labels, schemas, texts
+from aosr.inputs import image_sources, labels, schemas, texts
 from aosr.model import calibration
 from aosr.model.fitted import Examples
 from aosr.model.schema import Schema
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.recipe import copies, holdout, jobs, neighbors, parts, settings
+from aosr.recipe import (
+  copies,
+  holdout,
+  image_defaults,
+  jobs,
+  neighbors,
+  parts,
+  settings,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,6 +89,8 @@ def _joined(x: Any, y: np.ndarray, add: Any) -> tuple[Any, np.ndarray]:
       raise messages.InputError(f"{name} lacks the columns {messages.listed(missing)}.")
     marked = dict.fromkeys(x.select_dtypes("category"), "category")
     return pd.concat([x, more[x.columns]]).astype(marked), y
+  if isinstance(more, image_sources.SourceImages) and x.ndim == 4:
+    more = more.at(x.shape[1:])
   if more.shape[1:] != x.shape[1:]:
     shapes = f"{more.shape[1:]}, not {x.shape[1:]}"
     raise messages.InputError(f"{name} has inputs of shape {shapes}.")
@@ -124,7 +134,8 @@ def plan(
   rule = calibration.Rule.of(params["known_rejection"], params["calibration"])
   if (fraction := params["calibration_fraction"]) is not None:
     parts.check("calibration_fraction", fraction)
-  x = schemas.check(x)
+  x, y, groups = image_sources.labelled(schemas.check(x), y, groups)
+  params, x = image_defaults.settle(params, x)
   if isinstance(x, pd.DataFrame) and hosts.count() > 1:
     raise messages.InputError(
       "Across processes, pass arrays: each would type its columns apart."
@@ -158,7 +169,7 @@ def plan(
     schema = dataclasses.replace(schema, keeps_gaps=True)
   x = schemas.conform(schema, x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
-    unlabeled = schemas.check(unlabeled, "unlabeled")
+    unlabeled = image_sources.dealt(schemas.check(unlabeled, "unlabeled"))
     unlabeled = schemas.conform(schema, unlabeled, "unlabeled")
 
   work_dir = params["work_dir"] and pathlib.Path(params["work_dir"])

@@ -114,8 +114,10 @@ def join(
 
 def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray | None:
   """Returns pool rows of full weight, up to a quarter as many as the `references`."""
-  sure = hosts.gather(np.random.default_rng(0).permutation(rows[pool.weights >= 1]))
-  return sure[: references // 4 + 1] if len(sure) >= _LEAST_GROUP else None
+  places = np.random.default_rng(0).permutation(np.flatnonzero(pool.weights >= 1))
+  most = references // 4 + 1
+  sure = hosts.gather(np.asarray(rows[places[: max(most, _LEAST_GROUP)]]))
+  return sure[:most] if len(sure) >= _LEAST_GROUP else None
 
 
 def term(unknowns: np.ndarray, others: Sequence[terms.Term]) -> terms.Term:

@@ -19,6 +19,7 @@ _TINY_BELOW_PIXELS = 32
 _DROP_FRACTION = 0.1
 # The fused score's terms, with their weights.
 _CODED_TERMS = {"head": 1.0, "distance": 2.0, "coded_distance": 1.0, "margin": 0.5}
+_CODED_TRUST = 2.0
 _IMAGE_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 1.0}
 _PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
@@ -53,7 +54,7 @@ class Passes:
 
 
 _HEAD_STEPS = Growth(1200, 1 / 50)
-_STEPS_IF_FEW_ROWS = Growth(400, 1 / 6)
+_CODED_STEPS = Growth(400, 1 / 4), Growth(2000, 1 / 50)  # Whichever is fewer.
 _CODED_AUXILIARY = Growth(0, 2**22, 1024, 16_384)  # Of one over the width.
 _EMBEDDING_WIDTH = 384
 _PUBLISHED_STEPS = Growth(0, 27, 4000, 50_000)  # Of n over the batch size.
@@ -110,7 +111,9 @@ class Settings:
     def term(part: Any) -> terms.Term:
       if callable(part):
         return terms.Term(messages.described(part), terms.Own(part))
-      return dataclasses.replace(terms.TERMS[part], weight=fused.get(part, 1.0))
+      usual = terms.TERMS[part]
+      trust = _CODED_TRUST if self.coded else usual.trust
+      return dataclasses.replace(usual, weight=fused.get(part, 1.0), trust=trust)
 
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)
@@ -165,7 +168,7 @@ def _for_size(settings: Settings, rows: int, width: int) -> dict[str, Any]:
   elif settings.feedback_gain is not None:
     epochs = _PUBLISHED_STEPS.at(steps_per_epoch) / steps_per_epoch
   elif settings.coded:
-    epochs = min(_HEAD_STEPS.at(rows), _STEPS_IF_FEW_ROWS.at(rows)) / steps_per_epoch
+    epochs = min(steps.at(rows) for steps in _CODED_STEPS) / steps_per_epoch
   else:
     epochs = _HEAD_STEPS.at(rows) / steps_per_epoch
   auxiliary = _AUXILIARY_IMAGES if settings.fine_tune else _AUXILIARY_ROWS

@@ -69,14 +69,14 @@ def _head(variables: Content | None) -> list[Content] | None:
 
 def _terms(fusion: Content | None, unknowns: Content | None) -> list[Content]:
   """Version 1 knew its terms by position: head, distance, margin and pool."""
-  plain = {"weight": 1.0, "bounded": False, "state": {}}
+  plain: Content = {"weight": 1.0, "trust": None, "state": {}}
   if fusion is None:
     return [plain | {"name": "head", "center": 0.0, "scale": 1.0}]
   margin = "logit_margin" if fusion["logit_margin"] else "margin"
   terms = [
-    plain | {"name": "head", "bounded": True},
+    plain | {"name": "head", "trust": 4.0},
     plain | {"name": "distance"},
-    plain | {"name": margin, "bounded": fusion["logit_margin"]},
+    plain | {"name": margin, "trust": 4.0 if fusion["logit_margin"] else None},
   ]
   if unknowns is not None:
     terms.append(plain | {"name": "pool", "weight": 2.0, "state": unknowns})

@@ -37,7 +37,7 @@ _KEYS: dict[type, tuple[str, ...]] = {
   ),
   scaling.Gaps: ("donors", "flagged"),
   scaling.Whitening: ("directions", "cut"),
-  scoring.Coding: ("column", "low", "high", "mean", "gain", "projection", "vote"),
+  scoring.Coding: ("column", "low", "high", "mean", "gain", "projection"),
   distances.References: ("rows", "means", "floor", "pull", "resolution"),
   calibration.Calibration: ("overall", "by_class", "accuracy", "groups"),
 }
@@ -74,7 +74,7 @@ def _term_content(term: terms.Term) -> Content:
   return {
     "name": term.name,
     "weight": term.weight,
-    "bounded": term.bounded,
+    "trust": term.trust,
     "state": term.state,
     "center": float(term.center),
     "scale": float(term.scale),
@@ -93,7 +93,7 @@ def _term(content: Content, own: Mapping[str, Callable[..., Any]]) -> terms.Term
     name,
     terms.Own(own[name]) if name in own else built_in[name].function,
     weight=content["weight"],
-    bounded=content["bounded"],
+    trust=content["trust"],
     state=content["state"],
     center=float(content["center"]),
     scale=float(content["scale"]),

@@ -82,18 +82,28 @@ def test_explicit_bounds_against_their_formulas():
   assert (slope(np.array([1e2, 1e4])) < 0).all()
 
 
-def test_the_bounds_cover_sampled_deviations(rng):
-  n, ratio = 20_000, np.array([2.4, 0.15, 0, 0])
+def test_the_bounds_cover_sampled_deviations_and_fall_as_they_do(rng):
   every = np.array(list(itertools.product(range(3), repeat=4)))
+  ratio, weights = np.array([2.4, 0.15, 0, 0]), {"tau": 0.1, "beta": 0.2}
   shared = {"dimension": 4, "num_classes": 2, "delta": 0.05}
-  weights = {"tau": 0.1, "beta": 0.2}
-  error = rng.multinomial(n, JOINT.ravel()).reshape(4, 2) / n - JOINT
-  gap = abs(theory.known_risk(every, error, LOSS)).max()
-  assert 0 < gap < theory.natarajan_bound(n, **shared) < 0.5
-  error = rng.multinomial(n, [0.25] * 4) / n - 0.25
-  for weight, bound in (
-    (aosr.auxiliary_weight, theory.auxiliary_deviation_bound),
-    (aosr.unknown_weight, theory.proxy_deviation_bound),
-  ):
-    gap = abs(theory.unknown_risk(every, error * weight(ratio, **weights), LOSS)).max()
-    assert 0 < gap < bound(n, norm_bound=2.5, **weights, **shared) < 1
+
+  def slack(n):
+    """Returns each bound over the 95% quantile of the gap that it bounds."""
+    joint = rng.multinomial(n, JOINT.ravel(), 400).reshape(-1, 4, 2) / n - JOINT
+    gaps = [jax.vmap(theory.known_risk, (None, 0, None))(every, joint, LOSS)]
+    bounds = [theory.natarajan_bound(n, **shared)]
+    error = rng.multinomial(n, [0.25] * 4, 400) / n - 0.25
+    risks = jax.vmap(theory.unknown_risk, (None, 0, None))
+    for weight, bound in (
+      (aosr.auxiliary_weight, theory.auxiliary_deviation_bound),
+      (aosr.unknown_weight, theory.proxy_deviation_bound),
+    ):
+      gaps.append(risks(every, error * np.asarray(weight(ratio, **weights)), LOSS))
+      bounds.append(bound(n, norm_bound=2.5, **weights, **shared))
+    return np.array(bounds) / np.quantile(np.abs(gaps).max(axis=2), 0.95, axis=1)
+
+  # The bounds are loose by a constant, so the test is of their rate: the gaps fall
+  # thirtyfold here, and the bounds may lag by no more than their root of log n.
+  small, large = slack(2_000), slack(2_000_000)
+  assert (small > 1).all()
+  assert (large / small > 0.95).all() and (large / small < 1.55).all()
