@@ -136,5 +136,6 @@ class Neighborhood:
 
 def nearest(references: References, x: np.ndarray) -> np.ndarray:
   """Returns each row's log distance to the nearest reference row."""
-  blocks = np.split(x, range(_BLOCK_ROWS, len(x), _BLOCK_ROWS))
+  starts = range(0, len(x), _BLOCK_ROWS)
+  blocks = (np.asarray(x[start : start + _BLOCK_ROWS]) for start in starts)
   return np.concatenate([references.to_rows(block).min(axis=1) for block in blocks])

@@ -77,11 +77,10 @@ def weigh(
     return Weights(forest_weights(key, known, auxiliary, settings.drop_fraction or 0))
 
   if settings.weighting == "distance_kulsif":
-    rows = np.concatenate([known[neighborhood.probes], auxiliary])
-    distances = neighbors.nearest(neighborhood.references, rows)
-    count = len(rows) - len(auxiliary)
-    coordinates = distance_coordinate(hosts.gather(distances[:count]), distances)
-    known, auxiliary = np.split(coordinates[:, 0], [count])
+    samples = known[neighborhood.probes], auxiliary
+    distances = [neighbors.nearest(neighborhood.references, rows) for rows in samples]
+    usual = hosts.gather(distances[0])
+    known, auxiliary = (distance_coordinate(usual, each)[:, 0] for each in distances)
     ratio: Any = ratios.along_coordinate(known, auxiliary)
   else:
     fitted = ratios.select_kulsif(key, known, auxiliary, rescale=False)
