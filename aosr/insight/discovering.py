@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction import text
 
-from aosr.insight import batches, columns, grouping
+from aosr.insight import batches, columns, comparing, grouping
 from aosr.model.fitted import Fitted
 
 _TYPICAL = 8
@@ -46,12 +46,8 @@ def among(batch: batches.Batch) -> Discovery:
   members = [np.flatnonzero(groups == g) for g in range(groups.max(initial=-1) + 1)]
   best = batch.decisions.best_known
   closest = [int(np.bincount(best[rows]).argmax()) for rows in members]
-  explainer = columns.Explainer(batch.fitted)
-  named, reasons = [], []
-  for rows, best_class in zip(members, closest, strict=True):
-    phrases = _phrases(batch, explainer, rows, best_class) if explainer.fields else {}
-    named.append(list(phrases))
-    reasons.append(list(phrases.values()))
+  phrases = _phrases(batch, members, closest)
+  reasons = [list(said.values()) for said in phrases]
   if batch.fitted.schema.kind == "text" and members:
     for reason, words in zip(reasons, _words(batch, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
@@ -59,7 +55,7 @@ def among(batch: batches.Batch) -> Discovery:
     "size": np.array([len(rows) for rows in members], int),
     "best_known": batch.fitted.classes[np.array(closest, int)],
     "typical": pd.Series([_typical(batch, rows) for rows in members], dtype=object),
-    "columns": pd.Series(named, dtype=object),
+    "columns": pd.Series([list(said) for said in phrases], dtype=object),
     "reason": pd.Series(["; ".join(reason) for reason in reasons], dtype=object),
   }
   return Discovery(groups, pd.DataFrame(summary).rename_axis("group"))
@@ -74,20 +70,24 @@ def _typical(batch: batches.Batch, rows: np.ndarray) -> list[int]:
 
 
 def _phrases(
-  batch: batches.Batch, explainer: columns.Explainer, rows: np.ndarray, closest: int
-) -> dict[Any, str]:
-  """Returns the columns that raise a group's scores most, with its middle values."""
-  rows = batches.some(rows, _MEMBERS_EXPLAINED)
-  features = explainer.features(batch.inputs[rows])
-  effects = explainer.effects(features, explainer.nearest(batch.scaled_of(rows)))
-  [chosen] = columns.responsible(effects.mean(axis=0, keepdims=True))
-  phrases = {}
-  for i in chosen[chosen >= 0]:
-    field, values = explainer.fields[i], explainer.values(batch.x, rows, features, i)
-    middle = np.sort(values)[len(rows) // 2]
-    value = pd.Series(values).mode()[0] if field.categories else middle
-    phrases[field.name] = explainer.phrase(i, value, closest)
-  return phrases
+  batch: batches.Batch, members: list[np.ndarray], closest: list[int]
+) -> list[dict[Any, str]]:
+  """Returns the columns that raise each group's scores most, with its middle values."""
+  compare, wording = comparing.Comparer(batch.fitted), columns.Wording(batch.fitted)
+
+  def of(rows: np.ndarray, best_class: int) -> dict[Any, str]:
+    rows = batches.some(rows, _MEMBERS_EXPLAINED)
+    _, features, effects = compare(batch.inputs[rows], batch.scaled_of(rows))
+    [chosen] = comparing.responsible(effects.mean(axis=0, keepdims=True))
+    said = {}
+    for i in chosen[chosen >= 0]:
+      field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
+      middle = np.sort(values)[len(rows) // 2]
+      value = pd.Series(values).mode()[0] if field.categories else middle
+      said[field.name] = wording.phrase(i, value, best_class)
+    return said
+
+  return list(map(of, members, closest)) if wording.fields else [{} for _ in members]
 
 
 def _words(batch: batches.Batch, groups: np.ndarray) -> list[list[str]]:

@@ -5,30 +5,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.insight import batches, columns
+from aosr.insight import batches, columns, comparing
 from aosr.model.fitted import Fitted
 
 
 def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   """Returns a row for each of `x`; `OpenSetClassifier.explain` lists the columns."""
   x, inputs = batches.conform(fitted, x)
-  explainer = columns.Explainer(fitted)
+  compare, wording = comparing.Comparer(fitted), columns.Wording(fitted)
   positions, parts = np.arange(len(inputs)), []
   for place, scaled, found in batches.scan(fitted, inputs):
-    nearest = explainer.nearest(scaled)
+    nearest, features, effects = compare(inputs[place], scaled)
+    chosen = comparing.responsible(effects)
+    values = {
+      i: wording.values(x, positions[place], features, i)
+      for i in np.unique(chosen[chosen >= 0])
+    }
     named: list[list[Any]] = [[] for _ in nearest]
     phrases: list[list[str]] = [[] for _ in nearest]
-    if explainer.fields and len(nearest):
-      features = explainer.features(inputs[place])
-      chosen = columns.responsible(explainer.effects(features, nearest))
-      values = {
-        i: explainer.values(x, positions[place], features, i)
-        for i in np.unique(chosen[chosen >= 0])
-      }
-      for row, rank in np.argwhere(chosen >= 0):
-        i = chosen[row, rank]
-        named[row].append(explainer.fields[i].name)
-        phrases[row].append(explainer.phrase(i, values[i][row], found.best_known[row]))
+    for row, rank in np.argwhere(chosen >= 0):
+      i = chosen[row, rank]
+      named[row].append(wording.fields[i].name)
+      phrases[row].append(wording.phrase(i, values[i][row], found.best_known[row]))
     answers = {
       "best_known": fitted.classes[found.best_known],
       "p_value": found.p_value,

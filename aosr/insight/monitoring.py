@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr.insight import batches, columns, excess, grouping
+from aosr.insight import batches, comparing, excess, grouping
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 
@@ -58,16 +58,15 @@ class _Rejections:
 
   @classmethod
   def of(
-    cls, batch: batches.Batch, explainer: columns.Explainer, groups: np.ndarray
+    cls, batch: batches.Batch, compare: comparing.Comparer, groups: np.ndarray
   ) -> "_Rejections":
     closest = batch.decisions.best_known[batch.rejected]
     by_class = np.bincount(closest, minlength=len(batch.fitted.classes)) / len(batch)
-    by_column = np.zeros(len(explainer.fields))
+    by_column = np.zeros(len(compare.fields))
     rows = batches.some(batch.rejected, _ROWS_EXPLAINED)
-    if explainer.fields and len(rows):
-      nearest = explainer.nearest(batch.scaled_of(rows))
-      effects = explainer.effects(explainer.features(batch.inputs[rows]), nearest)
-      first = columns.responsible(effects)[:, 0]
+    if compare.fields and len(rows):
+      effects = compare(batch.inputs[rows], batch.scaled_of(rows)).effects
+      first = comparing.responsible(effects)[:, 0]
       np.add.at(by_column, first[first >= 0], by_class.sum() / len(rows))
     return cls(by_class, by_column, np.sum(groups >= 0) / len(batch))
 
@@ -95,12 +94,13 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
     )
   batch = _scored(fitted, x, "x")
   before = None if baseline is None else _scored(fitted, baseline, "baseline")
-  if before is None:
+  earlier = None if before is None else before.decisions
+  if earlier is None:
     chance = excess.against_promise(batch.decisions, fitted.calibration, rule)
     expected = rule.rate or 0.0
   else:
-    chance = excess.against_baseline(batch.decisions, before.decisions, rule)
-    expected = len(before.rejected) / len(before)
+    chance = excess.against_baseline(batch.decisions, earlier, rule)
+    expected = float(earlier.is_unknown.mean())
   state = State(
     alarm=chance <= excess.LEVEL,
     level=excess.LEVEL,
@@ -108,7 +108,7 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
     rows=len(batch),
     rejected_share=len(batch.rejected) / len(batch),
     expected_share=expected,
-    unknown_share=excess.unknown_share(batch.decisions, before and before.decisions),
+    unknown_share=excess.unknown_share(batch.decisions, earlier),
   )
   return _diagnosed(state, batch, before) if state.alarm else state
 
@@ -123,14 +123,14 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
 def _diagnosed(
   state: State, batch: batches.Batch, before: batches.Batch | None
 ) -> State:
-  explainer, groups = columns.Explainer(batch.fitted), grouping.group(batch)
-  now = _Rejections.of(batch, explainer, groups)
+  compare, groups = comparing.Comparer(batch.fitted), grouping.group(batch)
+  now = _Rejections.of(batch, compare, groups)
   if before is None:
-    usual = _Rejections.promised(batch, state.expected_share, len(explainer.fields))
+    usual = _Rejections.promised(batch, state.expected_share, len(compare.fields))
   else:
-    usual = _Rejections.of(before, explainer, grouping.group(before))
+    usual = _Rejections.of(before, compare, grouping.group(before))
   more = state.rejected_share - state.expected_share
-  names = [field.name for field in explainer.fields]
+  names = [field.name for field in compare.fields]
   moved = _parts(names, now.by_column - usual.by_column, more)
   in_groups = now.grouped - usual.grouped > max(0.0, _GROUPED_PART * more)
   # Known classes that have all moved form groups too, one beside each.

@@ -15,7 +15,8 @@ _SMOOTHING_STEPS = 3
 _LEAST_PIECE = 5
 _LEAST_LINK = 0.01
 _NEAR_THE_CENTER = 0.6  # In class diameters. Nearer in, directions mean little.
-_MERGE_GAP = 0.022
+_MOST_WIDTHS = 2.5
+_MERGE_GAP = 0.024
 _LEAST_GAP = 1e-3
 _MOST_DISSENT = 0.3
 _TINY = 1e-12
@@ -60,8 +61,7 @@ def merge(
 ) -> np.ndarray:
   """Returns each row's group, or -1, by average linkage of the pieces.
 
-  Pieces are close if they are near each other for their distance from the known
-  classes. More is allowed if they share links, if the known classes are far apart
+  A wider gap is allowed if pieces share links, if the known classes are far apart
   themselves, and if there are many rows, which cut a class into more pieces.
   """
   inside = members(pieces)
@@ -69,10 +69,8 @@ def merge(
     return pieces
   sizes = inside.sum(axis=0)
   centers = inside.T @ points / sizes[:, None]
-  lengths = np.linalg.norm(centers, axis=1)
-  scale = np.outer(lengths, lengths) + (_NEAR_THE_CENTER * classes.diameter) ** 2
-  gaps = distance.cdist(centers, centers, "sqeuclidean") / (2 * scale + _TINY)
-
+  radii = np.sqrt(np.sum((points - centers[pieces]) ** 2, axis=1) @ inside / sizes)
+  gaps = _gaps(centers, radii, classes.diameter)
   shared = inside.T @ (links(neighbors) @ inside) / np.minimum.outer(sizes, sizes)
   allowed = _MERGE_GAP * (shared + _LEAST_LINK) ** 0.2
   allowed *= classes.separation**0.4 * len(points) ** 0.45
@@ -84,6 +82,19 @@ def merge(
     None, metric="precomputed", linkage="average", distance_threshold=shift
   )
   return np.where(pieces >= 0, linkage.fit_predict(apart + shift)[pieces], -1)
+
+
+def _gaps(centers: np.ndarray, radii: np.ndarray, diameter: float) -> np.ndarray:
+  """Returns pieces' squared distances, relative to how far out they lie.
+
+  That is much like a cosine distance. But however far out two pieces lie, a gap of
+  several times their width counts as wide.
+  """
+  lengths = np.linalg.norm(centers, axis=1)
+  far_out = np.outer(lengths, lengths) + (_NEAR_THE_CENTER * diameter) ** 2
+  widths = np.maximum(np.add.outer(radii, radii), diameter)
+  scale = np.minimum(far_out, (_MOST_WIDTHS * widths) ** 2)
+  return distance.cdist(centers, centers, "sqeuclidean") / (2 * scale + _TINY)
 
 
 def settle(groups: np.ndarray, neighbors: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from sklearn import decomposition, metrics, neighbors
 
 _WIDEST_WHITENED = 256
 _COMPONENTS = 32
+_LEAST_SEPARATION = 0.1
 _TINY = 1e-12
 
 
@@ -60,7 +61,7 @@ class ClassSpace:
       return space
     apart = metrics.pairwise.cosine_distances(space(means))
     np.fill_diagonal(apart, np.inf)
-    separation = max(float(np.median(apart.min(axis=1))), _TINY)
+    separation = max(float(np.median(apart.min(axis=1))), _LEAST_SEPARATION)
     return dataclasses.replace(space, separation=separation)
 
   def __call__(self, scaled: np.ndarray) -> np.ndarray:
