@@ -91,8 +91,10 @@ class Wording:
     scaling, references = model.scaling, model.scorer.references
     assert references is not None
     rows = scaling.invert(references.rows[closest, :, :-1])
-    step = 10 ** np.floor(np.log10(NOISE * scaling.scale))
-    ends = np.round(np.quantile(rows, _USUAL, axis=0, method="nearest") / step) * step
+    ends = np.quantile(rows, _USUAL, axis=0, method="nearest")
+    varies = scaling.scale > 0
+    step = 10 ** np.floor(np.log10(NOISE * scaling.scale[varies]))
+    ends[:, varies] = np.round(ends[:, varies] / step) * step
     said = []
     for field in self.fields:
       if field.categories is None:

@@ -70,7 +70,8 @@ class Comparer:
     """
     scaling = self._model.scaling
     examples = scaling.invert(self._references[nearest])
-    gaps = np.nan_to_num(np.abs(features - examples) / scaling.scale, nan=1.0)
+    apart = (scaling.columns(features) - scaling.columns(examples))[:, : scaling.width]
+    gaps = np.where(np.isnan(features), 1.0, np.abs(apart))
     gaps = np.maximum.reduceat(gaps, self._starts, axis=1)
     field_of = np.searchsorted(self._starts, range(scaling.width), side="right") - 1
     for tried in np.argsort(-gaps, axis=1, kind="stable")[:, :count].T:
