@@ -24,7 +24,7 @@ def _axes(width: float = 5.4, height: float = 3.6) -> tuple[figure.Figure, Any]:
   return fig, axes
 
 
-def _literal(label: Any, most: int = 28) -> str:
+def literal(label: Any, most: int = 28) -> str:
   """Shortens a user's text, and keeps Matplotlib from reading `$` as mathematics."""
   text = " ".join(str(label).split())
   return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")
@@ -98,7 +98,7 @@ def plot_class_rejection(
   present = np.flatnonzero(counts)
   shown = present[np.argsort(-shares[present], kind="stable")][:_MOST_CLASSES]
   fig, axes = _axes(height=1.3 + 0.2 * max(len(shown), 8))
-  names = [f"{_literal(classes[c])} ({counts[c]:,})" for c in shown]
+  names = [f"{literal(classes[c])} ({counts[c]:,})" for c in shown]
   axes.barh(range(len(shown)), shares[shown], color=KNOWN, tick_label=names)
   axes.invert_yaxis()
   if rate is not None:
@@ -120,7 +120,7 @@ def plot_confusion(
   wrong = np.concatenate([truth[truth != said], said[truth != said]])
   errors = np.bincount(wrong[wrong >= 0], minlength=len(classes))
   shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST_CLASSES])
-  names = [_literal(c, 20) for c in classes[shown]]
+  names = [literal(c, 20) for c in classes[shown]]
   names += ["(other known)"] * (len(shown) < len(classes)) + ["(unknown)"]
   place = np.full(len(classes) + 1, len(shown))
   place[shown], place[-1] = np.arange(len(shown)), len(names) - 1
@@ -153,7 +153,7 @@ def plot_images(
   fig = figure.Figure((0.75 * columns, 1.2 * len(rows)), layout="constrained")
   strips = fig.subfigures(len(rows), squeeze=False).ravel()
   for strip, (name, images) in zip(strips, rows.items(), strict=True):
-    strip.suptitle(_literal(name, 90), x=0.005, ha="left", size=10)
+    strip.suptitle(literal(name, 90), x=0.005, ha="left", size=10)
     for i, axes in enumerate(strip.subplots(1, columns, squeeze=False).ravel()):
       axes.set_axis_off()
       if i < len(images):
@@ -162,7 +162,7 @@ def plot_images(
           values if values.shape[-1] == 3 else values[..., 0], "gray", vmin=0, vmax=1
         )
         if captions:
-          axes.set_title(_literal(captions[name][i], 12), size=8)
+          axes.set_title(literal(captions[name][i], 12), size=8)
   return fig
 
 
@@ -189,7 +189,7 @@ def plot_regions(
     )
     axes.pcolormesh(*grid, (0.68 + 0.32 * palette)[said.reshape(240, 240)])
     axes.scatter(*x[:800].T, c=palette[index[:800]], s=3, linewidths=0)
-    axes.set(title=_literal(name, 50), xticks=[], yticks=[])
+    axes.set(title=literal(name, 50), xticks=[], yticks=[])
   grey = patches.Patch(color=0.68 + 0.32 * palette[-1], ec="grey", label="unknown")
   panels[-1].legend(handles=[grey], loc="upper right")
   return fig

@@ -1,21 +1,18 @@
 """One self-contained HTML page that shows how a model did on labelled rows."""
 
-import base64
-import html
-import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import figure
-from PIL import Image
+from sklearn import utils
 
 from aosr import estimator
-from aosr.evaluation import metrics, plots
-from aosr.inputs import labels, pixels
+from aosr.evaluation import metrics, pages, plots
+from aosr.inputs import labels, schemas
 from aosr.storage import atomic
 
+_MOST_LABELS = 100
 _MISTAKES = 12
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
@@ -32,55 +29,46 @@ MEANINGS = {
   ),
   "unknown_recall": ("Unknown recall", "unknown rows that were called unknown"),
 }
-_STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1040px;
-  margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
-h2 { font-size: 1.15em; margin: 1.6em 0 .4em } h3 { font-size: 1em }
-table { border-collapse: collapse } img { max-width: 100% }
-td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8;
-  text-align: left }
-.plots { display: flex; flex-wrap: wrap; gap: 0 2em }
-.cards { display: flex; flex-wrap: wrap; gap: 1em } .note { color: #5a6675 }
-figure { margin: 0; width: 150px; font-size: 13px }
-figure img { width: 112px; image-rendering: pixelated }
-"""
 
 
-def _text(value: Any) -> str:
-  return html.escape(str(value))
+def _unseen_labels(found: pd.DataFrame) -> str:
+  """Lists each unseen label's recall, those with the most missed rows first."""
+  lines = []
+  for label, rows in found[found["index"] < 0].groupby("truth", sort=False):
+    missed = rows.loc[~rows["is_unknown"], "best_known"]
+    taken_for = missed.value_counts().index[0] if len(missed) else ""
+    recall = f"{rows['is_unknown'].mean():.1%}"
+    lines.append((label, len(rows), recall, len(missed), taken_for))
+  lines.sort(key=lambda line: -line[3])
+  header = "label", "rows", "recall", "missed", "most often taken for"
+  rest = f"And {len(lines) - _MOST_LABELS:,} more." * (len(lines) > _MOST_LABELS)
+  return pages.table(header, lines[:_MOST_LABELS]) + pages.paragraph(rest, note=True)
 
 
-def _picture(source: figure.Figure | np.ndarray, alt: str) -> str:
-  buffer = io.BytesIO()
-  if isinstance(source, figure.Figure):
-    source.savefig(buffer, format="png", dpi=150)
-    size = f' width="{source.get_figwidth() * 90:.0f}"'
-  else:
-    values = (pixels.unit_range(source).clip(0, 1) * 255).astype(np.uint8)
-    image, size = (
-      Image.fromarray(values if values.shape[2] == 3 else values[..., 0]),
-      "",
-    )
-    image.thumbnail((112, 112))
-    image.save(buffer, "PNG")
-  data = base64.b64encode(buffer.getvalue()).decode()
-  return f'<img alt="{_text(alt)}"{size} src="data:image/png;base64,{data}">'
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-  def line(tag: str, cells: Sequence[Any]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-  return (
-    f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
+def _examples(model: estimator.OpenSetClassifier, x: Any, rows: pd.DataFrame) -> str:
+  """Shows some rows of `x`, with the model's explanation of each."""
+  x = utils._safe_indexing(x, rows.index.to_numpy())
+  schema, why = model._fitted().schema, model.explain(x).set_axis(rows.index)
+  position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
+  shown = pd.DataFrame(
+    {
+      "row": rows["name"],
+      "text": schemas.conform(schema, x)["text"] if schema.kind == "text" else "",
+      "true label": rows["truth"],
+      "closest class": rows["best_known"],
+      "p-value": rows["p_value"].map("{:.3f}".format),
+      "nearest example": why["example"].where(why["example"] != "", position),
+      "why": why["reason"],
+    }
   )
+  shown = shown.loc[:, (shown.astype(object) != "").any()]
+  if schema.kind != "images":
+    return pages.table(shown, shown.to_numpy(object))
+  captions = ([f"{k}: {v}" for k, v in row.items()] for row in shown.to_dict("records"))
+  return pages.cards(np.asarray(x), captions)
 
 
-def _section(title: str, body: str) -> str:
-  return f"<section><h2>{title}</h2>{body}</section>"
-
-
-def _mistakes(found: pd.DataFrame, images: np.ndarray | None) -> str:
+def _mistakes(model: estimator.OpenSetClassifier, x: Any, found: pd.DataFrame) -> str:
   """Lists each kind of mistake, with the rows that the model was surest of first."""
   accepted = found[~found["is_unknown"]].sort_values("unknown_score")
   kinds = {
@@ -92,38 +80,25 @@ def _mistakes(found: pd.DataFrame, images: np.ndarray | None) -> str:
       found["is_unknown"] & (found["index"] >= 0)
     ].sort_values("unknown_score", ascending=False),
   }
-  parts = []
-  for title, rows in kinds.items():
-    shown = rows.head(_MISTAKES)
-    if images is None:
-      cells = shown[["name", "truth", "best_known"]].assign(
-        p=shown["p_value"].map("{:.3f}".format)
-      )
-      body = _table(("row", "true label", "closest class", "p-value"), cells.to_numpy())
-    else:
-      cards = (
-        f"<figure>{_picture(images[i], row['name'])}<figcaption>"
-        f"<b>{_text(row['truth'])}</b>,"
-        f" closest to {_text(row['best_known'])}<br>p = {row['p_value']:.3f}<br>"
-        f'<span class="note">{_text(row["name"])}</span></figcaption></figure>'
-        for i, row in shown.iterrows()
-      )
-      body = f'<div class="cards">{"".join(cards)}</div>'
-    if len(rows):
-      parts.append(f"<h3>{title} ({len(shown)} of {len(rows):,})</h3>{body}")
+  parts = [
+    f"<h3>{title} ({min(len(rows), _MISTAKES)} of {len(rows):,})</h3>"
+    + _examples(model, x, rows.head(_MISTAKES))
+    for title, rows in kinds.items()
+    if len(rows)
+  ]
   return "".join(parts) or "<p>There are none.</p>"
 
 
 def render(
   model: estimator.OpenSetClassifier,
-  predictions: pd.DataFrame,
+  x: Any,
   y: np.ndarray,
+  predictions: pd.DataFrame,
   *,
   names: Sequence[Any],
-  images: np.ndarray | None,
   title: str,
 ) -> str:
-  """Returns the page, given `model.predict_frame`'s result for rows labelled `y`."""
+  """Returns the page, given `model.predict_frame(x)` for rows labelled `y`."""
   classes, rate = model.classes_, model.known_rejection
   said, best, scores, rejected = (
     predictions[name].to_numpy()
@@ -156,7 +131,7 @@ def render(
     threshold = (scores[rejected].min() + scores[~rejected].max()) / 2
   tradeoff = '<p class="note">This needs both known and unknown rows.</p>'
   if unknown.any() and not unknown.all():
-    tradeoff = _picture(
+    tradeoff = pages.plot(
       plots.plot_tradeoff(unknown, scores, rejected=rejected), "Trade-off"
     )
   histogram = plots.plot_scores(unknown, scores, threshold=threshold)
@@ -165,24 +140,20 @@ def render(
     name=list(names), truth=y, index=index, right=labels.indices(classes, best) == index
   )
   body = [
-    f"<h1>{_text(title)}</h1><p>{intro}</p>",
-    _table(("metric", "value", "meaning"), rows),
+    pages.paragraph(intro),
+    pages.table(("metric", "value", "meaning"), rows),
     '<div class="plots">',
-    _section("Unknown scores", _picture(histogram, "Score histograms")),
-    _section("What other thresholds would give", tradeoff),
-    _section("Rejection by class", _picture(by_class, "Rejection by class")),
-    _section(
-      "Confusion matrix", _picture(plots.plot_confusion(y, said, classes), "Confusion")
+    pages.section("Unknown scores", pages.plot(histogram, "Score histograms")),
+    pages.section("What other thresholds would give", tradeoff),
+    pages.section("Rejection by class", pages.plot(by_class, "Rejection by class")),
+    pages.section(
+      "Confusion matrix", pages.plot(plots.plot_confusion(y, said, classes), "Confusion")
     ),
     "</div>",
-    _section("Most confident mistakes", _mistakes(found, images)),
+    pages.section("Unseen labels", _unseen_labels(found)) if unknown.any() else "",
+    pages.section("Most confident mistakes", _mistakes(model, x, found)),
   ]
-  return (
-    '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width, initial-scale=1">'
-    f"<title>{_text(title)}</title><style>{_STYLE}</style></head>"
-    f"<body>{''.join(body)}</body></html>"
-  )
+  return pages.page(title, body)
 
 
 def write_report(
@@ -195,9 +166,6 @@ def write_report(
 ) -> None:
   """Evaluates `model` on rows or images `x` with labels `y`, and writes the page."""
   predictions = model.predict_frame(x)
-  images = np.asarray(x) if np.ndim(x) == 4 else None
   y = labels.check(y, len(predictions))
-  page = render(
-    model, predictions, y, names=predictions.index, images=images, title=title
-  )
+  page = render(model, x, y, predictions, names=predictions.index, title=title)
   atomic.write_text(path, page)

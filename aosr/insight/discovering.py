@@ -61,6 +61,18 @@ def among(batch: batches.Batch) -> Discovery:
   return Discovery(groups, pd.DataFrame(summary).rename_axis("group"))
 
 
+def outcome(batch: batches.Batch, found: Discovery) -> str:
+  """Says how many rows were rejected, and how many of those are in groups."""
+  said = f"Rejected {len(batch.rejected):,} of {len(batch):,} rows"
+  if found.summary.empty:
+    return f"{said}, and found no group among them."
+  groups, grouped = len(found.summary), found.summary["size"].sum()
+  return (
+    f"{said}. Of those, {grouped:,} form {groups:,} group{'s' * (groups > 1)}, and "
+    f"{len(batch.rejected) - grouped:,} are scattered."
+  )
+
+
 def _typical(batch: batches.Batch, rows: np.ndarray) -> list[int]:
   """Returns the rows nearest to a group's median, with copies counted once."""
   rows = batches.some(rows, _MEMBERS_COMPARED)

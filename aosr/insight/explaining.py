@@ -29,6 +29,7 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
       phrases[row].append(wording.phrase(i, values[i][row], found.best_known[row]))
     answers = {
       "best_known": fitted.classes[found.best_known],
+      "unknown_score": found.unknown_score,
       "p_value": found.p_value,
       "is_unknown": found.is_unknown,
       **_examples(fitted, nearest),

@@ -130,28 +130,33 @@ def _diagnosed(
   else:
     usual = _Rejections.of(before, compare, grouping.group(before))
   more = state.rejected_share - state.expected_share
+  by_class = now.by_class - usual.by_class
   names = [field.name for field in compare.fields]
   moved = _parts(names, now.by_column - usual.by_column, more)
   in_groups = now.grouped - usual.grouped > max(0.0, _GROUPED_PART * more)
   # Known classes that have all moved form groups too, one beside each.
   one_cause = max(moved.values(), default=0) > 0.75 or state.unknown_share > 0.9
-  is_new = in_groups and not (one_cause and _beside_most_classes(batch, groups))
+  is_new = in_groups and not (one_cause and _follow_the_classes(batch, groups, by_class))
   return dataclasses.replace(
     state,
     cause="new classes" if is_new else "drift",
     groups=int(groups.max(initial=-1)) + 1,
-    classes=_parts(batch.fitted.classes.tolist(), now.by_class - usual.by_class, more),
+    classes=_parts(batch.fitted.classes.tolist(), by_class, more),
     columns=moved,
     advice=_advice(is_new),
   )
 
 
-def _beside_most_classes(batch: batches.Batch, groups: np.ndarray) -> bool:
-  """Says whether the groups' closest classes hold most of the training rows."""
+def _follow_the_classes(
+  batch: batches.Batch, groups: np.ndarray, more: np.ndarray
+) -> bool:
+  """Says whether a good part of the known classes each have a group, and an excess."""
   best = batch.decisions.best_known[batch.rejected]
-  closest = {np.bincount(best[groups == g]).argmax() for g in range(groups.max() + 1)}
+  closest = [np.bincount(best[groups == g]).argmax() for g in range(groups.max() + 1)]
   counts = batch.fitted.reports["class_counts"]
-  return len(closest) > 1 and counts[list(closest)].sum() > counts.sum() / 3
+  shares = counts / counts.sum()
+  follows = np.isin(range(len(counts)), closest) & (more > more.sum() * shares / 4)
+  return follows.sum() > 1 and shares[follows].sum() > 1 / 3
 
 
 def _advice(is_new: bool) -> str:

@@ -1,0 +1,110 @@
+"""One self-contained HTML page that shows the groups among a batch's rejected rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import figure, patheffects
+from sklearn import manifold, preprocessing
+
+from aosr.evaluation import pages, plots
+from aosr.insight import batches, discovering, space
+
+_MOST_SHOWN = 100
+_MOST_MAPPED = 24  # Of the groups, and again of the known classes.
+_POINTS_EACH = 25
+_MOST_COLUMNS = 9
+
+
+def _positions(batch: batches.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
+  """Lays sets of scaled rows out in the plane, with neighbours near each other."""
+  points = space.ClassSpace.of(batch.known())(np.concatenate(clouds))
+  # Far rows are drawn in, and copies apart, or they would fill the picture.
+  lengths = np.linalg.norm(points, axis=1, keepdims=True)
+  points = preprocessing.normalize(points) * np.log1p(lengths)
+  points += np.random.default_rng(0).normal(0, 0.01, (len(points), 1))
+  layout = manifold.TSNE(
+    perplexity=min(40, len(points) / 3), init="random", max_iter=500, random_state=0
+  )
+  return np.split(layout.fit_transform(points), np.cumsum([len(c) for c in clouds])[:-1])
+
+
+def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
+  """Draws the largest groups among the known classes that most rows are closest to."""
+  classes, known = batch.fitted.classes, {}
+  if batch.fitted.model.scorer.references is not None:
+    counts = np.bincount(batch.decisions.best_known[found.groups >= 0], None, len(classes))
+    shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
+    known = {plots.literal(classes[c], 18): batch.known()[c] for c in shown}
+  groups = [
+    batch.scaled_of(batches.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
+    for g in found.summary.index[:_MOST_MAPPED]
+  ]
+  clouds = [batches.some(rows, _POINTS_EACH) for rows in known.values()] + groups
+  fig = figure.Figure((9, 6), layout="constrained")
+  axes = fig.subplots()
+  axes.set(xticks=[], yticks=[])
+  halo = [patheffects.withStroke(linewidth=3, foreground="white")]
+  for i, points in enumerate(_positions(batch, clouds)):
+    is_known = i < len(known)
+    name = [*known, *map(str, range(len(groups)))][i]
+    color = plots.KNOWN if is_known else plots.UNKNOWN
+    kind = {0: "known classes", len(known): "groups, by number"}.get(i)
+    axes.scatter(*points.T, s=14, color=color, alpha=0.45, linewidths=0, label=kind)
+    middle = points[np.linalg.norm(points - np.median(points, 0), axis=1).argmin()]
+    style = {"size": 8} if is_known else {"size": 11, "weight": "bold"}
+    axes.text(*middle, name, ha="center", va="center", path_effects=halo, **style)
+  fig.legend(frameon=False, loc="outside lower center", ncols=2, markerscale=2)
+  return fig
+
+
+def _members(batch: batches.Batch, group: pd.Series, names: Sequence[Any]) -> str:
+  """Shows a group's typical rows: as pictures, sentences or the columns that matter."""
+  rows, schema = group["typical"], batch.fitted.schema
+  called = [names[row] for row in rows]
+  if schema.kind == "images":
+    return pages.cards(batch.inputs[rows], ([name] for name in called))
+  shown = pd.DataFrame(index=rows)
+  if schema.kind == "text":
+    shown[schema.text] = batch.inputs["text"][rows]
+  if group["columns"]:
+    is_frame = isinstance(batch.x, pd.DataFrame)
+    cells = batch.x.iloc[rows] if is_frame else pd.DataFrame(np.asarray(batch.x)[rows])
+    cells = cells.set_axis(rows)
+    first = [name for name in group["columns"] if name in cells]
+    order = list(dict.fromkeys([*first, *cells]))[:_MOST_COLUMNS]
+    shown = shown.join(cells[[name for name in order if name not in shown]])
+  lines = ([name, *row] for name, row in zip(called, shown.to_numpy(object), strict=True))
+  return pages.table(["row", *shown], lines)
+
+
+def render(
+  batch: batches.Batch,
+  found: discovering.Discovery,
+  *,
+  labels: Sequence[str],
+  names: Sequence[Any],
+  title: str,
+) -> str:
+  """Returns the page, given what to call each group, and each of the batch's rows."""
+  summary = found.summary.assign(label=labels)
+  body = [pages.paragraph(discovering.outcome(batch, found))]
+  if summary.empty:
+    return pages.page(title, body)
+  how = (
+    f"A sample of up to {_MOST_MAPPED} groups and as many known classes, laid out by "
+    "t-SNE. What touches is alike; longer distances mean little."
+  )
+  picture = pages.plot(_map(batch, found), "A map of the groups among the known classes")
+  overview = summary[["label", "size", "best_known", "reason"]].to_numpy(object)
+  header = "group", "rows", "closest class", "what sets it apart"
+  body += [
+    pages.section("Map", picture + pages.paragraph(how, note=True)),
+    pages.section("Groups", pages.table(header, overview)),
+  ]
+  for _, group in summary.head(_MOST_SHOWN).iterrows():
+    heading = f"{group['label']}: {group['size']:,} rows, closest to {group['best_known']}"
+    reason = pages.paragraph(group["reason"], note=True) if group["reason"] else ""
+    body.append(pages.section(heading, reason + _members(batch, group, names)))
+  return pages.page(title, body)
