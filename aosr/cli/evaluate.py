@@ -30,14 +30,8 @@ def run(values: flags.FlagValues) -> None:
   if broken := metrics.broken_promise(model, int(known.sum()), rejected):
     warnings.warn(broken, stacklevel=1)
   if values.report:
-    page = report.render(
-      model,
-      found,
-      y,
-      names=rows.names(),
-      images=rows.x if rows.x.ndim == 4 else None,
-      title=f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}",
-    )
+    title = f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}"
+    page = report.render(model, rows.x, y, found, names=rows.names(), title=title)
     atomic.write_text(values.report, page)
     outputs.note(f"Wrote {values.report}.")
   defined = {

@@ -27,14 +27,16 @@ def _positions(batch: batches.Batch, clouds: list[np.ndarray]) -> list[np.ndarra
   layout = manifold.TSNE(
     perplexity=min(40, len(points) / 3), init="random", max_iter=500, random_state=0
   )
-  return np.split(layout.fit_transform(points), np.cumsum([len(c) for c in clouds])[:-1])
+  ends = np.cumsum([len(cloud) for cloud in clouds])
+  return np.split(layout.fit_transform(points), ends[:-1])
 
 
 def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
   """Draws the largest groups among the known classes that most rows are closest to."""
   classes, known = batch.fitted.classes, {}
   if batch.fitted.model.scorer.references is not None:
-    counts = np.bincount(batch.decisions.best_known[found.groups >= 0], None, len(classes))
+    closest = batch.decisions.best_known[found.groups >= 0]
+    counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
     known = {plots.literal(classes[c], 18): batch.known()[c] for c in shown}
   groups = [
@@ -75,8 +77,8 @@ def _members(batch: batches.Batch, group: pd.Series, names: Sequence[Any]) -> st
     first = [name for name in group["columns"] if name in cells]
     order = list(dict.fromkeys([*first, *cells]))[:_MOST_COLUMNS]
     shown = shown.join(cells[[name for name in order if name not in shown]])
-  lines = ([name, *row] for name, row in zip(called, shown.to_numpy(object), strict=True))
-  return pages.table(["row", *shown], lines)
+  lines = zip(called, shown.astype(object).to_numpy(), strict=True)
+  return pages.table(["row", *shown], ([name, *cells] for name, cells in lines))
 
 
 def render(
@@ -96,7 +98,7 @@ def render(
     f"A sample of up to {_MOST_MAPPED} groups and as many known classes, laid out by "
     "t-SNE. What touches is alike; longer distances mean little."
   )
-  picture = pages.plot(_map(batch, found), "A map of the groups among the known classes")
+  picture = pages.plot(_map(batch, found), "The groups among the known classes")
   overview = summary[["label", "size", "best_known", "reason"]].to_numpy(object)
   header = "group", "rows", "closest class", "what sets it apart"
   body += [
@@ -104,7 +106,8 @@ def render(
     pages.section("Groups", pages.table(header, overview)),
   ]
   for _, group in summary.head(_MOST_SHOWN).iterrows():
-    heading = f"{group['label']}: {group['size']:,} rows, closest to {group['best_known']}"
+    label, size, closest = group[["label", "size", "best_known"]]
+    heading = f"{label}: {size:,} rows, closest to {closest}"
     reason = pages.paragraph(group["reason"], note=True) if group["reason"] else ""
     body.append(pages.section(heading, reason + _members(batch, group, names)))
   return pages.page(title, body)

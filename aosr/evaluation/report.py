@@ -147,7 +147,8 @@ def render(
     pages.section("What other thresholds would give", tradeoff),
     pages.section("Rejection by class", pages.plot(by_class, "Rejection by class")),
     pages.section(
-      "Confusion matrix", pages.plot(plots.plot_confusion(y, said, classes), "Confusion")
+      "Confusion matrix",
+      pages.plot(plots.plot_confusion(y, said, classes), "Confusion"),
     ),
     "</div>",
     pages.section("Unseen labels", _unseen_labels(found)) if unknown.any() else "",

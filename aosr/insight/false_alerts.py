@@ -4,7 +4,6 @@ import numbers
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from aosr.notices import messages
 
@@ -24,5 +23,7 @@ def flag(p_values: np.ndarray, level: float) -> np.ndarray:
   Conformal p-values share their calibration rows, but depend on each other only
   positively, so the procedure's bound holds (Bates et al., 2023).
   """
+  from scipy import stats  # Slow to import, and a plain prediction does without.
+
   check(level)
   return stats.false_discovery_control(p_values) <= level

@@ -9,6 +9,7 @@ from aosr.insight import batches, comparing, excess, grouping
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 
+SAME_FILES = "--model=... --data=..."
 _MOST_LISTED = 5
 _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
@@ -136,7 +137,9 @@ def _diagnosed(
   in_groups = now.grouped - usual.grouped > max(0.0, _GROUPED_PART * more)
   # Known classes that have all moved form groups too, one beside each.
   one_cause = max(moved.values(), default=0) > 0.75 or state.unknown_share > 0.9
-  is_new = in_groups and not (one_cause and _follow_the_classes(batch, groups, by_class))
+  is_new = in_groups and not (
+    one_cause and _follow_the_classes(batch, groups, by_class)
+  )
   return dataclasses.replace(
     state,
     cause="new classes" if is_new else "drift",
@@ -163,13 +166,12 @@ def _advice(is_new: bool) -> str:
   def step(python: str, command: str) -> str:
     return messages.either(python=f"model.{python}", command=f"aosr {command}")
 
-  files = "--model=... --data=..."
   if is_new:
-    look = step("discover(x)", f"discover {files} --output=... --report=groups.html")
-    return f"The excess is in groups, which points to new classes. Look at them: {look}"
+    look = step("discover(x)", f"discover {SAME_FILES} --report=groups.html")
+    return f"The excess is in groups, which points to new classes. See them: {look}"
   return (
     "The excess is spread out, which points to drift, or to new classes too small to "
-    f"group. See why: {step('explain(x)', f'predict {files} --explain')}. If the rows "
-    "are of known classes, label a few hundred at random and restore the promise: "
-    f"{step('calibrate(x, y)', f'calibrate {files} --output=...')}"
+    "group. If the rows are of known classes, label a few hundred at random, and "
+    f"restore the promise with {step('calibrate(x, y)', 'calibrate')}. First see why: "
+    f"{step('explain(x)', f'predict {SAME_FILES} --explain')}"
   )

@@ -23,6 +23,18 @@ def test_the_page_is_self_contained_and_labels_stay_text(fitted, tmp_path):
   assert f"{evaluation.auroc(Y == 3, model.unknown_score(X)):.3f}" in page
 
 
+def test_each_unseen_label_has_its_recall_and_mistakes_are_explained(fitted, tmp_path):
+  x = np.concatenate([X, X[Y == 0][:10], X[Y == 1][:1] + [0, 0, 0, 50]])
+  y = np.concatenate([Y, np.full(10, 7), [1]])
+  evaluation.write_report(tmp_path / "r.html", fitted, x, y)
+  page, rejected = (tmp_path / "r.html").read_text(), fitted.is_unknown(x)
+  for label, rows in ((3, 50), (7, 10)):
+    recall = rejected[y == label].mean()
+    assert f"<tr><td>{label}</td><td>{rows}</td><td>{recall:.1%}</td>" in page
+  why = fitted.explain(x[-1:]).iloc[0]
+  assert f"<td>position {why['nearest']}</td><td>{why['reason']}</td>" in page
+
+
 @pytest.mark.parametrize("kept", [Y < 3, Y == 3], ids=["no unknowns", "no known rows"])
 def test_the_page_works_with_one_kind_of_row(fitted, tmp_path, kept):
   evaluation.write_report(tmp_path / "r.html", fitted, X[kept], Y[kept])

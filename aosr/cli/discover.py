@@ -1,0 +1,73 @@
+"""`aosr discover`."""
+
+import dataclasses
+import pathlib
+
+import numpy as np
+from absl import flags
+
+from aosr.cli import group_files, models, outputs, sources
+from aosr.cli import rows as rows_lib
+from aosr.insight import batches, discovering
+from aosr.notices import messages
+from aosr.storage import atomic
+
+_MOST_LISTED = 30
+
+
+def _labels(count: int, classes: np.ndarray) -> np.ndarray:
+  """Names the groups, unlike any that an earlier round left as a class."""
+  prefix = "group_"
+  while any(str(name).startswith(prefix) for name in classes):
+    prefix = f"new_{prefix}"
+  return np.array([f"{prefix}{i}" for i in range(count)], object)
+
+
+def _listing(found: discovering.Discovery, labels: np.ndarray) -> str:
+  lines = []
+  for i, group in found.summary.head(_MOST_LISTED).iterrows():
+    size, closest = group["size"], group["best_known"]
+    lines.append(f"{labels[i]}: {size:,} rows, closest to {closest}")
+    lines += [f"  {group['reason']}"] if group["reason"] else []
+  if len(labels) > _MOST_LISTED:
+    lines.append(f"and {len(labels) - _MOST_LISTED:,} smaller groups")
+  return "\n".join(lines)
+
+
+def run(values: flags.FlagValues) -> None:
+  """Lists the groups among the rejected rows, and writes them out if asked."""
+  if values.report:
+    outputs.check_writable(values.report, values.data, values.model)
+    if values.report == values.output:
+      raise messages.InputError("--output and --report name the same file.")
+  model = models.open_model(values)
+  like = rows_lib.Layout.of(model)
+  # The output has all of the training file's columns, so those that are no features
+  # are carried along as ids.
+  carried = [n for n in like.names if n != like.label and n not in like.features]
+  layout = dataclasses.replace(like, ids=[*like.ids, *carried])
+  rows = sources.read(values.data, values, layout, split="test", labelled=False)
+  if values.output:
+    group_files.check(values.output, rows, values.data, values.model)
+
+  batch = batches.Batch.of(model._fitted(), rows.x)
+  found = discovering.among(batch)
+  labels = _labels(len(found.summary), model.classes_)
+  say = outputs.note if values.output == "-" else print
+  say("\n".join([discovering.outcome(batch, found), _listing(found, labels)]).rstrip())
+
+  if values.output:
+    order = np.argsort(found.groups, kind="stable")[np.sum(found.groups < 0) :]
+    grouped = dataclasses.replace(rows.take(order), labels=labels[found.groups[order]])
+    group_files.write(values.output, grouped, like)
+    advice = f" Rename or delete its groups, then: aosr fit --add={values.output} ..."
+    outputs.note(f"Wrote {values.output}.{advice if len(order) else ''}")
+  if values.report:
+    from aosr.evaluation import group_report  # Matplotlib is slow to import.
+
+    ids = [name for name in rows.ids if name in like.ids or name not in carried]
+    names = dataclasses.replace(rows, ids=rows.ids[ids]).names()
+    title = f"New groups in {pathlib.Path(values.data).name}"
+    page = group_report.render(batch, found, labels=labels, names=names, title=title)
+    atomic.write_text(values.report, page)
+    outputs.note(f"Wrote {values.report}.")

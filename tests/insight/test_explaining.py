@@ -1,0 +1,87 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial import distance
+
+import aosr
+from tests import samples
+from tests.insight.conftest import NAMES, table
+
+TRAINING, LABELS = table(600, 0)
+
+
+def test_the_nearest_row_is_the_nearest_that_the_model_keeps(fitted):
+  x, training = samples.blobs(50, 1, range(4))[0], samples.blobs()[0]
+  kept = np.unique(fitted._examples.positions)
+  apart = distance.cdist(
+    *(fitted._model.scaled(a).features for a in (x, training[kept]))
+  )
+  why = fitted.explain(x)
+  plain = why["nearest"] == kept[apart.argmin(axis=1)]
+  assert plain.mean() > 0.3  # In the others, one column is most of the distance.
+  np.testing.assert_array_equal(fitted.explain(training[kept])["nearest"], kept)
+  spoiled = training[kept] + [30, 0, 0, 0]
+  assert np.mean(fitted.explain(spoiled)["nearest"] == kept) > 0.95
+  shared = ["best_known", "p_value", "is_unknown"]
+  pd.testing.assert_frame_equal(why[shared], fitted.predict_frame(x)[shared])
+
+
+def test_putting_back_the_first_column_lowers_the_score_most(on_table):
+  x = table(60, 1, [3])[0]
+  why = on_table.explain(x)
+  examples = TRAINING.iloc[why["nearest"]].set_axis(x.index)
+  scores = pd.DataFrame(
+    {name: on_table.unknown_score(x.assign(**{name: examples[name]})) for name in x}
+  )
+  for row, named in why["columns"].items():
+    np.testing.assert_allclose(
+      scores.loc[row, named], np.sort(scores.loc[row])[: len(named)], atol=0.01
+    )
+  assert set(why["columns"].map(len)) <= {1, 2, 3}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_spoiled_column_is_named_first(on_table, name):
+  x = table(60, 2)[0].set_axis(range(100, 160))
+  x[name] += 8 * TRAINING[name].std()
+  why = on_table.explain(x[x.columns[::-1]])
+  assert list(why.index) == list(x.index)
+  assert set(why["columns"].str[0]) == {name}
+
+
+def test_the_reason_gives_the_value_beside_the_usual_range(on_table):
+  row = TRAINING[LABELS == "bee"].head(1).assign(**{"weight (kg)": 123456.0})
+  why = on_table.explain(row).iloc[0]
+  said, usual = why["reason"].split("; ")[0].rstrip(")").split(": usually ")
+  assert said == f"weight (kg) is 123,456 ({why['best_known']}"
+  own = TRAINING["weight (kg)"][why["best_known"] == LABELS]
+  ends = [float(end.replace(",", "")) for end in usual.split(" to ")]
+  np.testing.assert_allclose(ends, own.quantile([0.05, 0.95]), atol=400)
+
+
+def test_an_unseen_category_is_named_as_such(on_table):
+  with pytest.warns(UserWarning, match="Color"):
+    why = on_table.explain(TRAINING.head(20).assign(Color="Mauve"))
+  assert why["reason"].str.startswith("Color is 'Mauve', a category unseen").all()
+  usual = why["best_known"].map({"ant": "'red')", "bee": "'blue')", "cat": "'red')"})
+  assert list(
+    why["reason"].str.split("; ").str[0].str.split("usually ").str[1]
+  ) == list(usual)
+
+
+def test_examples_have_the_names_that_they_were_given(on_table):
+  model = copy.copy(on_table)
+  model._name_examples([f"row {i}" for i in range(600)])
+  why = model.explain(table(5, 3)[0])
+  assert list(why["example"]) == [f"row {i}" for i in why["nearest"]]
+  assert on_table.explain(TRAINING[:0]).shape == (0, why.shape[1])
+
+
+def test_a_released_model_names_columns_but_no_example():
+  model = aosr.load(samples.ROOT / "tests/storage/fixtures/v1/table.aosr")
+  x = pd.DataFrame([{c.name: c.fill for c in model._schema.columns}])
+  name = x.select_dtypes("number").columns[0]
+  why = model.explain(x.assign(**{name: 1e4})).iloc[0]
+  assert (why["nearest"], why["example"], why["columns"][0]) == (-1, "", name)

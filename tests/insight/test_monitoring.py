@@ -1,0 +1,99 @@
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+
+from aosr.insight import excess, false_alerts
+from aosr.model import calibration
+from tests import samples
+from tests.insight.conftest import table
+
+RULE = calibration.Rule(0.05, per_class=False)
+
+
+def decided(held, scores):
+  p_values = calibration.p_values(held.overall, scores)
+  return calibration.Decisions(None, scores, p_values, p_values <= RULE.rate)
+
+
+def calibrated(rng, rows=200):
+  return calibration.Calibration(np.sort(rng.normal(size=rows)), [], None)
+
+
+def test_clean_batches_give_valid_p_values_and_no_timid_ones(rng):
+  chances = []
+  for _ in range(300):
+    held = calibrated(rng)
+    now, before = (decided(held, rng.normal(size=2000)) for _ in range(2))
+    against_promise = excess.against_promise(now, held, RULE)
+    chances.append([against_promise, excess.against_baseline(now, before, RULE)])
+  alarms = np.mean(np.array(chances) <= 0.2, axis=0)
+  assert ((alarms > 0.07) & (alarms < 0.23)).all()
+
+
+def test_the_false_discovery_rate_holds_and_is_used_up(rng):
+  shares = []
+  for _ in range(400):
+    scores = rng.normal(size=200) + 4 * (np.arange(200) >= 160)
+    flagged = false_alerts.flag(decided(calibrated(rng), scores).p_value, 0.2)
+    shares.append(flagged[:160].sum() / max(flagged.sum(), 1))
+  assert 0.13 < np.mean(shares) < 0.17  # At most 0.2 times the known share.
+
+
+def test_false_discovery_is_the_step_up_rule(fitted):
+  x = samples.blobs(203, seed=1, classes=range(4))[0]
+  p = fitted.p_value(x)
+  passing = np.sort(p) <= 0.3 * np.arange(1, 204) / 203
+  expected = p <= np.sort(p)[passing].max()
+  np.testing.assert_array_equal(fitted.is_unknown(x, false_discovery=0.3), expected)
+  assert (expected != fitted.is_unknown(x)).any()
+  assert fitted.is_unknown(x[:0], false_discovery=0.3).shape == (0,)
+  with pytest.raises(ValueError, match="false_discovery must be above 0"):
+    fitted.is_unknown(x, false_discovery=10)
+
+
+@pytest.mark.parametrize("scope", ["overall", "per_class"])
+def test_a_clean_batch_raises_no_alarm_and_a_new_class_does(on_table, scope):
+  model = copy.copy(on_table).set_params(calibration=scope)
+  state = model.monitor(table(2000, 1)[0])
+  assert (state.alarm, state.cause, state.rows) == (False, None, 2000)
+  with pytest.raises(dataclasses.FrozenInstanceError):
+    state.alarm = True
+  x = table(2000, 1, range(4))[0]
+  state = model.monitor(x)
+  assert (state.alarm, state.cause, state.groups) == (True, "new classes", 1)
+  assert state.rejected_share == model.is_unknown(x).mean()
+  assert state.unknown_share == pytest.approx(0.25, abs=0.1)
+  assert "model.discover(x)" in state.advice
+
+
+@pytest.mark.parametrize("shift", [3, 12])
+def test_a_column_that_moves_in_every_class_is_drift(on_table, shift):
+  x = table(1500, 2)[0]
+  state = on_table.monitor(x.assign(speed=x["speed"] + shift))
+  assert (state.cause, list(state.columns)[0]) == ("drift", "speed")
+
+
+def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
+  (before, _), (x, y) = table(1500, 3), table(1500, 4)
+  before["speed"] += 3
+  x["speed"] += 3
+  assert on_table.monitor(x).alarm
+  assert not on_table.monitor(x, before).alarm
+  x.loc[(y == "bee") & (x.index < 600), "age"] -= 0.12
+  state = on_table.monitor(x, baseline=before)
+  assert state.cause == "new classes"
+  assert state.expected_share == on_table.is_unknown(before).mean()
+  assert (list(state.classes)[0], list(state.columns)[0]) == ("bee", "age")
+  assert state.unknown_share == pytest.approx(200 / 1500, abs=0.06)
+
+
+def test_monitoring_needs_rows_and_something_to_compare_with(fitted):
+  x = samples.blobs(300, seed=1)[0]
+  with pytest.raises(ValueError, match="baseline has no rows"):
+    fitted.monitor(x, x[:0])
+  argmax = copy.copy(fitted).set_params(known_rejection=None)
+  with pytest.raises(ValueError, match="promises no rate"):
+    argmax.monitor(x)
+  assert not argmax.monitor(x, x).alarm
