@@ -12,18 +12,28 @@ import jax
 import pandas as pd
 
 from aosr.notices import progress
-from experiments import harness, workloads
+from experiments import cold_starts, harness, workloads
 
 _LONG_SECONDS = 30
 
 
 @dataclasses.dataclass(frozen=True)
 class Config(harness.Config):
-  """`only` keeps the rows whose name holds it. `scale` multiplies every size."""
+  """Each row's job runs cold, and then warm.
+
+  Attributes:
+    only: Keeps the rows whose name holds this text. One is named "cold starts".
+    scale: Multiplies every size.
+    repeats: Warm runs of each short job.
+    release: A checkout of an earlier release, to set the cold starts beside.
+    small_fits: How many fits of different shapes show whether memory levels off.
+  """
 
   only: str = ""
   scale: float = 1.0
   repeats: int = 3
+  release: str = ""
+  small_fits: int = 100
 
   def rows(self, count: int) -> int:
     """Returns `count`, scaled."""
@@ -94,7 +104,8 @@ def run(config: Config) -> None:
   jobs = [
     (w, by, job) for w, c in CASES.items() if config.only in w for by, job in c.items()
   ]
-  if not jobs:
+  starts = config.only in "cold starts"
+  if not jobs and not starts:
     raise ValueError(f"--only={config.only} matches none of: {'; '.join(CASES)}.")
   records = []
   lines = ["| Work | By | Cold, s | Warm, s | Peak, GB | Result |", "|" + " --- |" * 6]
@@ -109,9 +120,11 @@ def run(config: Config) -> None:
       ]
       lines.append(f"| {' | '.join(cells)} |")
       bar.update()
-  harness.save_results(
-    config, pd.DataFrame(records), {"Time and memory": "\n".join(lines)}
-  )
+  tables = {"Time and memory": "\n".join(lines)} if jobs else {}
+  if starts:
+    more, tables["Cold starts"] = cold_starts.table(config)
+    records += more
+  harness.save_results(config, pd.DataFrame(records), tables)
 
 
 if __name__ == "__main__":
