@@ -11,7 +11,7 @@ import pandas as pd
 from absl import flags
 
 from aosr import estimator
-from aosr.cli import labelled, outputs, sources
+from aosr.cli import group_files, labelled, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.data import images
 from aosr.encoders import dinov2, registry
@@ -105,7 +105,7 @@ def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
 def run(values: flags.FlagValues) -> None:
   """Trains a model, saves it, and prints a summary."""
   started = time.perf_counter()
-  outputs.check_writable(values.model, values.data, values.unlabeled)
+  outputs.check_writable(values.model, values.data, values.unlabeled, values.add)
   encoder, shape = _encoder_and_shape(values)
   rows = labelled.read(
     values, rows_lib.Layout(groups=values.groups, shape=shape), "train"
@@ -127,6 +127,11 @@ def run(values: flags.FlagValues) -> None:
     _withheld(values.withhold, y) if values.withhold else np.zeros(len(y), bool)
   )
   train = rows.take(~withheld) if withheld.any() else rows
+  add, names = None, train.names()
+  if values.add:
+    added = group_files.read(values, rows)
+    y, added_y = group_files.joint_labels(y, added)
+    add, names = (added.x, added_y), names + group_files.names(values, added)
 
   pool = None
   if values.unlabeled:
@@ -148,10 +153,10 @@ def run(values: flags.FlagValues) -> None:
   model = estimator.OpenSetClassifier(
     encoder=encoder, random_state=values.seed, **params
   )
-  model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups)
+  model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups, add=add)
   layout.store(model)
   if model.settings_["encoder"] is None or rows.x.ndim == 4:  # Texts name themselves.
-    model._name_examples(train.names())
+    model._name_examples(names)
   model.save(values.model)
 
   facts = outputs.summary(model)

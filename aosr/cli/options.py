@@ -49,6 +49,14 @@ _FLAGS: dict[str, tuple[Any, Any, str]] = {
     "A column whose groups stay on one side of the calibration split.",
   ),
   "unlabeled": (_STRING, None, "Rows like --data that mix known and unknown classes."),
+  "add": (_STRING, None, "Named groups from discover, to train but not calibrate on."),
+  "baseline": (_STRING, None, "Earlier rows to compare with, in place of the promise."),
+  "explain": (_BOOL, False, "Add each row's nearest example and odd columns."),
+  "false_discovery": (
+    _FLOAT,
+    None,
+    "Bound the share of rejected rows that are known, in place of --known_rejection.",
+  ),
   "withhold": (
     _LIST,
     [],
@@ -124,14 +132,24 @@ COMMANDS = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label id ignore text categorical groups unlabeled withhold known_rejection "
+    "label id ignore text categorical groups add unlabeled withhold known_rejection "
     "calibration unknown_label recipe sampler encoder encoder_weights encoder_epochs "
     f"epochs image_size work_dir seed {_READING}",
   ),
   "predict": (
     "Write a class or unknown for each row, as CSV.",
     "model data",
-    f"output id known_rejection {_READING}",
+    f"output id explain known_rejection false_discovery {_READING}",
+  ),
+  "discover": (
+    "Group the rejected rows into candidate classes, to name and add.",
+    "model data",
+    f"output report id known_rejection {_READING}",
+  ),
+  "monitor": (
+    "Test whether more is rejected than chance allows; exit with status 3 if so.",
+    "model data",
+    f"baseline json known_rejection {_READING}",
   ),
   "evaluate": (
     "Measure a model on labelled rows; labels it has not seen count as unknown.",
