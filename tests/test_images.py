@@ -109,7 +109,7 @@ def test_the_open_set_stage_resumes_though_its_weights_differ_a_little(
   tmp_path, monkeypatch
 ):
   def files():
-    return {f.name: f.stat().st_mtime_ns for f in tmp_path.glob("open-*")}
+    return {f.name: f.stat().st_mtime_ns for f in tmp_path.glob("tuned-*")}
 
   def elsewhere(*args):
     weights = weigh(*args)
@@ -119,6 +119,12 @@ def test_the_open_set_stage_resumes_though_its_weights_differ_a_little(
   written, weigh = files(), weighting.weigh
   monkeypatch.setattr(weighting, "weigh", elsewhere)
   fit(encoder=samples.Mine(), work_dir=tmp_path)
+  assert files() == written
+  (tmp_path / min(written)).rename(
+    tmp_path / "open-1.checkpoint"
+  )  # As version 1 had it.
+  with pytest.warns(UserWarning, match="Resuming from open-1"):
+    fit(encoder=samples.Mine(), work_dir=tmp_path)
   assert files() == written
   fit(encoder=samples.Mine(), work_dir=tmp_path, mu=0.3)
   assert len(files()) == 2

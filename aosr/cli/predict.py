@@ -1,38 +1,86 @@
 """`aosr predict`."""
 
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+import pandas as pd
 from absl import flags
 from scipy import special
 
 from aosr.cli import csv_output, models, outputs, rows, sources
+from aosr.insight import false_alerts
+from aosr.model import answers
+from aosr.notices import messages
 
-if TYPE_CHECKING:
-  from aosr import estimator
+Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
 
 
-def _verdict(model: "estimator.OpenSetClassifier", rejected: int, total: int) -> str:
+def _verdict(
+  model: answers.Answers, false_discovery: float | None, rejected: int, total: int
+) -> str:
   said = f"Rejected {rejected:,} of {total:,} rows ({rejected / max(total, 1):.1%})"
+  if false_discovery is not None:
+    return f"{said}; on average, at most {100 * false_discovery:g}% of those are known."
   if model.known_rejection is None:
     return said + "."
   said += f"; the promised rate for known classes is {100 * model.known_rejection:g}%."
   # Both this model's own rate and this file's count scatter; allow for each.
   if special.bdtrc(rejected - 1, total, model.rejection_interval(0.99)[1]) < 0.005:
-    said += " That is more than chance explains: it points to new classes, or to drift."
+    said += (
+      " That is more than chance explains: it points to new classes, or to drift. "
+      "aosr monitor says which."
+    )
   return said
+
+
+def _decided(model: Any, found: pd.DataFrame, rejected: np.ndarray) -> pd.DataFrame:
+  said = found["best_known"].astype(object).mask(rejected, model.unknown_label_)
+  return found.assign(prediction=said, is_unknown=rejected)
+
+
+def _explained(model: Any, x: Any) -> pd.DataFrame:
+  why = model.explain(x)
+  why = _decided(model, why, why["is_unknown"].to_numpy())
+  position = why["nearest"].astype(str).where(why["nearest"] >= 0, "")
+  why["nearest"] = why["example"].where(why["example"] != "", position)
+  why["columns"] = ["; ".join(map(str, names)) for names in why["columns"]]
+  return why[["prediction", *why.columns.drop(["prediction", "example"])]]
+
+
+def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
+  """Decides again. The rule looks at all rows together, so the answers are held."""
+  held = list(results)
+  p_values = [found["p_value"].to_numpy() for _, found in held]
+  flagged = false_alerts.flag(np.concatenate(p_values), level)
+  by_chunk = np.split(flagged, np.cumsum([len(p) for p in p_values])[:-1])
+  for (ids, found), rejected in zip(held, by_chunk, strict=True):
+    yield ids, _decided(model, found, rejected)
 
 
 def run(values: flags.FlagValues) -> None:
   """Streams predictions as CSV, then compares the rejected share with the promise."""
   if values.output:
     outputs.check_writable(values.output, values.data, values.model)
-  model = models.open_model(values)
+  if (level := values.false_discovery) is not None:
+    false_alerts.check(level)
+    if values.known_rejection is not None:
+      raise messages.InputError(
+        "Give --false_discovery or --known_rejection, not both."
+      )
+  model = (models.open_model if values.explain else models.open_quickly)(values)
   layout = rows.Layout.of(model)
   chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
+  answer = (
+    functools.partial(_explained, model) if values.explain else model.predict_frame
+  )
+  results: Results = ((chunk.ids, answer(chunk.x)) for chunk in chunks)
+  if level is not None:
+    results = _by_false_discovery(model, results, level)
   rejected = total = 0
   with csv_output.writing(values.output) as writer:
-    for chunk in chunks:
-      found = model.predict_frame(chunk.x)
-      writer.write(chunk.ids, found)
+    for ids, found in results:
+      writer.write(ids, found)
       rejected, total = rejected + int(found["is_unknown"].sum()), total + len(found)
-  outputs.note(_verdict(model, rejected, total))
+  outputs.note(_verdict(model, level, rejected, total))

@@ -45,7 +45,7 @@ def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
   ]
   clouds = [batches.some(rows, _POINTS_EACH) for rows in known.values()] + groups
   fig = figure.Figure((9, 6), layout="constrained")
-  axes = fig.subplots()
+  axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])
   halo = [patheffects.withStroke(linewidth=3, foreground="white")]
   for i, points in enumerate(_positions(batch, clouds)):

@@ -50,6 +50,10 @@ def _blocks(positions: np.ndarray) -> list[np.ndarray]:
   return np.split(positions, range(_READ_BLOCK, len(positions), _READ_BLOCK))
 
 
+def _spread(positions: np.ndarray, most: int) -> np.ndarray:
+  return positions[:: -(-len(positions) // most)]
+
+
 def _take(source: Any, positions: np.ndarray) -> list[Any]:
   if hasattr(source, "__getitems__"):
     return source.__getitems__(positions.tolist())
@@ -150,9 +154,11 @@ def _label_only(source: Any, key: str) -> Any:
 def images(source: Any) -> SourceImages:
   """Returns a source's images in their typical shape, from a sample of up to 200."""
   positions = np.arange(len(source))
-  sample = positions[:: -(-len(source) // _SIZE_SAMPLE)]
+  # If the source is dealt out later, the sample lies within this process's share.
+  own = positions[hosts.index() % len(source) :: hosts.count()]
+  sample = _spread(own, _SIZE_SAMPLE)
   shapes = [_images(source, position[None])[0].shape for position in sample]
-  first = _images(source, positions[:1])[0]
+  first = _images(source, sample[:1])[0]
   shape, one_size = first.shape, len(set(shapes)) == 1
   if not one_size:
     height, width, _ = np.median(shapes, axis=0).astype(int).tolist()
@@ -165,8 +171,9 @@ def _own_share(x: SourceImages) -> slice:
   """Deals a source out if all processes were given the same one."""
   if hosts.count() == 1:
     return slice(None)
-  sample = np.asarray(x[:: -(-len(x) // _COMPARED_IMAGES)])
-  mark = f"{x.shape}{hashlib.sha256(sample.tobytes()).hexdigest()}"
+  sample = _images(x.source, _spread(x.positions, _COMPARED_IMAGES))
+  pixels = b"".join(image.tobytes() for image in sample)
+  mark = f"{len(x)} {hashlib.sha256(pixels).hexdigest()}"
   if len(set(hosts.gather(np.array([mark])))) > 1:
     return slice(None)
   return slice(hosts.index(), None, hosts.count())

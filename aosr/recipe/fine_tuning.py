@@ -27,6 +27,7 @@ _SOURCE_IMAGES = 3072
 _DRAW_PIXELS = 2**22
 # These look at each row of T once, so its features need never be held together.
 _STREAMED_WEIGHTINGS = ("distance_kulsif", "none")
+_VERSION_1_FILES = "open-*.checkpoint"  # Each was named by a digest of computed floats.
 _LEADING_ROWS = 5000  # Enough that the probes are the same as among all rows.
 
 
@@ -78,6 +79,8 @@ def _train(
       "starting weights": start,
     }
     checkpoint = checkpoints.Checkpoint(path, run)
+    if data.auxiliary is not None:
+      checkpoints.take_over(checkpoint, _VERSION_1_FILES)
   variables = training.train(
     objective,
     dataclasses.replace(data, transform=transform),
@@ -213,17 +216,14 @@ def _open_set_path(
   """Gives each open-set stage its own file, so that several can share one encoder.
 
   The name comes from what the user gave, since T and its weights differ in their last
-  bits between machines. They name it only if a user's function made them, which nothing
-  else identifies, or if format version 1, which always did so, left that file.
+  bits between machines. But nothing else identifies a user's function that made them.
   """
-
-  def named(*identity: Any) -> pathlib.Path:
-    code = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-    return folder / f"open-{code[:12]}.checkpoint"
-
-  settings = job.settings.describe()
-  by_result = named(settings, checkpoints.digest(auxiliary, weights))
-  own = callable(job.settings.sampler) or callable(job.settings.weighting)
-  if own or hosts.total(by_result.exists()):
-    return by_result
-  return named(settings, job.pool is not None and checkpoints.digest(job.pool))
+  settings = job.settings
+  identity = [
+    settings.describe(),
+    job.pool is not None and checkpoints.digest(job.pool),
+  ]
+  if callable(settings.sampler) or callable(settings.weighting):
+    identity.append(checkpoints.digest(auxiliary, weights))
+  code = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+  return folder / f"tuned-{code[:12]}.checkpoint"

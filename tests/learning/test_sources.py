@@ -1,11 +1,15 @@
 """Fitting on a data source, and what `encoder="auto"` chooses."""
 
+import json
+import pathlib
+
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
 import aosr
+from aosr.cli import main
 from aosr.inputs import image_sources, lazy_rows
 from aosr.recipe import fine_tuning, image_defaults, planning
 from tests import samples
@@ -132,3 +136,12 @@ def test_auto_and_the_warning_that_names_it(tmp_path, recwarn):
   assert not [w for w in recwarn if "photos" in str(w.message)]
   with pytest.warns(UserWarning, match="encoder='auto' uses dinov2-small"):
     assert plan(x, y).job.settings.encoder == "small"
+
+
+def test_the_command_streams_a_set_by_name(splits, tmp_path, capsys):
+  folder = pathlib.Path(splits["train"].dataset_info.data_dir).parents[1]
+  shared = ["--data=bands", f"--data_dir={folder}", f"--model={tmp_path}/m.aosr"]
+  assert main.main(["fit", *shared, "--encoder_epochs=12", "--epochs=3"]) == 0
+  capsys.readouterr()
+  assert main.main(["evaluate", *shared, "--split=wide", "--json"]) == 0
+  assert json.loads(capsys.readouterr().out)["closed_set_accuracy"] > 0.95
