@@ -68,6 +68,8 @@ def run(values: flags.FlagValues) -> None:
     ids = [name for name in rows.ids if name in like.ids or name not in carried]
     names = dataclasses.replace(rows, ids=rows.ids[ids]).names()
     title = f"New groups in {pathlib.Path(values.data).name}"
-    page = group_report.render(batch, found, labels=list(labels), names=names, title=title)
+    page = group_report.render(
+      batch, found, labels=list(labels), names=names, title=title
+    )
     atomic.write_text(values.report, page)
     outputs.note(f"Wrote {values.report}.")
