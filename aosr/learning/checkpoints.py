@@ -110,7 +110,8 @@ def take_over(checkpoint: Checkpoint, pattern: str) -> None:
   if len(found) == 1:
     found[0].rename(checkpoint.path)
     warnings.warn(
-      f"Resuming from {found[0].name}, now {checkpoint.path}. An earlier aosr saved it "
-      "without the pool or the open-set settings; if you have changed those, delete it.",
+      f"Resuming from {found[0].name}, now {checkpoint.path}. An earlier aosr saved "
+      "it without the pool or the open-set settings; if you have changed those, "
+      "delete it.",
       stacklevel=2,
     )
