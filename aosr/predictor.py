@@ -18,7 +18,8 @@ class Predictor(answers.Answers):
   """Answers as the estimator that was saved does. Threads and forks may share one.
 
   Its `x` is an array, or a mapping from column names to sequences or single values.
-  A model of text or images takes the encoder's embeddings, `[n, d]`.
+  A model of text or images takes the encoder's embeddings, `[n, d]`: as `x`, or in the
+  text's place if there are other columns.
   """
 
   def __init__(self, fitted: Fitted) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import aosr
+from aosr.encoders import sentences
 from aosr.storage import models, onnx_graphs
 from tests import samples
 from tests.storage import kinds
@@ -47,8 +48,9 @@ def onnx_answers(path, x):
   return found.assign(best_known=np.array(classes)[found["best_known"]])
 
 
-def assert_all_agree(path, x):
+def assert_all_agree(path, x, embedded=None):
   expected = aosr.load(path).predict_frame(x).reset_index(drop=True)
+  x = x if embedded is None else embedded
   plain = x.to_dict("list") if isinstance(x, pd.DataFrame) else x
   for found in (aosr.load_predictor(path).predict_frame(plain), onnx_answers(path, x)):
     for name in ("best_known", "is_unknown"):
@@ -99,6 +101,24 @@ def test_arrays_and_threads(fitted, tmp_path):
 def test_version_1_files(kind):
   x, _ = kinds.data(kind, n=100, seed=1, classes=range(4))
   assert_all_agree(kinds.FIXTURES / f"v1/{kind}.aosr", x)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_text_models_take_embeddings(alone, tmp_path):
+  def rows(*args):
+    x, y = table(*args)
+    x["said"] = samples.sentences(*args)[0]
+    return x["said"].tolist() if alone else x[["said", "a", "town"]], y
+
+  samples.write_minilm(tmp_path)
+  model = aosr.OpenSetClassifier(encoder=tmp_path, text="said", **samples.QUICK)
+  model.fit(*rows(600, 0)).save(tmp_path / "m.aosr")
+  x, _ = rows(200, 1, range(4))
+  texts = x if alone else x["said"].tolist()
+  vectors = sentences.MiniLM.load(tmp_path).encode(texts).features
+  embedded = vectors if alone else x.assign(said=list(vectors))
+  found = assert_all_agree(tmp_path / "m.aosr", x, embedded)
+  assert 0.2 < found["is_unknown"].mean() < 0.35
 
 
 def test_image_models_take_embeddings_or_are_refused():

@@ -26,5 +26,7 @@ def run(values: flags.FlagValues) -> None:
     file.write(graph.SerializeToString())
   names = messages.listed([each.name for each in graph.graph.input], 8)
   if fitted.schema.kind in ("text", "images"):
-    names += f", the embeddings of {fitted.reports['settings']['encoder']}"
+    name = fitted.schema.text if fitted.schema.columns else "x"
+    encoder = fitted.reports["settings"]["encoder"]
+    names += f", with the embeddings of {encoder} as {name!r}"
   outputs.note(f"Wrote {values.output}. It takes {names}.")

@@ -1,6 +1,7 @@
 """Features from an array or a mapping of columns, with no pandas."""
 
 import collections
+import dataclasses
 import warnings
 from typing import Any
 
@@ -11,10 +12,22 @@ from aosr.model.schema import Column, Schema
 from aosr.notices import messages
 
 
+def as_table(schema: Schema, width: int) -> Schema | None:
+  """Returns the table that a model takes without its encoder, if it takes one.
+
+  Text beside other columns becomes a column of lists, which are its embeddings.
+  """
+  if schema.kind != "text" or not schema.columns:
+    return schema if schema.kind == "table" else None
+  size = width - sum(column.size for column in schema.columns)
+  embedded = Column(str(schema.text), [0.0] * size)
+  return dataclasses.replace(schema, kind="table", columns=[*schema.columns, embedded])
+
+
 def features(schema: Schema, width: int, x: Any) -> np.ndarray:
   """Returns `[n, width]` features: a table's, or else the numbers of `x`."""
-  if schema.kind == "table":
-    return _table(schema, x)
+  if table := as_table(schema, width):
+    return _table(table, x)
   try:
     rows = np.asarray(x)
     rows = rows if rows.dtype.kind in "biuf" else rows.astype(float)
@@ -70,7 +83,7 @@ def _numbers(column: Column, cell: Any, row: int) -> list[Any]:
   if len(values) != column.size or None in values or np.inf in map(abs, values):
     wanted = f"{column.width} finite numbers" if column.width else "a finite number"
     raise messages.InputError(
-      f"Row {row}, column {column.name!r}: {cell!r} is not {wanted}."
+      f"Row {row}, column {column.name!r}: {cell!r:.80} is not {wanted}."
     )
   return values
 

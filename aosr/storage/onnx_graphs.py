@@ -9,6 +9,7 @@ import ndonnx as ndx
 import onnx
 from spox.opset.ai.onnx import v21 as operators
 
+from aosr.inputs import mappings
 from aosr.model.fitted import Fitted
 from aosr.model.schema import Column
 from aosr.notices import messages
@@ -38,11 +39,12 @@ def _places(column: Column, cells: ndx.Array) -> ndx.Array:
 
 def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   """Returns the graph's inputs by name, and the features that they make."""
-  if fitted.schema.kind != "table":
-    x = ndx.argument(shape=("n", fitted.model.scaling.width), dtype=ndx.float32)
+  width = fitted.model.scaling.width
+  if not (table := mappings.as_table(fitted.schema, width)):
+    x = ndx.argument(shape=("n", width), dtype=ndx.float32)
     return {"x": x}, x
   inputs, parts = {}, []
-  for column in fitted.schema.columns or ():
+  for column in table.columns or ():
     shape: Any = ("n", column.width) if column.width else ("n",)
     dtype = ndx.float64 if column.categories is None else ndx.utf8
     cells = inputs[column.name] = ndx.argument(shape=shape, dtype=dtype)
@@ -50,7 +52,7 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
       parts.append(cells if column.width else cells[:, None])
     else:
       parts.append(column.one_hot(_places(column, cells)))
-  return inputs, fitted.schema.joined(parts)
+  return inputs, table.joined(parts)
 
 
 def build(fitted: Fitted) -> onnx.ModelProto:
