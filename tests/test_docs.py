@@ -1,22 +1,31 @@
 """Every example in the README and the docs runs, and so does the notebook."""
 
-import importlib
+import dataclasses
+import importlib.metadata
+import json
 import re
 import shlex
+import zipfile
 
+import huggingface_hub
 import jax
 import nbclient
 import nbformat
+import ndonnx
 import numpy as np
+import onnx
 import pytest
+from packaging import requirements
 
 import aosr
 from aosr.cli import main
-from aosr.encoders import dinov2
-from experiments import harness
+from aosr.encoders import published, sentences
+from aosr.recipe import settings
+from experiments import harness, text_speed
 from tests import samples
 
-PAGES = [samples.ROOT / "README.md", *sorted((samples.ROOT / "docs").glob("*.md"))]
+DOCS, NOTEBOOK = samples.ROOT / "docs", samples.ROOT / "notebooks/aosr.ipynb"
+PAGES = [samples.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -32,27 +41,93 @@ def run_command(line):
     assert program == "pip"
 
 
-@pages
-def test_examples(page, tmp_path, monkeypatch):
-  monkeypatch.chdir(tmp_path)
-  samples.write_dinov2(tmp_path)
-  monkeypatch.setattr(dinov2, "_download", tmp_path.joinpath)
-  monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
+def run_examples(text):
+  """Runs the Python and shell blocks in order, and returns the names they define."""
   names = {"__name__": __name__}
-  for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
+  for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
     if language == "python":
       exec(code, names)
     elif language == "sh":
       for line in code.splitlines():
         run_command(line)
+  return names
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+  """Returns a stand-in for `published.download` that also has an ONNX encoder."""
+  download = samples.tiny_hub(tmp_path_factory.mktemp("hub"))
+  ids, mask, types = (
+    ndonnx.argument(shape=(1, "t"), dtype=ndonnx.int64) for _ in "imt"
+  )
+  angles = (ids * mask + types)[..., None] * ndonnx.arange(16)
+  inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+  graph = ndonnx.build(inputs, {"states": ndonnx.cos(angles.astype(ndonnx.float32))})
+  path = download(None, "onnx/model.onnx")
+  path.parent.mkdir()
+  onnx.save(graph, path)
+  return download
+
+
+@pytest.fixture
+def brief_fits(monkeypatch):
+  """Cuts every fit to 60 steps and a small T, so that the examples need not."""
+  resolve = settings.resolve
+
+  def brief(params, schema, rows):
+    full = resolve(params, schema, rows)
+    epochs = min(full.epochs, 60 * full.batch_size / rows)
+    return dataclasses.replace(full, epochs=epochs, num_auxiliary=384)
+
+  monkeypatch.setattr(settings, "resolve", brief)
+
+
+@pages
+def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
+  monkeypatch.chdir(tmp_path)
+  monkeypatch.setattr(published, "download", hub)
+  monkeypatch.setattr(
+    huggingface_hub, "hf_hub_download", lambda _, name, revision: str(hub(None, name))
+  )
+  monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
+  names = run_examples(page.read_text())
   if page.name == "training-loop.md":
-    x, y, x_test, y_test = (names[name] for name in ("x", "y", "x_test", "y_test"))
-    model = aosr.OpenSetClassifier(calibration_fraction=0, known_rejection=None)
-    own, usual = (
-      aosr.evaluation.auroc(y_test >= 6, scores)
-      for scores in (-names["p_value"], model.fit(x, y).unknown_score(x_test))
-    )
-    assert own > usual - 0.01
+    unknown = names["y_test"] >= 6
+    assert aosr.evaluation.auroc(unknown, -names["p_value"]) > 0.96
+    assert names["is_unknown"][~unknown].mean() < 0.1
+  if page.name == "deploying.md":
+    assert names["classes"][names["best"][0]] == "apple"
+    assert names["is_unknown"].tolist() == [False, True]
+
+
+def test_the_guide_embeds_text_as_the_real_encoder_does(
+  brief_fits, tmp_path, monkeypatch
+):
+  monkeypatch.chdir(tmp_path)
+  text = (DOCS / "deploying.md").read_text().split("## Text")[1]
+  try:
+    for name in ("onnx/model.onnx", "tokenizer.json"):
+      published.download(text_speed.ONNX, name)
+    encoder = sentences.MiniLM.load()
+  except ValueError:
+    pytest.skip("The real encoder and its ONNX file are not in the hub's cache.")
+  names = run_examples(text)
+  texts = [*names["asked"], "", "Où est ma carte?", "a much longer text " * 100]
+  found = np.array([names["embed"](text) for text in texts])
+  np.testing.assert_allclose(found, encoder.encode(texts).features, atol=1e-4)
+  said = aosr.load_predictor("intents.aosr").predict(names["embeddings"])
+  assert said.tolist() == ["card", "unknown"]
+
+
+def test_the_format_page_has_every_key(fitted, tmp_path):
+  fitted.save(tmp_path / "m.aosr")
+  with zipfile.ZipFile(tmp_path / "m.aosr") as archive:
+    content = json.loads(archive.read("manifest.json"))["content"]
+  records = [v for k, v in content.items() if k not in ("params", "settings")]
+  records += [content, *content["terms"], *content["head"]]
+  keys = {key for record in records if isinstance(record, dict) for key in record}
+  page = (DOCS / "format.md").read_text()
+  assert [key for key in keys - {"$array"} if f"`{key}`" not in page] == []
 
 
 @pages
@@ -63,9 +138,11 @@ def test_links_and_named_tests_exist(page):
     assert path.exists(), target
     if anchor:
       titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-      assert anchor in [title.lower().replace(" ", "-") for title in titles]
+      plain = [re.sub(r"[^\w -]", "", title.lower()) for title in titles]
+      assert anchor in [title.replace(" ", "-") for title in plain]
   tests = "".join(p.read_text() for p in (samples.ROOT / "tests").rglob("*.py"))
-  assert all(f"def {name}(" in tests for name in re.findall(r"`(test_\w+)`", text))
+  named = re.findall(r"`(test_\w+)`", text)
+  assert [name for name in named if f"def {name}(" not in tests] == []
 
 
 def test_the_notebook_on_two_devices(tmp_path, monkeypatch):
@@ -73,8 +150,10 @@ def test_the_notebook_on_two_devices(tmp_path, monkeypatch):
   np.savez(tmp_path / "digits.npz", x_train=x, y_train=y, x_test=x[:60], y_test=y[:60])
   np.savez(tmp_path / "letters.npz", x=samples.stripes(40, classes=[3])[0])
   small = 'MNIST, OMNIGLOT, DATA_DIR = "digits.npz", "letters.npz", "tfds"\n'
-  small += "STEPS, EPOCHS, ENCODER_EPOCHS = 20, 0.5, 0.5"
-  notebook = nbformat.read(samples.ROOT / "notebooks/aosr.ipynb", as_version=4)
+  small += "STEPS, EPOCHS, ENCODER_EPOCHS = 20, 0.5, 0.5\n"
+  small += f"SOURCE, TEXT_ENCODER = {str(samples.ROOT)!r}, 'minilm_folder'"
+  samples.write_minilm(tmp_path / "minilm_folder")
+  notebook = nbformat.read(NOTEBOOK, as_version=4)
   nbformat.validate(notebook)
   cells = {cell.id: cell for cell in notebook.cells}
   cells["parameters"].source += f"\n{small}"
@@ -84,4 +163,37 @@ def test_the_notebook_on_two_devices(tmp_path, monkeypatch):
   nbclient.execute(notebook, cwd=str(tmp_path), timeout=900)
   assert f"jax=={jax.__version__}" in str(cells["install"].outputs)
   assert "2 devices" in str(cells["pmap"].outputs)
-  assert str(notebook.cells).count("'image/png'") >= 4
+  assert str(notebook.cells).count("'image/png'") >= 5
+  assert "Alarm: True" in str(cells["discover"].outputs)
+  assert "recognises" in str(cells["add"].outputs)
+
+
+def requirement_of_the_notebook(**parameters):
+  """Returns what its first cells would ask of pip, in the current folder."""
+  cells = {c.id: c.source for c in nbformat.read(NOTEBOOK, as_version=4).cells}
+  exec(cells["parameters"], names := {})
+  names |= parameters
+  exec(cells["install"].replace("%pip", "#"), names)
+  return requirements.Requirement(names["package"])
+
+
+def test_the_notebook_finds_the_package(tmp_path, monkeypatch):
+  monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [])
+  monkeypatch.chdir(NOTEBOOK.parent)
+  assert requirement_of_the_notebook().url == samples.ROOT.as_uri()
+  monkeypatch.chdir(tmp_path)
+  with pytest.raises(RuntimeError, match="Upload its wheel.*set SOURCE"):
+    requirement_of_the_notebook()
+  (wheel := tmp_path / "aosr-1.0.0-py3-none-any.whl").touch()
+  assert requirement_of_the_notebook().url == wheel.as_uri()
+  address = "git+https://example.org/aosr"
+  assert requirement_of_the_notebook(SOURCE=address).url == address
+
+
+def test_the_requirements_rule_out_colabs_protobuf_conflict():
+  # tensorflow-metadata 1.21 needs protobuf 6.31.1 and does not say so. With Colab's
+  # pair, TFDS fails to load, so installing aosr must replace one of them.
+  colab = {"tensorflow-metadata": "1.21.0", "protobuf": "5.29.6"}
+  lines = (samples.ROOT / "requirements.txt").read_text().splitlines()
+  ours = [r for r in map(requirements.Requirement, lines) if r.name in colab]
+  assert not all(colab[r.name] in r.specifier for r in ours)

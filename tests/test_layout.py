@@ -69,6 +69,12 @@ def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
   assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 3
 
 
+def test_the_architecture_page_has_the_same_layers():
+  table = (samples.ROOT / "docs/architecture.md").read_text().split("\n## ")[1]
+  cells = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+  assert [re.sub("[`,]", "", cell) for cell in cells] == ORDER[:-1]
+
+
 def test_libraries_stay_in_their_layers():
   assert libraries("core") == {"chex", "jax", "optax"}
   assert libraries("model") == {
