@@ -6,6 +6,7 @@ import socket
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from absl import flags
 
 import aosr
@@ -24,6 +25,9 @@ for _name, _value in {
   jax.config.update(_name, _value)
   os.environ[_name.upper()] = str(_value)
 os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true", "JAX_PLATFORMS": "cpu"}
+# The workers fill the cores already.
+threadpoolctl.threadpool_limits(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 # Simulated devices wait for each other at every step, so tests must ask for them.
 _ALL_DEVICES, devices.local = devices.local, lambda: _ALL_DEVICES()[:1]
 

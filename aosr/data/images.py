@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aosr.data import arrays, depths, folders
-from aosr.inputs import image_sources, lazy_rows
+from aosr.inputs import lazy_rows, pictures
 from aosr.notices import messages, progress
 
 MAX_PIXELS = 120_000_000
@@ -138,7 +138,7 @@ def conform(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
   """Turns an image upright, then scales and centre-crops it to `[h, w, c]`."""
   if image.mode.startswith("I"):  # 16 bits; `convert` would clip rather than scale.
     image = depths.reduce(image, *depths.FIXED_LEVELS["integer"])
-  return image_sources.from_picture(ImageOps.exif_transpose(image), shape)
+  return pictures.from_picture(ImageOps.exif_transpose(image), shape)
 
 
 def survey(

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from aosr.data import arrays, images
-from aosr.inputs import image_sources, lazy_rows
+from aosr.inputs import image_sources, lazy_rows, pictures
 from aosr.notices import messages, progress
 
 _INSTALL = 'In the aosr checkout, run: pip install ".[tensorflow]"'
@@ -158,7 +158,7 @@ def _open_builder(builder: Any, split: str, shape: Shape | None) -> Labelled:
   copy, y = lazy_rows.Spool((count, *shape), np.uint8), []
   with progress.bar(f"Reading {builder.name}", count) as bar:
     for i, example in enumerate(_records(builder, split)):
-      copy[i] = image_sources.fitted(example["image"], shape)
+      copy[i] = pictures.fitted(example["image"], shape)
       y.append(example[label_key])
       bar.update()
   return copy.rows(), image_sources.label_array(y)
@@ -172,7 +172,7 @@ def _open_arrays(path: pathlib.Path, split: str, shape: Shape | None) -> Labelle
     )
   if shape and shape != x.shape[1:]:
     arrays.check_unpacked(path, len(x) * math.prod(shape))
-    x = np.array([image_sources.fitted(image, shape) for image in x])
+    x = np.array([pictures.fitted(image, shape) for image in x])
   y = np.full(len(x), -1) if y is None else y
   return x, y.astype(np.int64 if y.dtype.kind in "iu" else str)
 

@@ -12,13 +12,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 
-from aosr.inputs import lazy_rows
+from aosr.inputs import lazy_rows, pictures
+from aosr.inputs.pictures import Shape
 from aosr.notices import messages, progress
 from aosr.parallel import hosts
 
-Shape = tuple[int, ...]
 _SIZE_SAMPLE = 200
 _COMPARED_IMAGES = 8
 _READ_BLOCK = 32
@@ -73,33 +72,12 @@ def _images(source: Any, positions: np.ndarray) -> list[np.ndarray]:
   return [np.atleast_3d(image) for image in found]
 
 
-def fitted(image: np.ndarray, shape: Shape) -> np.ndarray:
-  """Scales and centre-crops one `[h, w, c]` image to `shape`, as image files are."""
-  if image.shape == shape:
-    return image
-  if image.dtype != np.uint8 or image.shape[2] > 4 or shape[2] not in (1, 3):
-    raise messages.InputError(
-      f"An image of {image.dtype} and shape {image.shape} cannot be scaled to {shape}; "
-      "only uint8 grey and colour images can."
-    )
-  picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-  return from_picture(picture, shape)
-
-
-def from_picture(picture: Image.Image, shape: Shape) -> np.ndarray:
-  """Scales and centre-crops an 8-bit picture. Transparency becomes white."""
-  height, width, channels = shape
-  if picture.has_transparency_data:
-    white = Image.new("RGBA", picture.size, "white")
-    picture = Image.alpha_composite(white, picture.convert("RGBA"))
-  picture = picture.convert("L" if channels == 1 else "RGB")
-  return np.asarray(ImageOps.fit(picture, (width, height))).reshape(shape)
-
-
 def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
   # A few at a time, since images may be much larger before they are scaled.
   blocks = (_images(source, block) for block in _blocks(positions))
-  return np.array([fitted(image, shape) for block in blocks for image in block])
+  return np.array(
+    [pictures.fitted(image, shape) for block in blocks for image in block]
+  )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

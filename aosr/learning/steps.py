@@ -121,7 +121,6 @@ class TrainState:
   rejected: jax.Array
 
 
-@jax.jit
 def initial_state(
   key: jax.Array,
   objective: Objective,

@@ -1,6 +1,7 @@
 """The data-parallel training loop."""
 
 import collections
+import functools
 import time
 
 import jax
@@ -8,14 +9,14 @@ import numpy as np
 
 from aosr.learning import batches, checkpoints, steps
 from aosr.notices import messages, progress
-from aosr.parallel import devices
+from aosr.parallel import devices, programs
 
 _DENSE_STEPS_PER_CALL = 100
 _ENTRIES_PER_CALL = 2**22
 _CALLS_AHEAD = 2  # The host waits for an earlier call, so that no device waits for it.
-# It runs once, so a quick compilation is worth more than fast code.
-_initial_state = jax.jit(
-  steps.initial_state, compiler_options={"xla_backend_optimization_level": 1}
+# For what runs once, a quick compilation is worth more than fast code.
+_jit_quickly = functools.partial(
+  jax.jit, compiler_options={"xla_backend_optimization_level": 1}
 )
 
 
@@ -64,7 +65,8 @@ def train(
   if dense:
     fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
     stride, advance = int(np.clip(fitting, 1, _DENSE_STEPS_PER_CALL)), _many_steps
-  state = _initial_state(jax.random.key(data.seed), objective, example, variables)
+  origin = jax.random.key(data.seed), objective, example, variables
+  state = programs.call(_jit_quickly, steps.initial_state, *origin)
   if checkpoint is not None:
     state = checkpoint.restore(state)
   start, total, saved_at = (

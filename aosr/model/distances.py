@@ -41,7 +41,10 @@ class References:
     xp = x.__array_namespace__()
     # Queries come last, so that the minimum runs across vector lanes.
     queries = xp.concat([-2 * x, xp.ones_like(x[:, :1])], axis=1).T
-    return self._log(x, xp.min(xp.asarray(self.rows) @ queries, axis=1).T)
+    classes, each, width = self.rows.shape
+    products = xp.asarray(self.rows.reshape(-1, width)) @ queries
+    by_class = xp.reshape(products, (classes, each, -1))
+    return self._log(x, xp.min(by_class, axis=1).T)
 
   def to_means(self, x: Array) -> Array:
     """Returns the log distance to each class's mean."""

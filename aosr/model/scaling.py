@@ -5,6 +5,8 @@ the *scaled rows* that distances are measured between.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +15,24 @@ from aosr.model.arrays import Array
 
 LARGEST = 1e12  # Squared and summed, this still fits float32.
 FLAG = 2.0  # A raised flag, which then varies about as much as a column can.
-_CHUNK_ENTRIES = 2**20
+_CHUNK_ENTRIES, _LEAST_CHUNK_ROWS = 2**18, 128
 _FILL_ROWS = 1024
 _SLOPE = 1 / 200
 _NEWTON_STEPS = 10
 _NOVEL_STEP = 12.0  # Any other value in a column that was constant, whatever its units.
 _SAME_WITHIN = 1e-6  # The constant may come back as float32.
+
+
+def _in_chunks(fn: Callable[[Array], Array], x: Array, width: int) -> Array:
+  """Returns the float32 `fn(x)`. NumPy takes a chunk at a time, to spare the memory."""
+  if not isinstance(x, np.ndarray):
+    return fn(x)
+  out = np.empty((len(x), width), np.float32)
+  step = max(_LEAST_CHUNK_ROWS, _CHUNK_ENTRIES // width)
+  with np.errstate(over="ignore"):
+    for start in range(0, len(x), step):
+      out[start : start + step] = fn(x[start : start + step])
+  return out
 
 
 def _squash(z: Array) -> Array:
@@ -37,6 +51,15 @@ class Whitening:
   def __call__(self, z: Array) -> Array:
     directions = z.__array_namespace__().asarray(self.directions)
     return z - (z @ directions * self.cut) @ directions.T
+
+  @functools.cached_property
+  def _in_float64(self) -> "Whitening":
+    return Whitening(self.directions.astype(float), self.cut.astype(float))
+
+  def exactly(self, z: Array) -> Array:
+    """The same in float64, so that a row's result does not depend on its batch."""
+    xp = z.__array_namespace__()
+    return xp.astype(self._in_float64(xp.astype(z, xp.float64)), xp.float32)
 
   def inverse(self) -> "Whitening":
     """Returns the map that puts the cuts back."""
@@ -58,10 +81,13 @@ class Gaps:
   def fill(self, z: Array) -> Array:
     """Returns `z` without its NaNs."""
     xp = z.__array_namespace__()
-    gaps, donors = xp.isnan(z), xp.asarray(self.donors)
-    lengths = xp.astype(~gaps, z.dtype) @ xp.asarray(self.donors**2).T
-    nearest = xp.argmin(lengths - 2 * (xp.where(gaps, 0.0, z) @ donors.T), axis=1)
-    return xp.where(gaps, xp.take(donors, nearest, axis=0), z)
+    gaps, donors = xp.isnan(z), self.donors.astype(float)
+    present = xp.astype(xp.where(gaps, 0.0, z), xp.float64)
+    lengths = xp.astype(~gaps, xp.float64) @ xp.asarray(donors**2).T
+    shortfall = lengths - 2 * (present @ xp.asarray(donors).T)
+    # Rounding makes ties exact, so that every runtime picks the first of them.
+    nearest = xp.argmin(xp.astype(shortfall, xp.float32), axis=1)
+    return xp.where(gaps, xp.take(xp.asarray(self.donors), nearest, axis=0), z)
 
   def __call__(self, z: Array) -> Array:
     """Returns the filled columns, and then a flag for each of the `flagged`."""
@@ -111,15 +137,8 @@ class Scaling:
 
   def columns(self, x: Array) -> Array:
     """Returns the columns, followed by any flags of gaps."""
-    if not isinstance(x, np.ndarray):
-      return self._columns(x)
     flags = len(self.gaps.flagged) if self.gaps else 0
-    out = np.empty((len(x), self.width + flags), np.float32)
-    step = max(1, _CHUNK_ENTRIES // self.width)
-    with np.errstate(over="ignore"):  # A chunk at a time, to spare the memory.
-      for start in range(0, len(x), step):
-        out[start : start + step] = self._columns(x[start : start + step])
-    return out
+    return _in_chunks(self._columns, x, self.width + flags)
 
   def _columns(self, x: Array) -> Array:
     xp = x.__array_namespace__()
@@ -146,7 +165,7 @@ class Scaling:
   def whiten(self, columns: Array) -> Array:
     """Returns the scaled rows."""
     z = columns[:, : self.width]
-    return self.whitening(z) if self.whitening else z
+    return _in_chunks(self.whitening.exactly, z, self.width) if self.whitening else z
 
   def invert(self, z: np.ndarray) -> np.ndarray:
     """Returns the features of scaled rows; any unit columns keep length 1."""

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.parallel import hosts
+from aosr.parallel import hosts, programs
+from aosr.parallel.programs import Function
 
 AXIS = "devices"
 _USUAL_MEMORY = 2**32  # For a device that does not say, such as a CPU.
@@ -28,39 +29,34 @@ def share(total: int) -> int:
   return -(-total // (hosts.count() * count())) * count()
 
 
-@functools.cache
-def collective(fn: Callable[..., Any]) -> Callable[..., Any]:
-  """Maps `fn` over all devices; inside it `AXIS` names them."""
+def _over_all(fn: Function) -> Function:
   return jax.pmap(fn, AXIS)
 
 
-@functools.cache
-def _local_sharding(chosen: tuple[Any, ...]) -> jax.sharding.NamedSharding:
-  mesh = jax.sharding.Mesh(np.array(chosen), (AXIS,))
-  return jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(AXIS))
+def _over_local(fn: Function) -> Function:
+  if hosts.count() == 1:
+    return jax.pmap(fn)
 
-
-def put(tree: Any) -> Any:
-  """Deals each leaf's leading axis out to this process's devices."""
-  return jax.device_put(tree, _local_sharding(local()))
-
-
-@functools.lru_cache(64)
-def _on(chosen: tuple[Any, ...], fn: Callable[..., Any]) -> Callable[..., Any]:
+  # Across processes, `pmap` must be given the same devices in all of them.
   def on_one(*blocks: Any) -> Any:
     return jax.tree.map(lambda y: y[None], fn(*jax.tree.map(lambda x: x[0], blocks)))
 
-  sharding = _local_sharding(chosen)
-  specs: dict[str, Any] = {"in_specs": sharding.spec, "out_specs": sharding.spec}
-  return jax.jit(jax.shard_map(on_one, mesh=sharding.mesh, check_vma=False, **specs))
+  mesh, spec = jax.sharding.Mesh(np.array(local()), (AXIS,)), jax.P(AXIS)
+  sharding = jax.NamedSharding(mesh, spec)
+  mapped = jax.jit(
+    jax.shard_map(on_one, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+  )
+  return lambda *arguments: mapped(*jax.device_put(arguments, sharding))
 
 
-def on_local(fn: Callable[..., Any]) -> Callable[..., Any]:
-  """Maps `fn` over this process's devices alone, on arrays that were `put` there.
+def collective(fn: Function) -> Function:
+  """Maps `fn` over the devices of all processes; inside it `AXIS` names them."""
+  return functools.partial(programs.call, _over_all, fn)
 
-  `pmap` cannot: across processes, it must be given the same devices in all of them.
-  """
-  return _on(local(), fn)
+
+def on_local(fn: Function) -> Function:
+  """Maps `fn` over this process's devices alone."""
+  return functools.partial(programs.call, _over_local, fn)
 
 
 def is_cpu() -> bool:
@@ -80,9 +76,9 @@ def replicate(tree: Any) -> Any:
   )
 
 
-def place(tree: Any) -> Any:
-  """Replicates `tree` onto the devices, ready for repeated `collective` calls."""
-  return collective(identity)(replicate(tree))
+def place(tree: Any, mapping: Callable[[Function], Function] = collective) -> Any:
+  """Replicates `tree` onto the devices, ready for repeated calls of that mapping."""
+  return mapping(identity)(replicate(tree))
 
 
 def unreplicate(tree: Any) -> Any:

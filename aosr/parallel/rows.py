@@ -68,7 +68,7 @@ class RowMap:
     self._cpu = devices.is_cpu()
     self._most = batch_size if self._cpu else batch_size * _ACCELERATOR_FACTOR
     self._blocks = blocks if self._cpu else 1
-    self._fn, self._placed = fn, devices.put(devices.replicate(fn))
+    self._fn, self._placed = fn, devices.place(fn, devices.on_local)
     self._prepare = prepare
     self._fitting: dict[Any, int] = {}
 
@@ -103,7 +103,7 @@ class RowMap:
     )
     starts = np.arange(0, rows, rows // devices.count() // self._blocks)
     used = devices.split(starts < count)
-    return devices.on_local(_apply)(self._placed, *devices.put((batch, used)))
+    return devices.on_local(_apply)(self._placed, batch, used)
 
   def __call__(self, x: Any, description: str | None = None) -> Any:
     """Maps an array, or a tuple of arrays of one length. A description shows a bar."""

@@ -39,6 +39,6 @@ def sweep(fn: Callable[..., Any], /, **values: ArrayLike) -> Any:
     )
   each = -(-runs // devices.count())
   index = devices.split(np.minimum(np.arange(each * devices.count()), runs - 1))
-  dealt = devices.put({name: x[index] for name, x in arrays.items()})
+  dealt = {name: x[index] for name, x in arrays.items()}
   results = devices.on_local(_swept(fn))(dealt)
   return jax.tree.map(lambda x: devices.joined(x)[:runs], results)

@@ -126,7 +126,9 @@ def with_encoder(job: jobs.Job) -> jobs.Job:
     bool(mirror),
   )
   # A pool is judged against the probes, so the encoder must have seen neither.
-  rows = slice(None) if job.pool is None else ~neighbors.probe_mask(job.labels)
+  rows: slice | np.ndarray = slice(None)
+  if job.pool is not None:
+    rows = ~neighbors.probe_mask(job.labels, job.groups)
   data = batches.Batches(
     job.x[rows], job.labels[rows], job.seed, batch_size=ENCODER_BATCH
   )
@@ -150,7 +152,8 @@ def _stage(job: jobs.Job, encoder: TrainedEncoder) -> learners.Stage:
     rank[job.labels == label] = np.arange(np.sum(job.labels == label))
   kept = rank < max(16, job.settings.max_references // job.num_classes)
   kept[:_LEADING_ROWS] = True
-  job = dataclasses.replace(job, x=job.x[kept], labels=job.labels[kept])
+  groups = None if job.groups is None else job.groups[kept]
+  job = dataclasses.replace(job, x=job.x[kept], labels=job.labels[kept], groups=groups)
   logits, features, texture = encoder.describe(job.x, "Encoding")
   raw = np.concatenate([features, texture], axis=1)
   sample = hosts.sample(raw, scaling.MAX_SAMPLE)

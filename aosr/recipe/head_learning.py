@@ -49,7 +49,7 @@ class HeadLearner:
     if settings.coded:
       codes = coding.fit(_sample(self._known), _sample(job.labels))
       self._coding = coding.with_projection(codes, sample, labels, groups)
-    self.neighborhood = job.neighborhood(self._scaling.whiten(z), job.groups)
+    self.neighborhood = job.neighborhood(self._scaling.whiten(z))
 
   def _features(self, x: np.ndarray) -> np.ndarray:
     encoder = self._job.encoder

@@ -76,13 +76,11 @@ class Job:
       **fields,
     )
 
-  def neighborhood(
-    self, known: np.ndarray, groups: np.ndarray | None = None
-  ) -> neighbors.Neighborhood:
+  def neighborhood(self, known: np.ndarray) -> neighbors.Neighborhood:
     """Returns the probes and references among the scaled training rows."""
     limit = self.reference_limit
     return neighbors.Neighborhood.of(
-      known, self.labels, self.num_classes, limit, groups
+      known, self.labels, self.num_classes, limit, self.groups
     )
 
   def sample(self, key: jax.Array, known: np.ndarray, count: int) -> np.ndarray:

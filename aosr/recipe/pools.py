@@ -15,6 +15,8 @@ from aosr.recipe import neighbors, ratios, weighting
 _NEIGHBORS = 10
 _MAX_CROWD = 8192
 _LEAST_GROUP = 20
+_LEVEL = 0.01
+_SUSPECT_ABOVE = 0.8, 0.95  # The lower quantile has power with few probes.
 _TERM_SHARE = 2 / 3  # The pool's term weighs this much of all the others.
 
 
@@ -63,9 +65,11 @@ def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
 
   If not, its suspects are just unusual known rows, and learning them would do harm.
   """
-  top = np.quantile(np.concatenate([known, pooled]), 0.95)
-  counts = [[np.sum(x > top), np.sum(x <= top)] for x in (pooled, known)]
-  return stats.fisher_exact(counts, alternative="greater").pvalue < 0.01
+  p_values = []
+  for top in np.quantile(np.concatenate([known, pooled]), _SUSPECT_ABOVE):
+    counts = [[np.sum(x > top), np.sum(x <= top)] for x in (pooled, known)]
+    p_values.append(stats.fisher_exact(counts, alternative="greater").pvalue)
+  return min(p_values) < _LEVEL / len(p_values)
 
 
 def weigh(

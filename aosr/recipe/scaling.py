@@ -1,8 +1,10 @@
 """Fitting the space in which features are sampled, weighted and compared."""
 
 import dataclasses
+import functools
 
 import numpy as np
+import threadpoolctl
 from numpy.typing import ArrayLike
 
 from aosr.model.scaling import Scaling, Whitening
@@ -40,11 +42,18 @@ def fit_columns(x: np.ndarray, kind: str) -> Scaling:
   return Scaling(median + mean * extent, deviation * extent)
 
 
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+  return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
 def principal(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
   """Returns the largest second moments of `rows`, and their directions `[d, count]`."""
   is_wide = rows.shape[1] > len(rows)
   products = rows @ rows.T if is_wide else rows.T @ rows
-  values, vectors = np.linalg.eigh(products.astype(float))
+  # Its threads wait for each other so often that a busy machine slows it 100-fold.
+  with _blas().limit(limits=1):
+    values, vectors = np.linalg.eigh(products.astype(float))
   values, vectors = values[-count:].clip(0), vectors[:, -count:].astype(np.float32)
   if is_wide:
     vectors = rows.T @ vectors / np.sqrt(values + 1e-6 * values[-1] + 1e-12)

@@ -55,8 +55,7 @@ class Passes:
 
 _HEAD_STEPS = Growth(1200, 1 / 50)
 _CODED_STEPS = Growth(400, 1 / 4), Growth(2000, 1 / 50)  # Whichever is fewer.
-_CODED_AUXILIARY = Growth(0, 2**22, 1024, 16_384)  # Of one over the width.
-_EMBEDDING_WIDTH = 384
+_CODED_AUXILIARY = Growth(0, 2**23, 1024, 16_384)  # Of one over the width.
 _PUBLISHED_STEPS = Growth(0, 27, 4000, 50_000)  # Of n over the batch size.
 _AUXILIARY_ROWS = Growth(0, 3, 16_384, 240_000)
 _AUXILIARY_IMAGES = Growth(0, 1 / 2, 3072, 100_000)
@@ -235,7 +234,7 @@ def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
       ignored = messages.option(name, params[name])
       raise messages.InputError(f"{ignored} would be ignored: {reason}. Leave it out.")
 
-  usual |= _for_size(settings, rows, schema.width or _EMBEDDING_WIDTH)
+  usual |= _for_size(settings, rows, schema.width or 1)
   if settings.risk == "auxiliary":
     usual["mu"] = 1.0
   if settings.weighting == "isolation_forest":

@@ -62,7 +62,7 @@ def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request
   one = results()
   request.getfixturevalue("four_devices")
   assert devices.count() == 4
-  for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 0.06), strict=True):
+  for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 2e-3), strict=True):
     np.testing.assert_allclose(a, b, tolerance, tolerance)
 
 
@@ -201,7 +201,7 @@ def test_stages_lower_for_accelerators_in_float32(stage):
   [
     ("paper_mnist", 28, 500, 817_411),
     ("resnet18", 32, 512, 11_174_475),
-    ("vgg", 32, 1024, None),
+    ("vgg", 32, 1024, 7_583_179),
   ],
 )
 def test_the_papers_encoders_have_their_published_sizes(
@@ -215,4 +215,4 @@ def test_the_papers_encoders_have_their_published_sizes(
     lambda: network.init_with_output(KEY, x, method="describe")
   )
   assert found.shape == (2, features)
-  assert parameters in (None, sum(p.size for p in jax.tree.leaves(variables["params"])))
+  assert parameters == sum(p.size for p in jax.tree.leaves(variables["params"]))
