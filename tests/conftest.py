@@ -14,7 +14,7 @@ from aosr.parallel import devices
 from tests import samples
 
 # With one device, chex would skip its pmap variants rather than fail them.
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 4)
 # Tests are mostly compilation, so workers, subprocesses and later runs share a cache.
 for _name, _value in {
@@ -24,7 +24,7 @@ for _name, _value in {
 }.items():
   jax.config.update(_name, _value)
   os.environ[_name.upper()] = str(_value)
-os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true", "JAX_PLATFORMS": "cpu"}
+os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true"}
 # The workers fill the cores already.
 threadpoolctl.threadpool_limits(1)
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -72,6 +72,8 @@ def optimized():
 
 @pytest.fixture
 def four_devices(monkeypatch):
+  if not devices.is_cpu():
+    pytest.skip("The four devices are simulated on a CPU.")
   monkeypatch.setattr(devices, "local", _ALL_DEVICES)
 
 
