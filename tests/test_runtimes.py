@@ -91,6 +91,7 @@ def test_arrays_and_threads(fitted, tmp_path):
   with concurrent.futures.ThreadPoolExecutor(4) as threads:
     found = list(threads.map(predictor.predict, np.split(x, 100)))
   np.testing.assert_array_equal(np.concatenate(found), expected)
+  assert onnx_answers(path, x[:9] * [np.nan, 1, 1, 1])["is_unknown"].all()
   assert predictor.predict(x[:0]).shape == (0,)
   for bad, message in ((x[:, :3], r"shape \[n, 4\]"), (x * np.nan, "NaN")):
     with pytest.raises(ValueError, match=message):

@@ -42,7 +42,8 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   width = fitted.model.scaling.width
   if not (table := mappings.as_table(fitted.schema, width)):
     x = ndx.argument(shape=("n", width), dtype=ndx.float32)
-    return {"x": x}, x
+    # A graph cannot refuse a NaN, and a NaN score would be accepted.
+    return {"x": x}, ndx.where(ndx.isnan(x), ndx.inf, x)
   inputs, parts = {}, []
   for column in table.columns or ():
     shape: Any = ("n", column.width) if column.width else ("n",)
