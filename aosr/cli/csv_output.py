@@ -1,6 +1,7 @@
 """Writing results as CSV that every reader, and a spreadsheet, takes for plain data."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -84,6 +85,10 @@ def writing(output: str | None) -> Iterator[Writer]:
   if output and output != "-":
     with atomic.replacing(output) as file:
       yield Writer(file)
+    return
+  if not hasattr(sys.stdout, "buffer"):  # A notebook's output takes only text.
+    yield Writer(held := io.BytesIO())
+    sys.stdout.write(held.getvalue().decode(errors="replace"))
     return
   try:
     yield Writer(sys.stdout.buffer)

@@ -23,6 +23,7 @@ td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8;
   text-align: left; vertical-align: top }
 .scroll { overflow-x: auto } .plots { display: flex; flex-wrap: wrap; gap: 0 2em }
 .cards { display: flex; flex-wrap: wrap; gap: 1em } .note { color: #5a6675 }
+.warning { background: #fdf0e7; border-left: 4px solid #d9622b; padding: .6em 1em }
 figure { margin: 0; width: 150px; font-size: 13px }
 figure img { width: 112px; image-rendering: pixelated }
 """
@@ -77,6 +78,11 @@ def table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
 def paragraph(words: str, note: bool = False) -> str:
   """Returns plain text as a paragraph; a note is grey."""
   return ('<p class="note">' if note else "<p>") + f"{text(words)}</p>"
+
+
+def warning(words: str) -> str:
+  """Returns plain text in a box that stands out."""
+  return f'<p class="warning">{text(words)}</p>'
 
 
 def section(title: str, body: str) -> str:

@@ -139,7 +139,9 @@ def render(
   found = predictions.reset_index(drop=True).assign(
     name=list(names), truth=y, index=index, right=labels.indices(classes, best) == index
   )
+  broken = metrics.broken_promise(model, np.sum(~unknown), np.sum(rejected[~unknown]))
   body = [
+    pages.warning(broken) if broken else "",
     pages.paragraph(intro),
     pages.table(("metric", "value", "meaning"), rows),
     '<div class="plots">',

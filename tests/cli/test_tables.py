@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import os
@@ -94,6 +95,13 @@ def test_other_sources_predict_alike(run, monkeypatch):
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
   sources = ("test.csv", "t.csv.zip", "parts", "-")
   assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
+
+
+def test_predict_writes_to_an_output_that_takes_only_text(run):
+  line = "predict --model=m.aosr --data=test.csv"
+  with contextlib.redirect_stdout(io.StringIO()) as text:
+    run(line)
+  assert text.getvalue() == run(line).out
 
 
 def test_labels_that_nearly_match_are_named(run):

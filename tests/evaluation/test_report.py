@@ -35,6 +35,13 @@ def test_each_unseen_label_has_its_recall_and_mistakes_are_explained(fitted, tmp
   assert f"<td>position {why['nearest']}</td><td>{why['reason']}</td>" in page
 
 
+@pytest.mark.parametrize("drift", [0, 3])
+def test_a_broken_promise_comes_first(fitted, tmp_path, drift):
+  evaluation.write_report(tmp_path / "r.html", fitted, X + [0, 0, 0, drift], Y)
+  first = (tmp_path / "r.html").read_text().split("</h1>")[1].split("</p>")[0]
+  assert ("exceeds the promised 5%" in first) == bool(drift)
+
+
 @pytest.mark.parametrize("kept", [Y < 3, Y == 3], ids=["no unknowns", "no known rows"])
 def test_the_page_works_with_one_kind_of_row(fitted, tmp_path, kept):
   evaluation.write_report(tmp_path / "r.html", fitted, X[kept], Y[kept])
