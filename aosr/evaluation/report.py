@@ -139,7 +139,8 @@ def render(
   found = predictions.reset_index(drop=True).assign(
     name=list(names), truth=y, index=index, right=labels.indices(classes, best) == index
   )
-  broken = metrics.broken_promise(model, np.sum(~unknown), np.sum(rejected[~unknown]))
+  of_known = rejected[~unknown]
+  broken = metrics.broken_promise(model, len(of_known), int(of_known.sum()))
   body = [
     pages.warning(broken) if broken else "",
     pages.paragraph(intro),

@@ -11,8 +11,9 @@ from aosr.model.fitted import Fitted
 from aosr.model.schema import Column
 
 _EMBEDDING_WIDTH = 128
-_USUAL = (0.05, 0.95)
+_RARE = 0.05
 NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.
+_QUOTED_TO = 2e-4
 
 
 class Field(NamedTuple):
@@ -25,6 +26,14 @@ class Field(NamedTuple):
   features: slice
   categories: list[str] | None = None
   opaque: bool = False
+
+
+class _Usual(NamedTuple):
+  """Each feature's central 90% in a class, and its mean."""
+
+  low: np.ndarray
+  high: np.ndarray
+  mean: np.ndarray
 
 
 def fields(fitted: Fitted) -> list[Field]:
@@ -70,37 +79,66 @@ class Wording:
     [place] = spelling.places([field.name], columns.names_of(x))
     return cells.as_text(x.iloc[rows, place]).to_numpy(object)
 
-  def phrase(self, i: int, value: Any, closest: int) -> str:
-    """Sets a value of field i beside what is usual in the closest class."""
-    field = self.fields[i]
+  def unseen(self, features: np.ndarray) -> np.ndarray:
+    """Returns each row's first field with a category unseen in training, or -1."""
+    first = np.full(len(features), -1)
+    for i, field in reversed(list(enumerate(self.fields))):
+      if field.categories and features.size:
+        first[features[:, field.features].sum(axis=1) == 0] = i
+    return first
+
+  def is_usual(self, i: int, value: Any, closest: int) -> bool:
+    """Says whether a class often has this value in field i."""
+    field, usual = self.fields[i], self._usual(closest)
+    if field.opaque or value == "" or pd.isna(value):
+      return False
+    start = field.features.start
+    if field.categories is None:
+      return usual.low[start] <= self._rounded(value, start) <= usual.high[start]
+    code = self._finder(i)(value)
+    return 0 <= code < len(field.categories) and usual.mean[start + code] >= _RARE
+
+  def phrase(
+    self, i: int, value: Any, closest: int, example: np.ndarray | None = None
+  ) -> str:
+    """Sets a value of field i beside what is usual in the closest class.
+
+    A usual value is odd only beside the row's other cells, so it is also set beside
+    the features of the nearest `example`.
+    """
+    field, usual = self.fields[i], self._usual(closest)
     if field.opaque:
       return f"{field.name} is unlike the training rows'"
     name = field.name if isinstance(field.name, str) else f"column {field.name}"
-    usual = f"({self._fitted.classes[closest]}: usually {self._usual(closest)[i]})"
+    ends = (usual.mean,) if field.categories else (usual.low, usual.high)
+    said = " to ".join(dict.fromkeys(self._quoted(field, end) for end in ends))
+    if example is not None and self.is_usual(i, value, closest):
+      said += f", and {self._quoted(field, example)} in the nearest example"
+    beside = f"({self._fitted.classes[closest]}: usually {said})"
     if value == "" or pd.isna(value):
-      return f"{name} is empty {usual}"
+      return f"{name} is empty {beside}"
     if field.categories is None:
-      return f"{name} is {_number(value)} {usual}"
+      return f"{name} is {_number(value)} {beside}"
     if self._finder(i)(value) == Column.UNSEEN:
-      return f"{name} is {value!r}, a category unseen in training {usual}"
-    return f"{name} is {value!r} {usual}"
+      return f"{name} is {value!r}, a category unseen in training {beside}"
+    return f"{name} is {value!r} {beside}"
 
-  def _usual_values(self, closest: int) -> list[str]:
-    """Returns each field's central 90% in a class, or its commonest category."""
+  def _quoted(self, field: Field, features: np.ndarray) -> str:
+    if field.categories:
+      return repr(field.categories[features[field.features].argmax()])
+    return _number(self._rounded(features[field.features.start], field.features.start))
+
+  def _rounded(self, values: Any, place: int | slice = slice(None)) -> Any:
+    """Drops the digits that a reference's way through the scaling made up."""
+    scale = self._fitted.model.scaling.scale[place]
+    step = 10 ** np.floor(np.log10(_QUOTED_TO * np.where(scale > 0, scale, 1)))
+    return np.where(scale > 0, np.round(values / step) * step, values)[()]
+
+  def _usual_values(self, closest: int) -> _Usual:
     model = self._fitted.model
-    scaling, references = model.scaling, model.scorer.references
-    assert references is not None
-    rows = scaling.invert(references.rows[closest, :, :-1])
-    ends = np.quantile(rows, _USUAL, axis=0, method="nearest")
-    varies = scaling.scale > 0
-    step = 10 ** np.floor(np.log10(NOISE * scaling.scale[varies]))
-    ends[:, varies] = np.round(ends[:, varies] / step) * step
-    said = []
-    for field in self.fields:
-      if field.categories is None:
-        low, high = map(_number, ends[:, field.features.start])
-        said.append(low if low == high else f"{low} to {high}")
-      else:
-        commonest = rows[:, field.features].mean(axis=0).argmax()
-        said.append(repr(field.categories[commonest]))
-    return said
+    assert model.scorer.references is not None
+    rows = model.scaling.invert(model.scorer.references.rows[closest, :, :-1])
+    low, high = self._rounded(
+      np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
+    )
+    return _Usual(low, high, rows.mean(axis=0))

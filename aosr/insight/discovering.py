@@ -26,8 +26,8 @@ class Discovery:
     groups: `[n]` integers from 0, the largest group first; -1 for a row that is
       accepted, or rejected but in no group.
     summary: A row for each group: its `size`; `best_known`, the class that most of it
-      is closest to; `typical`, the positions of its most central rows; `columns`, those
-      most responsible for its scores; and `reason`, what sets it apart, in words.
+      is closest to; `typical`, the positions of its most central rows; `columns`, up to
+      three in which it is unlike that class; and `reason`, that in words.
   """
 
   groups: np.ndarray
@@ -84,19 +84,27 @@ def _typical(batch: batches.Batch, rows: np.ndarray) -> list[int]:
 def _phrases(
   batch: batches.Batch, members: list[np.ndarray], closest: list[int]
 ) -> list[dict[Any, str]]:
-  """Returns the columns that raise each group's scores most, with its middle values."""
+  """Returns the columns in which each group's middle value is unusual for its class.
+
+  Those that raise its scores most come first.
+  """
   compare, wording = comparing.Comparer(batch.fitted), columns.Wording(batch.fitted)
 
   def of(rows: np.ndarray, best_class: int) -> dict[Any, str]:
     rows = batches.some(rows, _MEMBERS_EXPLAINED)
     _, features, effects = compare(batch.inputs[rows], batch.scaled_of(rows))
-    [chosen] = comparing.responsible(effects.mean(axis=0, keepdims=True))
-    said = {}
-    for i in chosen[chosen >= 0]:
+    mean, said = effects.mean(axis=0), {}
+    [responsible] = comparing.responsible(mean[None])
+    for i in np.argsort(-mean, kind="stable"):
       field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
       middle = np.sort(values)[len(rows) // 2]
       value = pd.Series(values).mode()[0] if field.categories else middle
-      said[field.name] = wording.phrase(i, value, best_class)
+      # Of a text, a list or a gap, nothing says what is usual.
+      is_plain = not (field.opaque or value == "" or pd.isna(value))
+      if not wording.is_usual(i, value, best_class) and (is_plain or i in responsible):
+        said[field.name] = wording.phrase(i, value, best_class)
+      if len(said) == comparing.MOST_NAMED:
+        break
     return said
 
   return list(map(of, members, closest)) if wording.fields else [{} for _ in members]

@@ -15,18 +15,23 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   compare, wording = comparing.Comparer(fitted), columns.Wording(fitted)
   positions, parts = np.arange(len(inputs)), []
   for place, scaled, found in batches.scan(fitted, inputs):
-    nearest, features, effects = compare(inputs[place], scaled)
+    nearest, features, effects = compare(inputs[place], scaled, found.is_unknown)
     chosen = comparing.responsible(effects)
+    quoted = np.c_[chosen, wording.unseen(features)]
     values = {
       i: wording.values(x, positions[place], features, i)
-      for i in np.unique(chosen[chosen >= 0])
+      for i in np.unique(quoted[quoted >= 0])
     }
-    named: list[list[Any]] = [[] for _ in nearest]
-    phrases: list[list[str]] = [[] for _ in nearest]
-    for row, rank in np.argwhere(chosen >= 0):
-      i = chosen[row, rank]
-      named[row].append(wording.fields[i].name)
-      phrases[row].append(wording.phrase(i, values[i][row], found.best_known[row]))
+    examples = compare.examples(nearest) if values else features
+    named = [[wording.fields[i].name for i in row if i >= 0] for row in chosen.tolist()]
+    phrases = [
+      [
+        wording.phrase(i, values[i][row], found.best_known[row], examples[row])
+        for i in dict.fromkeys(fields)
+        if i >= 0
+      ]
+      for row, fields in enumerate(quoted.tolist())
+    ]
     answers = {
       "best_known": fitted.classes[found.best_known],
       "unknown_score": found.unknown_score,

@@ -29,9 +29,10 @@ def group(batch: batches.Batch) -> np.ndarray:
   points = points[has_company]
   projection = space.local_projection(points)
   local = points @ projection
-  neighbors = space.nearest_others(local, _neighbor_count(batch, len(points)))[1]
+  class_size = len(batch) / len(batch.fitted.classes) * len(sampled) / len(groups)
+  neighbors = space.nearest_others(local, _neighbor_count(class_size, len(points)))[1]
   cut = _without_fringes(batch, sampled, sampled[has_company], pieces.cut(neighbors))
-  merged = pieces.merge(cut, points, neighbors, classes)
+  merged = pieces.merge(cut, points, neighbors, classes, class_size)
   found = groups[sampled[has_company]] = pieces.settle(merged, neighbors)
 
   # Each row outside the sample follows the nearest one inside, if that is within reach.
@@ -51,9 +52,8 @@ def _reach(classes: space.ClassSpace, points: np.ndarray) -> np.ndarray:
   return np.maximum(1.1 * classes.diameter, np.linalg.norm(points, axis=1) / 4)
 
 
-def _neighbor_count(batch: batches.Batch, points: int) -> int:
+def _neighbor_count(class_size: float, points: int) -> int:
   """Grows with the rows, but stays well below the likely size of a class."""
-  class_size = len(batch) / len(batch.fitted.classes)
   return int(np.clip(min(np.sqrt(points) / 2, class_size / 6), 4, 25))
 
 

@@ -158,7 +158,7 @@ def _follow_the_classes(
   closest = [np.bincount(best[groups == g]).argmax() for g in range(groups.max() + 1)]
   counts = batch.fitted.reports["class_counts"]
   shares = counts / counts.sum()
-  follows = np.isin(range(len(counts)), closest) & (more > more.sum() * shares / 4)
+  follows = np.isin(range(len(counts)), closest) & (more > more.sum() * shares / 2)
   return follows.sum() > 1 and shares[follows].sum() > 1 / 3
 
 

@@ -15,9 +15,10 @@ _SMOOTHING_STEPS = 3
 _LEAST_PIECE = 5
 _LEAST_LINK = 0.01
 _NEAR_THE_CENTER = 0.6  # In class diameters. Nearer in, directions mean little.
-_MOST_WIDTHS = 2.5
-_MERGE_GAP = 0.024
+_MOST_WIDTHS = 4
+_MERGE_GAP = 0.092
 _LEAST_GAP = 1e-3
+_LEAST_ASSENT = 0.75
 _MOST_DISSENT = 0.3
 _TINY = 1e-12
 
@@ -58,11 +59,12 @@ def merge(
   points: np.ndarray,
   neighbors: np.ndarray,
   classes: space.ClassSpace,
+  class_size: float,
 ) -> np.ndarray:
   """Returns each row's group, or -1, by average linkage of the pieces.
 
-  A wider gap is allowed if pieces share links, if the known classes are far apart
-  themselves, and if there are many rows, which cut a class into more pieces.
+  A wider gap is allowed if pieces share links, if the known classes are very far apart
+  themselves, and if a class is likely to have many points, and so many pieces.
   """
   inside = members(pieces)
   if inside.shape[1] < 2:
@@ -72,8 +74,8 @@ def merge(
   radii = np.sqrt(np.sum((points - centers[pieces]) ** 2, axis=1) @ inside / sizes)
   gaps = _gaps(centers, radii, classes.diameter)
   shared = inside.T @ (links(neighbors) @ inside) / np.minimum.outer(sizes, sizes)
-  allowed = _MERGE_GAP * (shared + _LEAST_LINK) ** 0.2
-  allowed *= classes.separation**0.4 * len(points) ** 0.45
+  allowed = _MERGE_GAP * (shared + _LEAST_LINK) ** 0.65
+  allowed *= np.sqrt(min(class_size, sizes.sum())) * max(classes.separation, 1) ** 2
 
   # Linkage averages logarithms, which are shifted because none may be negative.
   apart = np.log((gaps + _LEAST_GAP) / allowed)
@@ -102,7 +104,7 @@ def settle(groups: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
   if groups.max() < 0:
     return groups
   votes = members(groups)[neighbors].mean(axis=1)
-  joins = (groups < 0) & (votes.max(axis=1) >= 0.5)
+  joins = (groups < 0) & (votes.max(axis=1) >= _LEAST_ASSENT)
   groups = np.where(joins, votes.argmax(axis=1), groups)
   dissent = votes.sum(axis=1) - votes[np.arange(len(groups)), groups]
   return np.where(dissent <= _MOST_DISSENT, groups, -1)

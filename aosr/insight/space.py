@@ -12,7 +12,6 @@ from sklearn import decomposition, metrics, neighbors
 
 _WIDEST_WHITENED = 256
 _COMPONENTS = 32
-_LEAST_SEPARATION = 0.1
 _TINY = 1e-12
 
 
@@ -61,7 +60,7 @@ class ClassSpace:
       return space
     apart = metrics.pairwise.cosine_distances(space(means))
     np.fill_diagonal(apart, np.inf)
-    separation = max(float(np.median(apart.min(axis=1))), _LEAST_SEPARATION)
+    separation = float(np.median(apart.min(axis=1)))
     return dataclasses.replace(space, separation=separation)
 
   def __call__(self, scaled: np.ndarray) -> np.ndarray:
@@ -77,7 +76,7 @@ def local_projection(rows: np.ndarray) -> np.ndarray:
   # Long steps are shortened, or a few far rows would decide the whole space.
   lengths = np.linalg.norm(steps, axis=1, keepdims=True)
   steps /= np.maximum(lengths, np.median(lengths) + _TINY)
-  return matrix @ _whitening(steps, 0.3)
+  return matrix @ _whitening(steps, 0.1)
 
 
 def _principal(rows: np.ndarray) -> np.ndarray:

@@ -22,7 +22,6 @@ def traffic(seed, scale=1):
 
 
 def check(groups, truth):
-  assert groups.max() == 3
   for group in range(4):
     assert np.mean(truth[groups == group] == group) > 0.9
     assert np.mean(groups[truth == group] == group) > 0.7
@@ -34,6 +33,7 @@ def test_each_new_class_is_one_group_and_scattered_rows_are_in_none(fitted, seed
   x, truth = traffic(seed)
   found = fitted.discover(x)
   check(found.groups, truth)
+  assert found.groups.max() == 3
   assert (found.groups[~fitted.is_unknown(x)] == -1).all()
   assert list(found.summary["size"]) == list(np.bincount(found.groups + 1)[1:])
   for group, rows in found.summary["typical"].items():
@@ -45,7 +45,9 @@ def test_each_new_class_is_one_group_and_scattered_rows_are_in_none(fitted, seed
 def test_rows_outside_the_sample_join_its_groups(fitted, monkeypatch):
   monkeypatch.setattr(grouping, "_MOST_CLUSTERED", 600)
   x, truth = traffic(4, scale=5)
-  check(fitted.discover(x).groups, truth)
+  groups = fitted.discover(x).groups
+  check(groups, truth)
+  assert np.sum(groups > 3) < 0.02 * np.sum(truth == -1)  # A known class's fringe.
 
 
 @pytest.mark.parametrize("rows", [0, 5, 600, 30_000])
@@ -69,6 +71,7 @@ def test_the_summary_says_what_sets_a_group_apart(on_table):
   x.loc[odd, "speed"] += 15
   group = on_table.discover(x).summary.iloc[0]
   assert (group["best_known"], group["columns"][0]) == ("cat", "speed")
+  assert group["columns"] == ["speed"]  # Its other columns are usual for the class.
   value = float(group["reason"].split()[2])
   assert value == pytest.approx(x["speed"][odd].median(), abs=1)
 

@@ -20,7 +20,7 @@ def test_the_nearest_row_is_the_nearest_that_the_model_keeps(fitted):
   )
   why = fitted.explain(x)
   plain = why["nearest"] == kept[apart.argmin(axis=1)]
-  assert plain.mean() > 0.3  # In the others, one column is most of the distance.
+  assert plain[~why["is_unknown"]].all()  # A rejected row may have one wild cell.
   np.testing.assert_array_equal(fitted.explain(training[kept])["nearest"], kept)
   spoiled = training[kept] + [30, 0, 0, 0]
   assert np.mean(fitted.explain(spoiled)["nearest"] == kept) > 0.95
@@ -51,6 +51,25 @@ def test_a_spoiled_column_is_named_first(on_table, name):
   assert set(why["columns"].str[0]) == {name}
 
 
+def test_a_stray_training_row_does_not_hide_the_cell_that_it_shares():
+  x, y = samples.blobs()
+  x[:6] = [[-6, -6, 9, 30], [9, -6, -6, 30], [-6, 9, -6, 30]] * 2 + x[:6] / 9
+  model = aosr.OpenSetClassifier(epochs=40).fit(x, y)
+  spoiled = samples.blobs(60, seed=1)[0]
+  spoiled[:, 3] = 30
+  assert np.mean(model.explain(spoiled)["columns"].str[0] == 3) > 0.95
+
+
+def test_a_usual_value_is_set_beside_the_examples(on_table):
+  why = on_table.explain(table(200, 4)[0])
+  pattern = r"^Height is (\S+) \(\w+: usually (\S+) to (\S+?)(?:, and (\S+) in the|\))"
+  said = why["reason"].str.extract(pattern).astype(float).dropna(subset=0)
+  usual = said[0].between(said[1], said[2])
+  assert usual.any() and not usual.all() and usual.equals(said[3].notna())
+  heights = TRAINING["Height"][why["nearest"][said.index[usual]]]
+  np.testing.assert_allclose(said[3][usual], heights, atol=0.002)
+
+
 def test_the_reason_gives_the_value_beside_the_usual_range(on_table):
   row = TRAINING[LABELS == "bee"].head(1).assign(**{"weight (kg)": 123456.0})
   why = on_table.explain(row).iloc[0]
@@ -69,6 +88,14 @@ def test_an_unseen_category_is_named_as_such(on_table):
   assert list(
     why["reason"].str.split("; ").str[0].str.split("usually ").str[1]
   ) == list(usual)
+
+
+def test_an_unseen_category_is_named_even_beside_a_wilder_cell():
+  x = TRAINING.assign(shade=np.random.default_rng(0).choice(list("abcdef"), 600))
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, LABELS)
+  with pytest.warns(UserWarning, match="shade"):
+    why = model.explain(x.head(20).assign(shade="z", speed=1e3))
+  assert why["reason"].str.contains("^speed is .*shade is 'z', a category unseen").all()
 
 
 def test_examples_have_the_names_that_they_were_given(on_table):
