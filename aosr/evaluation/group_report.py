@@ -15,6 +15,7 @@ _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
 _POINTS_EACH = 25
 _MOST_COLUMNS = 9
+_LABEL_STEPS = (9, -10, 20, -21, 31, -32)  # In points.
 
 
 def _positions(batch: batches.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
@@ -47,18 +48,37 @@ def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
   fig = figure.Figure((9, 6), layout="constrained")
   axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])
-  halo = [patheffects.withStroke(linewidth=3, foreground="white")]
+  marks = []
   for i, points in enumerate(_positions(batch, clouds)):
     is_known = i < len(known)
-    name = [*known, *map(str, range(len(groups)))][i]
     color = plots.KNOWN if is_known else plots.UNKNOWN
     kind = {0: "known classes", len(known): "groups, by number"}.get(i)
-    axes.scatter(*points.T, s=14, color=color, alpha=0.45, linewidths=0, label=kind)
+    axes.scatter(*points.T, s=18, color=color, alpha=0.45, linewidths=0, label=kind)
     middle = points[np.linalg.norm(points - np.median(points, 0), axis=1).argmin()]
-    style = {"size": 8} if is_known else {"size": 11, "weight": "bold"}
-    axes.text(*middle, name, ha="center", va="center", path_effects=halo, **style)
+    style = {"size": 8} if is_known else {"size": 10, "weight": "bold"}
+    name = [*known, *map(str, range(len(groups)))][i]
+    marks.append((name, middle, style | {"color": color}))
+  axes.margins(0.08)
   fig.legend(frameon=False, loc="outside lower center", ncols=2, markerscale=2)
+  _label(axes, marks)
   return fig
+
+
+def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> None:
+  """Writes each name by its place, a step up or down if an earlier name is there."""
+  axes.figure.draw_without_rendering()
+  halo = [patheffects.withStroke(linewidth=2, foreground="white")]
+  taken: list[Any] = []
+  for name, place, style in marks:
+    label = axes.annotate(
+      name, place, (0, 0), textcoords="offset points", ha="center", va="center", **style
+    )
+    label.set(path_effects=halo, in_layout=False)
+    for step in _LABEL_STEPS:
+      label.set_position((0, step))
+      if not (box := label.get_window_extent()).count_overlaps(taken):
+        break
+    taken.append(box)
 
 
 def _members(batch: batches.Batch, group: pd.Series, names: Sequence[Any]) -> str:

@@ -21,6 +21,7 @@ h2 { font-size: 1.15em; margin: 1.6em 0 .4em } h3 { font-size: 1em }
 table { border-collapse: collapse } img { max-width: 100% }
 td, th { padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8;
   text-align: left; vertical-align: top }
+th { white-space: nowrap }
 .scroll { overflow-x: auto } .plots { display: flex; flex-wrap: wrap; gap: 0 2em }
 .cards { display: flex; flex-wrap: wrap; gap: 1em } .note { color: #5a6675 }
 .warning { background: #fdf0e7; border-left: 4px solid #d9622b; padding: .6em 1em }

@@ -94,7 +94,8 @@ class Wording:
       return False
     start = field.features.start
     if field.categories is None:
-      return usual.low[start] <= self._rounded(value, start) <= usual.high[start]
+      slack = NOISE * self._fitted.model.scaling.scale[start]
+      return usual.low[start] - slack <= value <= usual.high[start] + slack
     code = self._finder(i)(value)
     return 0 <= code < len(field.categories) and usual.mean[start + code] >= _RARE
 

@@ -51,6 +51,8 @@ def among(batch: batches.Batch) -> Discovery:
   if batch.fitted.schema.kind == "text" and members:
     for reason, words in zip(reasons, _words(batch, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
+  if columns.fields(batch.fitted):
+    reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
   summary = {
     "size": np.array([len(rows) for rows in members], int),
     "best_known": batch.fitted.classes[np.array(closest, int)],

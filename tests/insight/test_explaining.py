@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial import distance
 
 import aosr
+from aosr.insight import columns
 from tests import samples
 from tests.insight.conftest import NAMES, table
 
@@ -88,6 +89,15 @@ def test_an_unseen_category_is_named_as_such(on_table):
   assert list(
     why["reason"].str.split("; ").str[0].str.split("usually ").str[1]
   ) == list(usual)
+
+
+def test_the_ends_of_a_usual_range_are_usual(rng):
+  x, y = samples.blobs()
+  rates = rng.choice([0, 0.3, 1], (600, 8), p=[0.8, 0.05, 0.15]) * np.arange(1, 9) / 7
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(np.c_[rates, x], y)
+  wording = columns.Wording(model._fitted())
+  for i, end in enumerate(rates.max(axis=0)):
+    assert wording.is_usual(i, end, 0) and not wording.is_usual(i, 1.02 * end, 0)
 
 
 def test_an_unseen_category_is_named_even_beside_a_wilder_cell():
