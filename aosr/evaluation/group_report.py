@@ -121,9 +121,10 @@ def render(
   picture = pages.plot(_map(batch, found), "The groups among the known classes")
   overview = summary[["label", "size", "best_known", "reason"]].to_numpy(object)
   header = "group", "rows", "closest class", "what sets it apart"
+  width = len(header) - (not any(summary["reason"]))  # Pictures have no reason.
   body += [
     pages.section("Map", picture + pages.paragraph(how, note=True)),
-    pages.section("Groups", pages.table(header, overview)),
+    pages.section("Groups", pages.table(header[:width], overview[:, :width])),
   ]
   for _, group in summary.head(_MOST_SHOWN).iterrows():
     label, size, closest = group[["label", "size", "best_known"]]

@@ -100,12 +100,13 @@ def test_the_ends_of_a_usual_range_are_usual(rng):
     assert wording.is_usual(i, end, 0) and not wording.is_usual(i, 1.02 * end, 0)
 
 
-def test_an_unseen_category_is_named_even_beside_a_wilder_cell():
+def test_an_unseen_category_is_named_even_beside_wilder_cells():
   x = TRAINING.assign(shade=np.random.default_rng(0).choice(list("abcdef"), 600))
   model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, LABELS)
   with pytest.warns(UserWarning, match="shade"):
-    why = model.explain(x.head(20).assign(shade="z", speed=1e3))
-  assert why["reason"].str.contains("^speed is .*shade is 'z', a category unseen").all()
+    why = model.explain(x.head(20).assign(shade="z", speed=1e3, age=1e3, Height=1e3))
+  assert why["reason"].str.contains("shade is 'z', a category unseen").all()
+  assert any("shade" not in named for named in why["columns"])
 
 
 def test_examples_have_the_names_that_they_were_given(on_table):
