@@ -33,7 +33,7 @@ def _values(
 ) -> dict[terms.Term, jax.Array]:
   classes = logits.shape[1] - 1
   own, pooled = distances[:, :classes], distances[:, classes:]
-  evidence = terms.Evidence(None, logits, own, own)
+  evidence = terms.Evidence(None, logits, own, own, own)
   names = ("head", "distance", "logit_margin" if logit_margin else "margin")
   values = {terms.TERMS[name]: terms.TERMS[name].function(evidence) for name in names}
   return values | ({terms.POOL: own - pooled} if pooled.shape[1] else {})

@@ -25,12 +25,14 @@ class Head:
 
   layers: list[tuple[Array, Array]]
 
-  def __call__(self, x: Array) -> Array:
-    xp = x.__array_namespace__()
+  def describe(self, x: Array) -> tuple[Array, Array]:
+    """Returns the logits, and the last hidden layer scaled to length 1."""
+    xp, hidden = x.__array_namespace__(), x
     for depth, (kernel, bias) in enumerate(self.layers):
-      x = xp.maximum(x, 0.0) if depth else x
-      x = x @ xp.asarray(kernel) + xp.asarray(bias)[None, :]
-    return x
+      hidden = xp.maximum(x, 0.0) if depth else x
+      x = hidden @ xp.asarray(kernel) + xp.asarray(bias)[None, :]
+    length = xp.sqrt(xp.sum(hidden * hidden, axis=1, keepdims=True))
+    return x, hidden / xp.maximum(length, 1e-6)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +45,6 @@ class Coding:
     high: Its greatest.
     mean: Then subtracted.
     gain: Then multiplies it.
-    projection: The matrix from codes to the coded space.
   """
 
   column: Array
@@ -51,7 +52,6 @@ class Coding:
   high: Array
   mean: Array
   gain: Array
-  projection: Array | None = None
 
   def __call__(self, columns: Array) -> Array:
     xp = columns.__array_namespace__()
@@ -64,6 +64,18 @@ class Coding:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Space:
+  """A few directions of some wider vectors, and training rows along them."""
+
+  projection: Array
+  references: distances.References
+
+  def points(self, vectors: Array) -> Array:
+    """Returns the vectors' places in the space."""
+    return vectors @ vectors.__array_namespace__().asarray(self.projection)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Scorer:
   """The part of a model that runs on scaled features.
 
@@ -72,28 +84,33 @@ class Scorer:
     references: None if the score is the head's alone.
     terms: Of the score.
     coding: Gives the head its inputs, unless those are the scaled features.
-    coded_references: Training rows in the coded space.
+    coded: The space of the codes.
+    hidden: The space of the head's last hidden layer.
   """
 
   head: Head | None
   references: distances.References | None
   terms: tuple[terms.Term, ...]
   coding: Coding | None = None
-  coded_references: distances.References | None = None
+  coded: Space | None = None
+  hidden: Space | None = None
 
   def _evidence(self, rows: Encoding) -> tuple[Evidence, Array]:
     """Returns all that the terms may look at, and the logits that name the class."""
     inputs = self.coding(rows.columns) if self.coding else rows.features
-    logits: Array = self.head(inputs) if self.head else rows.logits
+    logits: Array = rows.logits
+    if self.head:
+      logits, layer = self.head.describe(inputs)
     near = self.references(rows.features) if self.references else None
-    if not (self.coding and self.coded_references):
-      return Evidence(rows.features, logits, near, near), logits
-    xp = inputs.__array_namespace__()
-    points = inputs @ xp.asarray(self.coding.projection)
+    if not (self.coded and self.hidden):
+      return Evidence(rows.features, logits, near, near, near), logits
+    xp, points = inputs.__array_namespace__(), self.coded.points(inputs)
+    coded = self.coded.references(points)
+    hidden = self.hidden.references(self.hidden.points(layer))
+    evidence = Evidence(rows.features, logits, near, coded, hidden)
     # The class means, which wrong labels barely move, help to name the class.
-    to_means = self.coded_references.to_means(points)
+    to_means = self.coded.references.to_means(points)
     known = logits[:, :-1] - to_means + xp.min(to_means, axis=1, keepdims=True)
-    evidence = Evidence(rows.features, logits, near, self.coded_references(points))
     return evidence, xp.concat([known, logits[:, -1:]], axis=1)
 
   def evidence(self, rows: Encoding) -> Evidence:

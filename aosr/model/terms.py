@@ -11,6 +11,7 @@ from aosr.model import distances
 from aosr.model.arrays import Array
 
 STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
+_TRUST = 4.0
 
 
 class Evidence(NamedTuple):
@@ -21,12 +22,14 @@ class Evidence(NamedTuple):
     logits: `[n, C+1]`; the last is unknown.
     distances: The log distance to each class's references, `[n, C]`.
     coded_distances: The same in the coded space; or `distances`, if there is none.
+    hidden_distances: Likewise in the hidden space.
   """
 
   features: Array
   logits: Array
   distances: Array
   coded_distances: Array
+  hidden_distances: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,9 +95,14 @@ def _coded_distance(rows: Evidence) -> Array:
   return rows.coded_distances
 
 
+def _hidden_distance(rows: Evidence) -> Array:
+  """The log distance to the class in the hidden space."""
+  return rows.hidden_distances
+
+
 def _margin(rows: Evidence) -> Array:
-  """That minus the log distance to the nearest other class."""
-  own = rows.coded_distances
+  """The log distance to the class, minus that to the nearest other class."""
+  own = rows.distances
   xp = own.__array_namespace__()
   if own.shape[1] == 1:
     return xp.zeros_like(own)
@@ -119,11 +127,12 @@ POOL = Term("pool", _pool, weight=2.0)
 TERMS = {
   term.name: term
   for term in (
-    Term("head", _head, trust=4.0, least_scale=0.5),
+    Term("head", _head, trust=_TRUST, least_scale=0.5),
     Term("distance", _distance),
-    Term("coded_distance", _coded_distance),
+    Term("coded_distance", _coded_distance, trust=_TRUST),
+    Term("hidden_distance", _hidden_distance, trust=_TRUST),
     Term("margin", _margin),
-    Term("logit_margin", _logit_margin, trust=4.0),
+    Term("logit_margin", _logit_margin, trust=_TRUST),
   )
 }
 

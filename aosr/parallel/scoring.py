@@ -20,6 +20,7 @@ for _part in (
   terms.Term,
   scoring.Head,
   scoring.Coding,
+  scoring.Space,
   scoring.Scorer,
 ):
   jax.tree_util.register_dataclass(_part)

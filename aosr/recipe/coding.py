@@ -4,8 +4,6 @@ A column's piecewise-linear code (Gorishniy et al., 2022) is one ramp for each o
 quantile bins. It lets a small network, and a distance, split a column as a tree would.
 """
 
-import dataclasses
-
 import numpy as np
 from scipy import sparse
 
@@ -66,11 +64,10 @@ def fit(z: np.ndarray, labels: np.ndarray) -> Coding:
   return Coding(np.r_[:width, binned], *(f.astype(np.float32) for f in fields))
 
 
-def with_projection(
-  coding: Coding, z: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
-) -> Coding:
-  """Adds the matrix that whitens the codes of `z` and keeps the widest directions."""
-  codes = coding(z)
+def projection(
+  codes: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
+) -> np.ndarray:
+  """Returns the matrix that whitens codes and keeps their widest directions."""
   whitening = scaling.fit_whitening(codes, labels, groups)
   _, directions = scaling.principal(whitening(codes), _CODED_WIDTH)
-  return dataclasses.replace(coding, projection=whitening(directions.T).T.copy())
+  return whitening(directions.T).T.copy()

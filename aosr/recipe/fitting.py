@@ -17,9 +17,12 @@ from aosr.recipe import (
   learners,
   neighbors,
   pools,
+  scaling,
   weighting,
 )
 from aosr.recipe.settings import Settings
+
+_HIDDEN_WIDTH = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,17 +75,29 @@ def _with_references(
   job: jobs.Job, stage: learners.Stage, scorer: scoring.Scorer, among: Any
 ) -> scoring.Scorer:
   """Gives a scorer references in each of its spaces, from the marked training rows."""
-  near, limit = stage.neighborhood, job.reference_limit
+  near, limit = stage.neighborhood, job.settings.max_references
   rows = np.flatnonzero(np.broadcast_to(among, len(near.labels)))
   rows = rows[neighbors.leading(near.labels[rows], job.num_classes, limit)]
 
   def keep(points: np.ndarray) -> References:
     return neighbors.keep(points, near.labels[rows], job.num_classes, limit)
 
-  scaled, coded = keep(near.known[rows]), None
-  if scorer.coding is not None and stage.columns is not None:
-    coded = keep(scorer.coding(stage.columns[rows]) @ scorer.coding.projection)
-  return dataclasses.replace(scorer, references=scaled, coded_references=coded)
+  def space(vectors: np.ndarray, projection: Any) -> scoring.Space:
+    return scoring.Space(projection, keep(vectors @ projection))
+
+  scorer = dataclasses.replace(scorer, references=keep(near.known[rows]))
+  if scorer.coding is None or scorer.head is None or stage.columns is None:
+    return scorer
+  codes = scorer.coding(stage.columns[rows])
+  layer = scorer.head.describe(codes)[1]
+  # The probes are scored in the same directions as later rows will be.
+  directions = scorer.hidden.projection if scorer.hidden else _widest(layer)
+  coded, hidden = space(codes, stage.projection), space(layer, directions)
+  return dataclasses.replace(scorer, coded=coded, hidden=hidden)
+
+
+def _widest(layer: np.ndarray) -> np.ndarray:
+  return scaling.principal(hosts.gather(layer), _HIDDEN_WIDTH)[1]
 
 
 def _scorer(

@@ -42,13 +42,15 @@ class HeadLearner:
       whitening = scaling.fit_whitening(sample[:, : z.shape[1]], labels, groups)
       self._scaling = dataclasses.replace(self._scaling, whitening=whitening)
     if job.keeps_gaps:
-      donors = neighbors.by_class(z, job.labels, job.num_classes, job.reference_limit)
+      donors = neighbors.by_class(
+        z, job.labels, job.num_classes, job.settings.max_references
+      )
       filling = Gaps(np.unique(np.concatenate(donors), axis=0), flagged)
       self._scaling = dataclasses.replace(self._scaling, gaps=filling)
-    self._coding = None
+    self._coding = self._projection = None
     if settings.coded:
-      codes = coding.fit(_sample(self._known), _sample(job.labels))
-      self._coding = coding.with_projection(codes, sample, labels, groups)
+      self._coding = coding.fit(_sample(self._known), _sample(job.labels))
+      self._projection = coding.projection(self._coding(sample), labels, groups)
     self.neighborhood = job.neighborhood(self._scaling.whiten(z))
 
   def _features(self, x: np.ndarray) -> np.ndarray:
@@ -109,7 +111,9 @@ class HeadLearner:
     scorer = scoring.Scorer(heads.fitted(variables), None, (), self._coding)
     model = scoring.Model(job.encoder, self._scaling, scorer)
     probes = self.embed(self._known[self.neighborhood.probes])
-    return learners.Stage(model, self.neighborhood, probes, self._known)
+    return learners.Stage(
+      model, self.neighborhood, probes, self._known, self._projection
+    )
 
 
 def _sample(x: np.ndarray) -> np.ndarray:

@@ -54,11 +54,6 @@ class Job:
     """Returns one of the job's independent generators, this process's own."""
     return np.random.default_rng([self.seed, hosts.index(), 2, _STREAMS.index(stream)])
 
-  @property
-  def reference_limit(self) -> int:
-    """The cap on references in each space. A coded one takes half of them."""
-    return self.settings.max_references // (2 if self.settings.coded else 1)
-
   def step_count(self, epochs: float, batch_size: int) -> int:
     """Returns the number of steps in `epochs` passes over all processes' rows."""
     return math.ceil(epochs * hosts.total(len(self.x)) / batch_size)
@@ -78,7 +73,7 @@ class Job:
 
   def neighborhood(self, known: np.ndarray) -> neighbors.Neighborhood:
     """Returns the probes and references among the scaled training rows."""
-    limit = self.reference_limit
+    limit = self.settings.max_references
     return neighbors.Neighborhood.of(
       known, self.labels, self.num_classes, limit, self.groups
     )

@@ -19,12 +19,14 @@ class Stage:
     neighborhood: The scaled training rows.
     probes: The scorer's inputs for the neighborhood's probes.
     columns: The training rows before whitening, if the scorer codes them.
+    projection: The matrix from their codes to the coded space.
   """
 
   model: scoring.Model
   neighborhood: neighbors.Neighborhood
   probes: Encoding
   columns: np.ndarray | None = None
+  projection: np.ndarray | None = None
 
 
 class Learner(Protocol):

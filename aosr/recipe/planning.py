@@ -50,7 +50,7 @@ class Plan:
   def examples(self) -> Examples:
     """Says which of the user's rows the fit keeps as references."""
     job = self.job
-    limit = job.reference_limit
+    limit = job.settings.max_references
     kept = neighbors.by_class(self.positions, job.labels, job.num_classes, limit)
     if self.schema.kind != "text":
       return Examples(kept)

@@ -18,8 +18,12 @@ ENCODER_RATE = 0.03
 _TINY_BELOW_PIXELS = 32
 _DROP_FRACTION = 0.1
 # The fused score's terms, with their weights.
-_CODED_TERMS = {"head": 1.0, "distance": 2.0, "coded_distance": 1.0, "margin": 0.5}
-_CODED_TRUST = 2.0
+_CODED_TERMS = {
+  "head": 1.0,
+  "distance": 2.0,
+  "coded_distance": 1.0,
+  "hidden_distance": 1.5,
+}
 _IMAGE_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 1.0}
 _PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
@@ -110,9 +114,7 @@ class Settings:
     def term(part: Any) -> terms.Term:
       if callable(part):
         return terms.Term(messages.described(part), terms.Own(part))
-      usual = terms.TERMS[part]
-      trust = _CODED_TRUST if self.coded else usual.trust
-      return dataclasses.replace(usual, weight=fused.get(part, 1.0), trust=trust)
+      return dataclasses.replace(terms.TERMS[part], weight=fused.get(part, 1.0))
 
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)

@@ -37,7 +37,8 @@ _KEYS: dict[type, tuple[str, ...]] = {
   ),
   scaling.Gaps: ("donors", "flagged"),
   scaling.Whitening: ("directions", "cut"),
-  scoring.Coding: ("column", "low", "high", "mean", "gain", "projection"),
+  scoring.Coding: ("column", "low", "high", "mean", "gain"),
+  scoring.Space: ("projection", "references"),
   distances.References: ("rows", "means", "floor", "pull", "resolution"),
   calibration.Calibration: ("overall", "by_class", "accuracy", "groups"),
 }
@@ -68,6 +69,13 @@ def _scaling(content: Content) -> scaling.Scaling:
   gaps = _built(scaling.Gaps, content["gaps"])
   whitening = _built(scaling.Whitening, content["whitening"])
   return _built(scaling.Scaling, content | {"gaps": gaps, "whitening": whitening})
+
+
+def _space(content: Content | None) -> scoring.Space | None:
+  if content is None:
+    return None
+  references = _built(distances.References, content["references"])
+  return scoring.Space(content["projection"], references)
 
 
 def _term_content(term: terms.Term) -> Content:
@@ -130,7 +138,8 @@ def write(saved: Fitted) -> Content:
     "head": head and [{"kernel": kernel, "bias": bias} for kernel, bias in head.layers],
     "references": _keyed(model.scorer.references),
     "coding": _keyed(model.scorer.coding),
-    "coded_references": _keyed(model.scorer.coded_references),
+    "coded": _keyed(model.scorer.coded),
+    "hidden": _keyed(model.scorer.hidden),
     "terms": [_term_content(term) for term in model.scorer.terms],
     "calibration": _keyed(saved.calibration),
     "examples": saved.examples and _examples_content(saved.examples),
@@ -159,7 +168,8 @@ def read(
     _built(distances.References, content["references"]),
     tuple(_term(term, own_terms) for term in content["terms"]),
     _built(scoring.Coding, content["coding"]),
-    _built(distances.References, content["coded_references"]),
+    _space(content["coded"]),
+    _space(content["hidden"]),
   )
   encoder = restore_encoder(content["encoder"], schema.shape)
   return Fitted(
