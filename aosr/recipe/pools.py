@@ -28,36 +28,38 @@ class Pool:
   unknown_share: float
 
 
-def _neighbors(neighborhood: neighbors.Neighborhood, rows: np.ndarray) -> np.ndarray:
-  """Returns the nearest other rows of each probe, and then of each pool row.
-
-  A pool row is given by its index, and a known row by -1.
-  """
+def _neighbors(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
+  """Returns each row's nearest others: a row by its index, and a `known` one by -1."""
   pick = np.random.default_rng(0).permutation(len(rows))[:_MAX_CROWD]
-  known = neighborhood.known[~neighborhood.probes][:_MAX_CROWD]
-  crowd = np.concatenate([rows[pick], known])
-  queries = np.concatenate([neighborhood.known[neighborhood.probes], rows])
+  crowd = np.concatenate([rows[pick], known[:_MAX_CROWD]])
   search = NearestNeighbors(algorithm="brute").fit(crowd)
-  found = search.kneighbors(queries, min(_NEIGHBORS + 1, len(crowd)), False)
-  found = np.concatenate([pick, np.full(len(known), -1)])[found]
-  other = (found < 0) | (
-    found != np.arange(len(rows) - len(queries), len(rows))[:, None]
-  )
+  found = search.kneighbors(rows, min(_NEIGHBORS + 1, len(crowd)), False)
+  found = np.concatenate([pick, np.full(len(crowd) - len(pick), -1)])[found]
+  other = found != np.arange(len(rows))[:, None]
   other[other.all(axis=1), -1] = False
-  return found[other].reshape(len(queries), -1)
+  return found[other].reshape(len(rows), -1)
 
 
 def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray:
-  """Lets suspicion spread between neighbours: a new class is a cluster in the pool."""
+  """Raises the scores of rows whose neighbours score high: a new class is a cluster."""
   evidence = own = (scores - scores[:probes].mean()) / max(scores[:probes].std(), 0.02)
   closeness = np.arange(1, nearby.shape[1] + 1) ** -0.5
   closeness /= closeness.sum()
   for _ in range(10):
     known = evidence[:probes]
-    excess = (evidence[probes:] - np.quantile(known, 0.95)) / max(known.std(), 0.02)
+    excess = (evidence - np.quantile(known, 0.95)) / max(known.std(), 0.02)
     suspicion = np.append(special.expit(2 * excess), 0)
     evidence = own + 4 * suspicion[nearby] @ closeness
   return evidence
+
+
+def _crowding(scores: np.ndarray, nearby: np.ndarray) -> np.ndarray:
+  """Adds up the ranks of a row and of its neighbours, of which known ones have none.
+
+  Unlike `_evidence`, it cannot tell a probe from a pool row, so a test on it is exact.
+  """
+  ranks = stats.rankdata(scores) / len(scores)
+  return ranks + np.append(ranks, 0)[nearby].mean(axis=1)
 
 
 def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
@@ -87,13 +89,16 @@ def weigh(
       Spread among neighbours, they give the one coordinate that the ratio is fit on.
   """
   count = len(scores) - len(rows)
-  evidence = _evidence(scores, _neighbors(neighborhood, rows), count)
+  probes, others = (
+    neighborhood.known[kept] for kept in (neighborhood.probes, ~neighborhood.probes)
+  )
+  nearby = _neighbors(others, np.concatenate([probes, rows]))
+  evidence = _evidence(scores, nearby, count)
   known, pooled = (hosts.gather(part) for part in np.split(evidence, [count]))
   # Few unknowns lie below most known rows, so the pool's rows there count its known.
   cut = np.quantile(known, 0.8)
   share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
-  # The test takes the rows' own scores: spread ones are not independent.
-  if not _has_excess(*map(hosts.gather, np.split(scores, [count]))):
+  if not _has_excess(*map(hosts.gather, np.split(_crowding(scores, nearby), [count]))):
     return Pool(np.zeros(len(rows), np.float32), float(share))
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
