@@ -12,9 +12,12 @@ test: $(VENV)/installed-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # Tests reach no network, so those of the real encoders run only after this.
-weights: $(VENV)/installed
+weights: $(VENV)/installed-dev
 	$(BIN)/python -c "from aosr.encoders import registry as r; \
 	  [r.PRETRAINED[name].load() for name in ('dinov2-small', 'minilm')]"
+	$(BIN)/python -c "from aosr.encoders import published; \
+	  from experiments.text_speed import ONNX; \
+	  [published.download(ONNX, name) for name in ('onnx/model.onnx', 'tokenizer.json')]"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

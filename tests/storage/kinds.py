@@ -24,7 +24,12 @@ MODULE = {"encoder": ENCODERS["module"], "recipe": "published"} | samples.QUICK_
 def data(kind, **options):
   if kind in ("images", "module", "function", "pretrained"):
     return samples.stripes(**options)
+  if kind == "text":
+    return samples.sentences(**options)
   x, y = samples.blobs(**options)
+  if kind == "gaps":
+    x[::5, 1] = np.nan
+    return pd.DataFrame(x, columns=[*"abcd"]), y
   if kind == "table":
     frame = pd.DataFrame(x[:, :3], columns=["a", "b", "é"])
     return frame.assign(c=np.where(x[:, 3] > 0, "up", "down")), np.array([*"wxyz"])[y]
@@ -35,10 +40,13 @@ def main():
   folder, scratch = FIXTURES / f"v{archive.VERSION}", pathlib.Path(tempfile.mkdtemp())
   folder.mkdir(parents=True)
   samples.write_dinov2(scratch)
+  samples.write_minilm(scratch / "minilm")
   small = {"head_widths": (8,), "epochs": 60}
   fused = small | {"max_references": 24}
   kinds = {
     "table": fused | {"calibration": "per_class"},
+    "gaps": fused,
+    "text": fused | {"encoder_weights": "minilm"},
     "theory": small | {"recipe": "theory", "known_rejection": None},
     "images": samples.QUICK_IMAGES | {"max_references": 24},
     "module": MODULE | {"work_dir": "work", "epochs": 300},
