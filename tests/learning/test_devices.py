@@ -1,9 +1,11 @@
 import functools
+import gc
 import pickle
 import re
 import socket
 import subprocess
 import sys
+import weakref
 
 import chex
 import jax
@@ -15,7 +17,7 @@ import aosr
 from aosr.core import cross_validation
 from aosr.encoders import convnets, dinov2
 from aosr.learning import steps
-from aosr.parallel import devices, rows
+from aosr.parallel import devices, programs, rows
 from tests import samples
 from tests.learning import worker
 
@@ -216,3 +218,17 @@ def test_the_papers_encoders_have_their_published_sizes(
   )
   assert found.shape == (2, features)
   assert parameters == sum(p.size for p in jax.tree.leaves(variables["params"]))
+
+
+def test_only_the_latest_programs_are_kept():
+  compiled = []
+
+  def transform(fn):
+    compiled.append(weakref.ref(fn))
+    return jax.jit(fn)
+
+  for size in [*range(1, 41), 40]:
+    assert programs.call(transform, jax.numpy.size, np.ones(size)) == size
+  gc.collect()
+  assert len(compiled) == 40
+  assert compiled[0]() is None and compiled[-1]() is not None

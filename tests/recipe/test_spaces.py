@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import linalg, spatial
+from sklearn import preprocessing
 
 import aosr
 from aosr.model import scaling
@@ -89,3 +90,19 @@ def test_gaps_tell_classes_apart_and_do_not_raise_the_rejection(rng):
   whole, gappy = (model.is_unknown(rows) for rows in (new, blanked))
   assert gappy[Y_TEST < 3].mean() < whole[Y_TEST < 3].mean() + 0.02
   assert gappy[Y_TEST == 3].mean() > whole[Y_TEST == 3].mean() - 0.2 > 0.5
+
+
+def test_the_hidden_distance_is_between_the_heads_unit_activations(fitted):
+  scorer, (x, _) = fitted._model.scorer, samples.blobs(20, seed=1, classes=range(4))
+  rows = fitted._model.scaled(x)
+  layer = scorer.coding(rows.columns).astype(float)
+  for kernel, bias in scorer.head.layers[:-1]:
+    layer = np.maximum(layer @ kernel + bias, 0)
+  points = preprocessing.normalize(layer) @ scorer.hidden.projection
+  kept = scorer.hidden.references
+  for c, own in enumerate(kept.rows[:, :, :-1]):
+    to_row = np.square(points[:, None] - own).sum(axis=2).min(axis=1)
+    to_mean = np.square(points - own.mean(axis=0)).sum(axis=1)
+    expected = np.log(to_row + kept.floor) / 3 + np.log(to_mean + kept.floor) / 6
+    found = scorer.evidence(rows).hidden_distances[:, c]
+    np.testing.assert_allclose(found, expected, atol=0.04)
