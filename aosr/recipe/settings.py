@@ -24,7 +24,7 @@ _CODED_TERMS = {
   "coded_distance": 1.0,
   "hidden_distance": 1.5,
 }
-_IMAGE_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 1.0}
+_IMAGE_TERMS = {"head": 1.5, "distance": 1.0}
 _PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
 
@@ -144,7 +144,7 @@ _FINE_TUNING = {
   "sampler": "image",
   "fine_tune": True,
   "coded": False,
-  "learning_rate": 4e-3,
+  "learning_rate": 0.015,
   "mu": 0.2,
 }
 
