@@ -86,6 +86,7 @@ class Scorer:
     coding: Gives the head its inputs, unless those are the scaled features.
     coded: The space of the codes.
     hidden: The space of the head's last hidden layer.
+    means_weight: How much the coded space's class means count in naming the class.
   """
 
   head: Head | None
@@ -94,6 +95,7 @@ class Scorer:
   coding: Coding | None = None
   coded: Space | None = None
   hidden: Space | None = None
+  means_weight: Array = 1.0
 
   def _evidence(self, rows: Encoding) -> tuple[Evidence, Array]:
     """Returns all that the terms may look at, and the logits that name the class."""
@@ -109,7 +111,7 @@ class Scorer:
     hidden = self.hidden.references(self.hidden.points(layer))
     evidence = Evidence(rows.features, logits, near, coded, hidden)
     # The class means, which wrong labels barely move, help to name the class.
-    to_means = self.coded.references.to_means(points)
+    to_means = self.means_weight * self.coded.references.to_means(points)
     known = logits[:, :-1] - to_means + xp.min(to_means, axis=1, keepdims=True)
     return evidence, xp.concat([known, logits[:, -1:]], axis=1)
 

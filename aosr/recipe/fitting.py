@@ -23,6 +23,7 @@ from aosr.recipe import (
 from aosr.recipe.settings import Settings
 
 _HIDDEN_WIDTH = 16
+_CLEAR_LEAD, _MEANS_WEIGHT_IF_LEADING = 0.1, 10.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,7 +117,25 @@ def _scorer(
     values = np.asarray(term.function(evidence, **term.state))
     return term.standardized(hosts.gather(values))
 
-  return dataclasses.replace(scorer, terms=tuple(map(fitted, chosen)))
+  return dataclasses.replace(
+    scorer, terms=tuple(map(fitted, chosen)), means_weight=_means_weight(scorer, stage)
+  )
+
+
+def _means_weight(scorer: scoring.Scorer, stage: learners.Stage) -> float:
+  """Trusts the class means if they name the probes far better than single rows do.
+
+  That is a sign of wrong labels, which the head will have learnt by heart.
+  """
+  if scorer.coding is None or scorer.coded is None:
+    return 1.0
+  near, references = stage.neighborhood, scorer.coded.references
+  points = scorer.coded.points(scorer.coding(stage.probes.columns))
+  by_means, by_rows = (
+    hosts.gather(distances(points).argmin(axis=1) == near.labels[near.probes]).mean()
+    for distances in (references.to_means, references.to_rows)
+  )
+  return _MEANS_WEIGHT_IF_LEADING if by_means > by_rows + _CLEAR_LEAD else 1.0
 
 
 def _weigh_pool(

@@ -23,6 +23,7 @@ def upgrade(old: Content) -> Content:
     "coding": None,
     "coded": None,
     "hidden": None,
+    "means_weight": 1.0,
     "head": _head(old["scorer"]["variables"]),
     "references": references and references | {"resolution": 0.0},
     "terms": _terms(old["scorer"]["fusion"], old["scorer"]["unknowns"]),

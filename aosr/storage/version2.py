@@ -140,6 +140,7 @@ def write(saved: Fitted) -> Content:
     "coding": _keyed(model.scorer.coding),
     "coded": _keyed(model.scorer.coded),
     "hidden": _keyed(model.scorer.hidden),
+    "means_weight": float(model.scorer.means_weight),
     "terms": [_term_content(term) for term in model.scorer.terms],
     "calibration": _keyed(saved.calibration),
     "examples": saved.examples and _examples_content(saved.examples),
@@ -170,6 +171,7 @@ def read(
     _built(scoring.Coding, content["coding"]),
     _space(content["coded"]),
     _space(content["hidden"]),
+    float(content["means_weight"]),
   )
   encoder = restore_encoder(content["encoder"], schema.shape)
   return Fitted(

@@ -106,3 +106,12 @@ def test_the_hidden_distance_is_between_the_heads_unit_activations(fitted):
     expected = np.log(to_row + kept.floor) / 3 + np.log(to_mean + kept.floor) / 6
     found = scorer.evidence(rows).hidden_distances[:, c]
     np.testing.assert_allclose(found, expected, atol=0.04)
+
+
+def test_the_class_means_outvote_a_head_that_has_learnt_wrong_labels(rng, fitted):
+  x, y = samples.blobs(2000)
+  x = np.c_[x, rng.normal(size=(2000, 12))]
+  given = np.where(rng.random(2000) < 0.3, (y + rng.integers(1, 3, 2000)) % 3, y)
+  model = aosr.OpenSetClassifier(mu=0).fit(x[:1600], given[:1600])
+  assert np.mean(model.predict_frame(x[1600:])["best_known"] == y[1600:]) > 0.98
+  assert fitted._model.scorer.means_weight == 1
