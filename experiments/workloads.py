@@ -132,6 +132,8 @@ def letter_predict(config: Any, peer: bool) -> Job:
   rows = rng.choice(x, config.rows(10**6)) + rng.normal(
     0, 0.5, (config.rows(10**6), x.shape[1])
   )
+  # scikit-learn's fast search needs both in one type.
+  x, rows = x.astype(np.float32), rows.astype(np.float32)
   if peer:
     search = neighbors.NearestNeighbors(n_neighbors=1).fit(x)
     return lambda: search.kneighbors(rows), _silent

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import chex
 import jax
 import jax.numpy as jnp
-import optax
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
@@ -17,7 +16,8 @@ Loss = Callable[[jax.Array, jax.Array], jax.Array]
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
   """Returns the softmax cross-entropy of each row, `[n]`."""
   chosen = labels[:, None] == jnp.arange(logits.shape[1])[None]
-  return optax.losses.safe_softmax_cross_entropy(logits, chosen.astype(logits.dtype))
+  # JAX 0.10 miscompiles Optax's version of this in a wide `vmap` on a CPU.
+  return -jnp.sum(jax.nn.log_softmax(logits), axis=1, where=chosen)
 
 
 def _risk(

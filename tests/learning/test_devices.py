@@ -84,6 +84,16 @@ def test_a_sweep_compiles_once_and_equals_a_loop(four_devices):
     aosr.sweep(fit, key=keys, mu=mus[1:])
 
 
+def test_a_wide_sweep_equals_a_loop_with_the_optimiser_on(optimized):
+  def fit(key, mu):
+    objective = aosr.Objective(aosr.Head(3, (32, 32)), 5, 0.01, mu=mu)
+    return aosr.train_head(key, objective, X, Y % 2, X + 3, np.arange(32.0))
+
+  keys, mus = jax.random.split(KEY, 32), np.linspace(0.5, 2, 32, dtype=np.float32)
+  last = jax.tree.map(lambda x: x[-1], aosr.sweep(fit, key=keys, mu=mus))
+  chex.assert_trees_all_close(last, fit(keys[-1], mus[-1]), atol=1e-4)
+
+
 def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
   monkeypatch.setattr(devices, "is_cpu", lambda: False)
   monkeypatch.setattr(devices, "memory", lambda: 16 * 2**30)
