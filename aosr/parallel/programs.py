@@ -1,10 +1,9 @@
-"""Compiled programs, of which only the most recently used are kept.
+"""Compiled programs, of which a process keeps only so many.
 
-JAX keeps every program of a function for as long as the function lives. A process that
-fits models of ever new shapes would run out of memory, or of memory maps.
+JAX keeps every program of a `pmap`, even once the function is gone. A process that fits
+models of ever new shapes would run out of memory, or of memory maps.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,16 +11,18 @@ import jax
 import numpy as np
 
 Function = Callable[..., Any]
-_MOST_PROGRAMS = 30
-
-
-@functools.lru_cache(_MOST_PROGRAMS)
-def _program(transform: Function, fn: Function, *signature: Any) -> Function:
-  # A new function for each signature, so that JAX's caches let go when this one does.
-  return transform(lambda *arguments: fn(*arguments))
+_MOST_PROGRAMS = 60  # Those of about a dozen fits.
+_programs: dict[Any, Function] = {}
 
 
 def call(transform: Function, fn: Function, *arguments: Any) -> Any:
   """Returns `transform(fn)(*arguments)`, for a transform such as `jax.jit`."""
   leaves, structure = jax.tree.flatten(arguments)
-  return _program(transform, fn, structure, *map(np.shape, leaves))(*arguments)
+  signature = transform, fn, structure, *map(np.shape, leaves)
+  program = _programs.get(signature)
+  if program is None:
+    if len(_programs) >= _MOST_PROGRAMS:
+      _programs.clear()
+      jax.clear_caches()  # JAX has no way to drop one `pmap` alone.
+    program = _programs[signature] = transform(fn)
+  return program(*arguments)

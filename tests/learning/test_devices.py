@@ -1,17 +1,16 @@
 import functools
-import gc
 import pickle
 import re
 import socket
 import subprocess
 import sys
-import weakref
 
 import chex
 import jax
 import numpy as np
 import pytest
 from jax import export
+from jax.extend import backend
 
 import aosr
 from aosr.core import cross_validation
@@ -230,15 +229,13 @@ def test_the_papers_encoders_have_their_published_sizes(
   assert parameters == sum(p.size for p in jax.tree.leaves(variables["params"]))
 
 
-def test_only_the_latest_programs_are_kept():
-  compiled = []
+def test_programs_of_ever_new_shapes_do_not_pile_up(monkeypatch):
+  def doubled(x):
+    return 2 * x
 
-  def transform(fn):
-    compiled.append(weakref.ref(fn))
-    return jax.jit(fn)
-
-  for size in [*range(1, 41), 40]:
-    assert programs.call(transform, jax.numpy.size, np.ones(size)) == size
-  gc.collect()
-  assert len(compiled) == 40
-  assert compiled[0]() is None and compiled[-1]() is not None
+  monkeypatch.setattr(programs, "_MOST_PROGRAMS", 4)
+  live = []
+  for size in range(1, 17):
+    assert np.sum(np.asarray(devices.on_local(doubled)(np.ones((1, size))))) == 2 * size
+    live.append(len(backend.get_backend().live_executables()))
+  assert max(live[-4:]) <= max(live[4:8])
