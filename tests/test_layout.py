@@ -76,7 +76,7 @@ def test_the_architecture_page_has_the_same_layers():
 
 
 def test_libraries_stay_in_their_layers():
-  assert libraries("core") == {"chex", "jax", "optax"}
+  assert libraries("core") == {"chex", "jax"}
   assert libraries("model") == {
     "numpy",
     "pandas",

@@ -2,7 +2,6 @@ import json
 import pathlib
 import shutil
 
-import numpy as np
 import pytest
 
 from tests import samples
@@ -41,7 +40,7 @@ def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(run, tmp_pa
   run("fit --data=train.npz --model=e.aosr --epochs=40")
   direct = run("predict --model=m.aosr --data=test").table()
   embedded = run("predict --model=e.aosr --data=test.npz").table()
-  np.testing.assert_array_equal(direct, embedded)
+  samples.assert_same_answers(direct, embedded)
 
 
 def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeypatch):

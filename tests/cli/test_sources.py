@@ -23,14 +23,14 @@ def test_the_model_remembers_the_range_of_deep_pictures(tmp_path):
     settings_={"encoder": "tiny"}, input_shape_=(8, 8, 1), metadata_={}
   )
   with pytest.warns(UserWarning, match="knows no range"):
-    assert read(tmp_path / "dim.png", rows.Layout.of(model)).x.max() == 252
+    assert np.asarray(read(tmp_path / "dim.png", rows.Layout.of(model)).x).max() == 252
   train.layout.store(model)
   model.metadata_ = json.loads(json.dumps(model.metadata_))
   dim = read(tmp_path / "dim.png", rows.Layout.of(model))
-  np.testing.assert_array_equal(dim.x[0, ..., 0], 4 * ramp * 255 // 4095)
+  np.testing.assert_array_equal(np.asarray(dim.x)[0, ..., 0], 4 * ramp * 255 // 4095)
   del model.metadata_["levels"]  # As in a file of format version 1.
   bright = read(tmp_path / "bright.png", rows.Layout.of(model))
-  np.testing.assert_array_equal(bright.x[0, ..., 0], 65 * ramp // 257)
+  np.testing.assert_array_equal(np.asarray(bright.x)[0, ..., 0], 65 * ramp // 257)
 
 
 def test_a_truncated_zip_file_is_called_so(tmp_path):

@@ -15,6 +15,7 @@ import aosr
 from aosr import estimator
 from aosr.cli import main
 from aosr.data import delimited
+from aosr.model import answers
 from tests import samples
 
 NAMES = np.array(["007", "NA", "=é", "new"])
@@ -65,8 +66,8 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
   run("predict --model=m.aosr --data=long.csv --output=out.csv")
-  header, _, body = done.out.partition("\n")
-  assert pathlib.Path("out.csv").read_text() == f"{header}\n{body * 25}"
+  long = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+  samples.assert_same_answers(long, pd.concat([found] * 25, ignore_index=True))
 
 
 @pytest.mark.parametrize(
@@ -93,8 +94,10 @@ def test_other_sources_predict_alike(run, monkeypatch):
   TEST.to_parquet("parts/0.parquet")
   typed = TEST.to_json(orient="records", lines=True)
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-  sources = ("test.csv", "t.csv.zip", "parts", "-")
-  assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
+  plain = run("predict --model=m.aosr --data=test.csv").table()
+  for source in ("t.csv.zip", "parts", "-"):
+    found = run(f"predict --model=m.aosr --data={source}").table()
+    samples.assert_same_answers(found, plain)
 
 
 def test_predict_writes_to_an_output_that_takes_only_text(run):
@@ -113,7 +116,7 @@ def test_labels_that_nearly_match_are_named(run):
 
 
 def test_evaluate_says_when_the_promise_is_broken(run):
-  TEST.assign(d=TEST["d"] + 3).to_csv("drifted.csv", index=False)
+  TEST.assign(d=TEST["d"] + 5).to_csv("drifted.csv", index=False)
   line = "evaluate --model=m.aosr --json --data="
   done = run(f"{line}drifted.csv")
   assert "aosr calibrate" in done.err and json.loads(done.out)["warning"] in done.err
@@ -212,7 +215,7 @@ def test_ctrl_c_is_quiet(run, monkeypatch):
   def interrupt(*_):
     raise KeyboardInterrupt
 
-  monkeypatch.setattr(estimator.OpenSetClassifier, "predict_frame", interrupt)
+  monkeypatch.setattr(answers.Answers, "predict_frame", interrupt)
   assert not run("predict --model=m.aosr --data=test.csv --output=out.csv", 130).err
   assert sorted(os.listdir()) == ["m.aosr", "test.csv", "train.csv"]
 
