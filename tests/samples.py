@@ -203,11 +203,3 @@ def sentences(n=600, seed=0, classes=(0, 1, 2)):
   rng, y = np.random.default_rng(seed), np.resize(classes, n)
   letters = np.array([[*"abcd"], [*"efgh"], [*"ijkl"], [*"wxyz"]])
   return [" ".join(map("".join, rng.choice(letters[c], (5, 3)))) for c in y], y
-
-
-def assert_same_answers(found, expected):
-  """Of two outputs of `aosr predict`. Scores differ by rounding: NumPy gives some."""
-  scores = [table["unknown_score"].astype(float) for table in (found, expected)]
-  np.testing.assert_allclose(*scores, atol=5e-3)
-  rest = [table.drop(columns="unknown_score") for table in (found, expected)]
-  np.testing.assert_array_equal(*rest)

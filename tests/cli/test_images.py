@@ -2,8 +2,10 @@ import json
 import pathlib
 import shutil
 
+import numpy as np
 import pytest
 
+from aosr.cli import models
 from tests import samples
 
 
@@ -28,7 +30,10 @@ def test_a_folder_from_scratch(run):
   assert "one folder for each class" in run("fit --data=test/1 --model=x", 1).err
 
 
-def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(run, tmp_path):
+def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
+  run, tmp_path, monkeypatch
+):
+  monkeypatch.setattr(models, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
   samples.write_dinov2(tmp_path / "weights")
   options = "--encoder_weights=weights"
   assert (
@@ -40,7 +45,7 @@ def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(run, tmp_pa
   run("fit --data=train.npz --model=e.aosr --epochs=40")
   direct = run("predict --model=m.aosr --data=test").table()
   embedded = run("predict --model=e.aosr --data=test.npz").table()
-  samples.assert_same_answers(direct, embedded)
+  np.testing.assert_array_equal(direct, embedded)
 
 
 def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeypatch):

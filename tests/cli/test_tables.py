@@ -13,7 +13,7 @@ import pytest
 
 import aosr
 from aosr import estimator
-from aosr.cli import main
+from aosr.cli import main, models
 from aosr.data import delimited
 from aosr.model import answers
 from tests import samples
@@ -63,11 +63,13 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "new classes, or to drift" in done.err
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
+  monkeypatch.setattr(models, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  done = run("predict --model=m.aosr --data=test.csv")
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
   run("predict --model=m.aosr --data=long.csv --output=out.csv")
-  long = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
-  samples.assert_same_answers(long, pd.concat([found] * 25, ignore_index=True))
+  header, _, body = done.out.partition("\n")
+  assert pathlib.Path("out.csv").read_text() == f"{header}\n{body * 25}"
 
 
 @pytest.mark.parametrize(
@@ -94,10 +96,9 @@ def test_other_sources_predict_alike(run, monkeypatch):
   TEST.to_parquet("parts/0.parquet")
   typed = TEST.to_json(orient="records", lines=True)
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-  plain = run("predict --model=m.aosr --data=test.csv").table()
-  for source in ("t.csv.zip", "parts", "-"):
-    found = run(f"predict --model=m.aosr --data={source}").table()
-    samples.assert_same_answers(found, plain)
+  monkeypatch.setattr(models, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  sources = ("test.csv", "t.csv.zip", "parts", "-")
+  assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
 
 
 def test_predict_writes_to_an_output_that_takes_only_text(run):
