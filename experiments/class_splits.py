@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from aosr.data import protocols
+from aosr.encoders import dinov2, registry
 from aosr.evaluation import comparison
 from experiments import harness, image_sets, runs, table_sets
 
@@ -28,7 +29,7 @@ class Config(image_sets.Config):
   seeds: int = 5
   feedback_gain: float = 0.05
   drop_fraction: float = 0.001
-  subsample: tuple[int, ...] = (5000, 2000)
+  subsample: tuple[int, ...] = (3000, 1000)
   encoder_weights: str = ""
 
 
@@ -38,6 +39,17 @@ PRESETS = {
 }
 
 
+@functools.lru_cache(1)
+def _embedded(config: Config) -> list[tuple[np.ndarray, np.ndarray]]:
+  """Returns the subsample's two parts under DINOv2. Every split shares them."""
+  encoder, parts = registry.frozen(dinov2.NAME, config.encoder_weights or None), []
+  for part, size in zip(("train", "test"), config.subsample, strict=True):
+    whole = image_sets.load(config, "cifar10", part)
+    x, y = (protocols.subset(array, 0, size) for array in whole)
+    parts.append((encoder.encode(x, "Encoding").features, y))
+  return parts
+
+
 def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
   """Returns one split."""
   source = "cifar10" if name.startswith("cifar") else name
@@ -45,10 +57,7 @@ def protocol(config: Config, name: str, seed: int) -> comparison.Protocol:
   if name == "svhn":  # The original files call the digit 0 "10".
     parts = [(x, y % 10) for x, y in parts]
   if name == _PRETRAINED:
-    parts = [
-      (protocols.subset(x, seed, size), protocols.subset(y, seed, size))
-      for (x, y), size in zip(parts, config.subsample, strict=True)
-    ]
+    parts = _embedded(config)
   train, test = parts
   if name != "cifar_plus":
     known = protocols.known_classes(source.removeprefix("fashion_"), seed)
@@ -66,15 +75,8 @@ def _measure(config: Config, name: str) -> list[runs.Record]:
   data, title = functools.partial(protocol, config, name), f"{name}_splits"
   if name != _PRETRAINED:
     return image_sets.measure_trained(config, title, data)
-  return image_sets.measure(
-    config,
-    title,
-    data,
-    image_sets.pretrained_field,
-    rates=config.known_rejection,
-    encoder="dinov2-small",
-    encoder_weights=config.encoder_weights or None,
-  )
+  field, rates = image_sets.pretrained_field, config.known_rejection
+  return [found.record() for found in runs.compare(config, data, field, rates)]
 
 
 def run(config: Config) -> None:

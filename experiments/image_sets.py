@@ -65,6 +65,7 @@ class Config(runs.Config):
     authors = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
     return methods.standard_methods(trial, epochs=epochs) | {
       "theory": methods.recipe("theory", **paper),
+      "theory_smoothed": methods.recipe("theory", **paper, label_smoothing=0.1),
       "published": methods.recipe("published", **paper, **authors),
     }
 

@@ -8,7 +8,8 @@ from matplotlib import figure
 from aosr.evaluation import comparison
 from experiments import harness
 
-OURS = ("default", "theory", "published", "final_neighbor", "from_scratch")
+RECIPES = ("default", "theory", "theory_smoothed", "published")
+OURS = (*RECIPES, "final_neighbor", "from_scratch")
 FORESTS = ("random_forest", "extra_trees")
 TREES = (*FORESTS, "boosting")
 _TITLES = {
