@@ -89,6 +89,15 @@ def test_mirror_symmetry_is_read_from_the_data(rng):
   assert not fine_tuning.is_mirror_symmetric(X, Y)
 
 
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_the_logit_margin_joins_the_score_of_symmetric_images_alone(symmetric, rng):
+  x = np.where(symmetric & (rng.random((180, 1, 1, 1)) < 0.5), X[:, :, ::-1], X)
+  options = samples.QUICK_IMAGES | {"encoder": samples.Mine(), "mirror": None}
+  model = aosr.OpenSetClassifier(**options).fit(x, Y)
+  assert ("logit_margin" in [t.name for t in model._model.scorer.terms]) == symmetric
+  assert_works(model)
+
+
 def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
   fit(encoder=samples.Mine(), work_dir=tmp_path)
   written = (tmp_path / "encoder.checkpoint").stat().st_mtime_ns

@@ -24,7 +24,10 @@ _CODED_TERMS = {
   "coded_distance": 1.0,
   "hidden_distance": 1.5,
 }
-_IMAGE_TERMS = {"head": 1.5, "distance": 1.0}
+# Distances tell a new glyph best, and logits a new kind of object. `mirror` tells which
+# the images show, since only an object keeps its class in a mirror.
+_GLYPH_TERMS = {"head": 0.25, "distance": 1.0}
+_OBJECT_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 2.0}
 _PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
 
@@ -107,9 +110,10 @@ class Settings:
     chosen = self.scoring
     if not isinstance(chosen, tuple | list):
       chosen = ["fused", chosen] if callable(chosen) else [chosen]
-    fused = (
-      _IMAGE_TERMS if self.fine_tune else _CODED_TERMS if self.coded else _PLAIN_TERMS
-    )
+    if self.fine_tune:
+      fused = _OBJECT_TERMS if self.mirror else _GLYPH_TERMS
+    else:
+      fused = _CODED_TERMS if self.coded else _PLAIN_TERMS
 
     def term(part: Any) -> terms.Term:
       if callable(part):
