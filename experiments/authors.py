@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,6 +40,18 @@ def _adam_step(loss: Callable[..., Any], state: Any, *data: Any) -> Any:
   return optax.apply_updates(params, updates), moments
 
 
+def by_product(call: Callable[..., Any], args: Any, options: Any, context: Any) -> Any:
+  """Runs each unpadded 3x3 convolution as a matrix product, for speed on a CPU."""
+  if not isinstance(context.module, nn.Conv):
+    return call(*args, **options)
+  x, weights = args[0], context.module.variables["params"]
+  count, height, width = len(x), x.shape[1] - 2, x.shape[2] - 2
+  shifted = [x[:, i : i + height, j : j + width] for i, j in np.ndindex(3, 3)]
+  patches = jnp.concatenate(shifted, axis=-1).reshape(count * height * width, -1)
+  outputs = patches @ weights["kernel"].reshape(patches.shape[1], -1)
+  return (outputs + weights["bias"][None, :]).reshape(count, height, width, -1)
+
+
 def train_network(
   images: np.ndarray, labels: np.ndarray, epochs: float, seed: int
 ) -> networks.Network:
@@ -46,7 +59,8 @@ def train_network(
   model = convnets.ImageClassifier("paper_mnist", int(labels.max()) + 1)
 
   def describe(params: Any, x: jax.Array) -> Any:
-    return model.apply({"params": params}, x / 255, method="describe")[:2]
+    with nn.intercept_methods(by_product):
+      return model.apply({"params": params}, x / 255, method="describe")[:2]
 
   def loss(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
     return _cross_entropy(describe(params, x)[0], y).mean()

@@ -2,6 +2,7 @@
 
 import io
 
+import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,6 +90,14 @@ def test_the_authors_head_rejects_more_as_its_gain_rises():
   )
   assert 0 < np.mean(low == 3) < np.mean(high == 3) / 2
   assert np.mean(low == y) > 0.9
+
+
+def test_the_authors_convolutions_as_products_match_flaxs(rng):
+  layer, x = nn.Conv(4, (3, 3), padding="VALID"), rng.normal(size=(2, 5, 6, 3))
+  weights = {"kernel": rng.normal(size=(3, 3, 3, 4)), "bias": rng.normal(size=4)}
+  with nn.intercept_methods(authors.by_product):
+    found = layer.apply({"params": weights}, x)
+  np.testing.assert_allclose(found, layer.apply({"params": weights}, x), atol=1e-4)
 
 
 def test_the_rebuilt_sets_have_odins_artefacts(rng):
