@@ -119,7 +119,10 @@ def main(argv: list[str] | None = None) -> int:
     print(f"aosr {aosr.__version__}")
     return 0
   if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
-    print(options.usage(command if command in options.COMMANDS else None))
+    try:
+      print(options.usage(command if command in options.COMMANDS else None), flush=True)
+    except OSError as error:
+      return _report(error)
     return 0
   if command not in options.COMMANDS:
     return _fail(f"{command!r} is not one of {', '.join(options.COMMANDS)}.", BAD_USAGE)

@@ -48,6 +48,18 @@ def test_a_signal_ends_the_command_and_leaves_nothing(name, status, tmp_path):
 
 
 @posix
+def test_help_into_a_closed_pipe_is_quiet():
+  reader, writer = os.pipe()
+  os.close(reader)
+  command = [sys.executable, "-m", "aosr", "--help"]
+  done = subprocess.run(
+    command, cwd=samples.ROOT, stdout=writer, stderr=subprocess.PIPE
+  )
+  os.close(writer)
+  assert (done.returncode, done.stderr) == (141, b"")
+
+
+@posix
 def test_a_short_write_is_an_error(tmp_path):
   with (tmp_path / "out").open("wb") as file:
     done = process(
