@@ -34,7 +34,7 @@ setuptools.setup(
       "ipykernel",
       "mypy",
       "nbclient",
-      "pytest",
+      "pytest>=8.2",
       "pytest-xdist",
       "ruff",
     ],

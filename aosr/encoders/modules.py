@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -38,7 +39,9 @@ def is_module(encoder: Any) -> bool:
   kind = encoder if isinstance(encoder, type) else type(encoder)
   if issubclass(kind, nn.Module | Own):
     return True
-  return callable(encoder) and issubclass(kind, _nnx().Module)
+  # Whoever has an NNX module has imported NNX, which not every JAX can import.
+  nnx = sys.modules.get("flax.nnx")
+  return nnx is not None and issubclass(kind, nnx.Module)
 
 
 def _switches(names: Any, train: bool) -> dict[str, Any]:

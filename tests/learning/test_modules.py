@@ -1,10 +1,11 @@
 """A user's own Flax module as the encoder."""
 
+import sys
+
 import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import aosr
 from aosr import evaluation
@@ -18,15 +19,20 @@ X_TEST, Y_TEST = samples.stripes(120, seed=1, classes=range(4))
 PIXELS, KEY = X[:6] / np.float32(255), jax.random.key(0)
 
 
-class Modern(nnx.Module):
-  def __init__(self, seed=0, width=16):
-    rngs = nnx.Rngs(seed)
-    self.dense = nnx.Linear(64, width, rngs=rngs)
-    self.norm = nnx.BatchNorm(width, momentum=0.5, rngs=rngs)
-    self.dropout = nnx.Dropout(0.1, rngs=rngs)
+def nnx_module(seed=0, width=16):
+  nnx = samples.nnx()
 
-  def __call__(self, x):
-    return self.dropout(nnx.relu(self.norm(self.dense(x.reshape(len(x), -1)))))
+  class Modern(nnx.Module):
+    def __init__(self):
+      rngs = nnx.Rngs(seed)
+      self.dense = nnx.Linear(64, width, rngs=rngs)
+      self.norm = nnx.BatchNorm(width, momentum=0.5, rngs=rngs)
+      self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+    def __call__(self, x):
+      return self.dropout(nnx.relu(self.norm(self.dense(x.reshape(len(x), -1)))))
+
+  return Modern()
 
 
 def layers(x, training):
@@ -78,7 +84,7 @@ def started(module):
 
 
 def test_an_nnx_module_is_trained_saved_and_loaded(tmp_path):
-  module, path = Modern(), tmp_path / "m.aosr"
+  module, path = nnx_module(), tmp_path / "m.aosr"
   before = np.array(module.dense.kernel[...])
   model = aosr.OpenSetClassifier(encoder=module, **samples.QUICK_IMAGES).fit(X, Y)
   model.save(path)
@@ -88,12 +94,12 @@ def test_an_nnx_module_is_trained_saved_and_loaded(tmp_path):
   np.testing.assert_array_equal(module.dense.kernel[...], before)
   assert not module.norm.mean[...].any() and not module.dropout.deterministic
 
-  loaded, known = aosr.load(path, encoder=Modern(seed=1)), Y_TEST < 3
+  loaded, known = aosr.load(path, encoder=nnx_module(seed=1)), Y_TEST < 3
   np.testing.assert_array_equal(loaded.logits(X_TEST), model.logits(X_TEST))
   assert np.mean(loaded.predict(X_TEST[known]) == Y_TEST[known]) > 0.8
   assert evaluation.auroc(~known, loaded.unknown_score(X_TEST)) > 0.7
   with pytest.raises(ValueError, match="do not match"):
-    aosr.load(path, encoder=Modern(width=8))
+    aosr.load(path, encoder=nnx_module(width=8))
 
 
 class Twin(nn.Module):
@@ -104,7 +110,7 @@ class Twin(nn.Module):
 
 
 def test_an_nnx_module_and_its_linen_twin_take_the_same_step():
-  modern, twin = Modern(), Twin().init(KEY, PIXELS, False)
+  modern, twin = nnx_module(), Twin().init(KEY, PIXELS, False)
   modern.dropout.rate, twin["params"]["dense"]["kernel"] = 0, modern.dense.kernel[...]
 
   def step(module):
@@ -118,7 +124,7 @@ def test_an_nnx_module_and_its_linen_twin_take_the_same_step():
 
 
 def test_training_starts_from_the_weights_that_a_module_has(monkeypatch):
-  modern = Modern(seed=5)
+  modern = nnx_module(seed=5)
   modern(PIXELS)  # Moves its batch statistics.
   modern.eval()
   variables = samples.Mine().init(jax.random.key(5), PIXELS, False)
@@ -135,7 +141,7 @@ def test_training_starts_from_the_weights_that_a_module_has(monkeypatch):
 
 
 @pytest.mark.parametrize(
-  "make", [Training, Deterministic, Running, lambda: Field([2]), Modern]
+  "make", [Training, Deterministic, Running, lambda: Field([2]), nnx_module]
 )
 def test_batch_norm_and_dropout_follow_any_usual_switch(make):
   network, variables = started(make())
@@ -157,7 +163,7 @@ def test_what_cannot_work_is_refused_before_training(monkeypatch):
   for module, message in (
     (AlwaysTraining(), "AlwaysTraining cannot train and predict"),
     (Pair(), "must return one array"),
-    (Modern, r"Pass an instance: Modern\("),
+    (Pair, r"Pass an instance: Pair\("),
     (too_narrow, r"on images of shape \(8, 8, 1\)"),
   ):
     with pytest.raises(ValueError, match=message):
@@ -165,6 +171,17 @@ def test_what_cannot_work_is_refused_before_training(monkeypatch):
 
 
 def test_starting_weights_identify_a_run():
-  first, same, other = (modules.Own(Modern(seed)).digest() for seed in (0, 0, 1))
+  first, same, other = (modules.Own(nnx_module(seed)).digest() for seed in (0, 0, 1))
   assert first == same != other
   assert modules.Own(samples.Mine()).digest() is None
+
+
+def test_an_nnx_class_is_refused_too():
+  with pytest.raises(ValueError, match=r"Pass an instance: Modern\("):
+    aosr.OpenSetClassifier(encoder=type(nnx_module())).fit(X, Y)
+
+
+def test_a_function_is_no_module_even_where_nnx_cannot_be_imported(monkeypatch):
+  monkeypatch.setitem(sys.modules, "flax.nnx", None)
+  monkeypatch.delattr("flax.nnx", raising=False)
+  assert not modules.is_module(samples.four_pixels)
