@@ -68,6 +68,7 @@ def optimized():
   jax.config.update("jax_disable_most_optimizations", False)
   yield
   jax.config.update("jax_disable_most_optimizations", True)
+  jax.clear_caches()  # Or later tests would reuse programs that round differently.
 
 
 @pytest.fixture
