@@ -109,6 +109,15 @@ def _report(error: Exception) -> int:
   )
 
 
+def _answer(text: str) -> int:
+  """Prints the help or the version, and returns the exit status."""
+  try:
+    print(text, flush=True)
+  except OSError as error:
+    return _report(error)
+  return 0
+
+
 def main(argv: list[str] | None = None) -> int:
   """Runs a command line, by default this process's own, and returns the exit status."""
   if argv is None:
@@ -116,14 +125,9 @@ def main(argv: list[str] | None = None) -> int:
     _keep_compilations()
   command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
   if command == "--version":
-    print(f"aosr {aosr.__version__}")
-    return 0
+    return _answer(f"aosr {aosr.__version__}")
   if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
-    try:
-      print(options.usage(command if command in options.COMMANDS else None), flush=True)
-    except OSError as error:
-      return _report(error)
-    return 0
+    return _answer(options.usage(command if command in options.COMMANDS else None))
   if command not in options.COMMANDS:
     return _fail(f"{command!r} is not one of {', '.join(options.COMMANDS)}.", BAD_USAGE)
   try:

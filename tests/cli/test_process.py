@@ -48,10 +48,11 @@ def test_a_signal_ends_the_command_and_leaves_nothing(name, status, tmp_path):
 
 
 @posix
-def test_help_into_a_closed_pipe_is_quiet():
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_an_answer_into_a_closed_pipe_is_quiet(flag):
   reader, writer = os.pipe()
   os.close(reader)
-  command = [sys.executable, "-m", "aosr", "--help"]
+  command = [sys.executable, "-m", "aosr", flag]
   done = subprocess.run(
     command, cwd=samples.ROOT, stdout=writer, stderr=subprocess.PIPE
   )
