@@ -234,3 +234,9 @@ def test_groups_stay_on_one_side_and_every_class_trains(per_class, rng):
   assert not set(groups[train]) & set(groups[held])
   assert set(labels[train]) == set(range(6))
   assert 290 <= len(held) < 450
+
+
+def test_numbers_that_come_as_text_are_no_ids(rng):
+  x, y = samples.blobs()
+  frame = pd.DataFrame(x).assign(age=rng.integers(18, 80, len(x))).astype("string")
+  assert not copies.find(rng, frame, y, None).any()

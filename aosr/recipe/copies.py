@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aosr.inputs import cells as cells_lib
+
 _TRIALS = 20_000
 _TRIAL_ENTRIES = 2**22
 _LEAST_TRIALS = 50
@@ -31,8 +33,9 @@ def _codes(frame: pd.DataFrame, text: str | None) -> np.ndarray:
   """Returns a table's cells as numbers, without ids, which a model does not see."""
   columns = []
   for name, cells in frame.items():
-    if cells.dtype.kind in "biuf":
-      columns.append(cells.to_numpy(float, na_value=np.nan))
+    numbers, stray = cells_lib.parse_numbers(cells)  # A file's numbers come as text.
+    if not stray.any():
+      columns.append(numbers)
       continue
     if cells.dtype == object:
       cells = cells.map(lambda c: np.array(c).tobytes() if np.ndim(c) else str(c))
