@@ -5,7 +5,7 @@ from aosr import lazy
 __version__ = "1.0.0"
 
 _EXPORTS = {
-  "core.calibration": ("conformal_p_values",),
+  "core.conformal": ("conformal_p_values",),
   "core.exact": ("kulsif",),
   "core.image_samplers": ("image_sampler",),
   "core.kernels": ("gaussian_kernel",),

@@ -9,7 +9,9 @@ from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
 from aosr.encoders import registry
-from aosr.inputs import image_sources, labels, schemas
+from aosr.files import atomic
+from aosr.images import image_sources
+from aosr.inputs import conforming, labels
 from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.model import answers, promise
 from aosr.model.arrays import Outputs
@@ -19,7 +21,7 @@ from aosr.parallel import hosts
 from aosr.parallel import scoring as on_devices
 from aosr.recipe import fitting, holdout, planning
 from aosr.recipe.parts import Part
-from aosr.storage import atomic, models, version2
+from aosr.storage import models, version2
 
 _NO_X = {"x": metadata_routing.UNUSED}
 
@@ -198,8 +200,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def calibrate(self, x: Any, y: Any = None) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on."""
     validation.check_is_fitted(self)
-    x, y = image_sources.labelled(schemas.check(x), y)
-    x, y = schemas.conform(self._schema, x), labels.check(y, len(x))
+    x, y = image_sources.labelled(conforming.check(x), y)
+    x, y = conforming.conform(self._schema, x), labels.check(y, len(x))
     index = labels.indices(self.classes_, y)
     if (index < 0).any():
       unseen = messages.listed(np.unique(y[index < 0]))
@@ -219,7 +221,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
-      x = schemas.conform(self._schema, x)
+      x = conforming.conform(self._schema, x)
       return on_devices.stream(self._model, x, reduce, "Scoring")
 
   def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:

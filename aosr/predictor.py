@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from aosr.inputs import mappings
+from aosr.files import atomic
 from aosr.model import answers
 from aosr.model.arrays import Outputs
 from aosr.model.fitted import Fitted
-from aosr.storage import atomic, models
+from aosr.storage import models
+from aosr.tables import mappings
 
 _BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
 

@@ -17,7 +17,7 @@ from sklearn import ensemble
 
 from aosr.encoders import convnets
 from aosr.evaluation import networks
-from aosr.parallel import rows as row_maps
+from aosr.parallel import streaming as row_maps
 
 _BATCH = 32
 _ADAM = optax.adam(1e-3, eps=1e-7)  # Keras's defaults, like the batch and `_GLOROT`.

@@ -7,8 +7,8 @@ a crop and a resize rebuilt with the artefacts of ODIN's files, and a clean pair
 import dataclasses
 import functools
 
-from aosr.data import protocols
 from aosr.evaluation import comparison
+from aosr.images import protocols
 from experiments import harness, image_sets, runs
 
 _SIDE = 32

@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
-from aosr.data import protocols
 from aosr.encoders import dinov2, registry
 from aosr.evaluation import comparison
+from aosr.images import protocols
 from experiments import harness, image_sets, runs, table_sets
 
 _PRETRAINED = "cifar10_pretrained"

@@ -17,7 +17,7 @@ import pandas as pd
 from sklearn import model_selection
 
 import aosr
-from aosr.storage import atomic
+from aosr.files import atomic
 from experiments import harness, image_sets, intents, runs, table_sets
 
 TABLES = table_sets.REAL_TABLES

@@ -15,8 +15,8 @@ import pandas as pd
 from absl import app, flags
 from matplotlib import figure
 
+from aosr.files import atomic
 from aosr.notices import progress
-from aosr.storage import atomic
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,9 @@ import pandas as pd
 from sklearn import linear_model, preprocessing
 
 import aosr
-from aosr.data import arrays, images, protocols
 from aosr.evaluation import comparison, methods, plots
+from aosr.files import numpy_files
+from aosr.images import image_files, protocols
 from experiments import harness, runs, summaries
 
 _STOCK_NAMES = {"svhn": "svhn_cropped"}
@@ -113,8 +114,8 @@ def local(folder: str, name: str) -> pathlib.Path | None:
 def read(path: pathlib.Path, split: str) -> tuple[np.ndarray, Any]:
   """Reads one split of an `.npz` file, or a whole folder or archive of images."""
   if path.suffix == ".npz":
-    return arrays.read_arrays(path, split)[:2]
-  found = images.read_images(path)
+    return numpy_files.read_arrays(path, split)[:2]
+  found = image_files.read_images(path)
   return found.x, found.labels
 
 

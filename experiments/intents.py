@@ -17,8 +17,8 @@ from sklearn import linear_model, metrics, preprocessing
 
 from aosr.encoders import registry
 from aosr.evaluation import baselines, comparison, report
+from aosr.files import atomic
 from aosr.inputs import labels
-from aosr.storage import atomic
 from experiments import harness
 
 RATES = (0.05, 0.1)

@@ -10,9 +10,9 @@ import pytest
 
 import aosr
 from aosr import evaluation
+from aosr.files import archive
 from aosr.learning import training
 from aosr.recipe import fine_tuning, weighting
-from aosr.storage import archive
 from tests import samples
 
 X, Y = samples.stripes()

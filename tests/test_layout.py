@@ -16,16 +16,18 @@ from tests import samples
 # From the bottom up. A folder imports only its own and those on earlier lines.
 ORDER = [
   "lazy notices",
+  "files",
+  "tables",
   "model",
   "core",
   "parallel",
-  "inputs theory",
-  "storage data",
+  "images theory",
+  "inputs storage",
   "learning",
   "encoders",
   "recipe",
   "insight",
-  "estimator predictor",
+  "data estimator predictor",
   "evaluation",
   "cli",
   "__main__ __init__",
@@ -66,7 +68,7 @@ def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
   pairs = {(folder(a), folder(b)) for a in graph for b in graph[a]}
   assert not [(a, b) for a, b in pairs if a != b and LAYERS[b] >= LAYERS[a]]
   assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
-  assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 3
+  assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 4
 
 
 def test_the_architecture_page_has_the_same_layers():
@@ -82,7 +84,7 @@ def test_libraries_stay_in_their_layers():
     "pandas",
     "scipy",
   }  # The last two only on demand.
-  assert holding("import tensorflow_datasets") == {"aosr.data.pipelines"}
+  assert holding("import tensorflow_datasets") == {"aosr.images.pipelines"}
   assert not holding("import experiments") | holding("from experiments")
   for call in ("jax.pmap(", "jax.process_", "multihost_utils", "jax.local_devices"):
     assert set(map(folder, holding(call))) == {"parallel"}

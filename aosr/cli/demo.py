@@ -10,7 +10,7 @@ from sklearn import datasets, linear_model, model_selection
 from aosr import estimator
 from aosr.cli import outputs
 from aosr.evaluation import metrics, plots, report
-from aosr.storage import atomic
+from aosr.files import atomic
 
 _KNOWN = np.arange(6)
 

@@ -6,11 +6,11 @@ import pathlib
 import numpy as np
 from absl import flags
 
-from aosr.cli import group_files, models, outputs, sources
+from aosr.cli import group_files, opening, outputs, sources
 from aosr.cli import rows as rows_lib
-from aosr.insight import batches, discovering
+from aosr.files import atomic
+from aosr.insight import discovering, scanning
 from aosr.notices import messages
-from aosr.storage import atomic
 
 _MOST_LISTED = 30
 
@@ -40,7 +40,7 @@ def run(values: flags.FlagValues) -> None:
     outputs.check_writable(values.report, values.data, values.model)
     if values.report == values.output:
       raise messages.InputError("--output and --report name the same file.")
-  model = models.open_model(values)
+  model = opening.open_model(values)
   like = rows_lib.Layout.of(model)
   # The output has all of the training file's columns, so those that are no features
   # are carried along as ids.
@@ -50,7 +50,7 @@ def run(values: flags.FlagValues) -> None:
   if values.output:
     group_files.check(values.output, rows, values.data, values.model)
 
-  batch = batches.Batch.of(model._fitted(), rows.x)
+  batch = scanning.Batch.of(model._fitted(), rows.x)
   found = discovering.among(batch)
   labels = _labels(len(found.summary), model.classes_)
   say = outputs.note if values.output == "-" else print

@@ -7,10 +7,10 @@ from absl import flags
 from aosr.cli import fit, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.encoders import dinov2, registry
-from aosr.inputs import cells, texts
+from aosr.files import atomic
 from aosr.notices import messages
 from aosr.recipe import settings
-from aosr.storage import atomic
+from aosr.tables import cells, texts
 
 
 def _inputs(rows: rows_lib.Rows, values: flags.FlagValues) -> tuple[str, np.ndarray]:

@@ -7,17 +7,17 @@ import warnings
 
 from absl import flags
 
-from aosr.cli import labelled, models, outputs
+from aosr.cli import labelled, opening, outputs
 from aosr.evaluation import metrics, report
+from aosr.files import atomic
 from aosr.inputs import labels
-from aosr.storage import atomic
 
 
 def run(values: flags.FlagValues) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
   if values.report:
     outputs.check_writable(values.report, values.data, values.model)
-  model = models.open_model(values)
+  model = opening.open_model(values)
   rows, y = labelled.read_for(model, values)
   found = model.predict_frame(rows.x)
   answers = (

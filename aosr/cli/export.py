@@ -3,9 +3,10 @@
 from absl import flags
 
 from aosr.cli import outputs
+from aosr.files import atomic
 from aosr.model import promise
 from aosr.notices import messages
-from aosr.storage import atomic, models
+from aosr.storage import models
 
 
 def run(values: flags.FlagValues) -> None:

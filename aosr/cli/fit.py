@@ -13,11 +13,12 @@ from absl import flags
 from aosr import estimator
 from aosr.cli import group_files, labelled, outputs, sources
 from aosr.cli import rows as rows_lib
-from aosr.data import images
 from aosr.encoders import dinov2, registry
-from aosr.inputs import labels, texts
+from aosr.images import image_files
+from aosr.inputs import labels
 from aosr.notices import messages
 from aosr.recipe import image_defaults, settings
+from aosr.tables import texts
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs"
@@ -57,7 +58,7 @@ def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
     raise messages.InputError(f"--image_size must be positive, not {side}.")
   shape = None
   if path.exists() and sources.holds_images(path):
-    count, typical = images.survey(path, values.split or "train")
+    count, typical = image_files.survey(path, values.split or "train")
     if encoder in (None, image_defaults.AUTO):
       encoder = image_defaults.encoder(values.flag_values_dict(), count, typical)
       # Photos now train from scratch only if a flag asked for that.

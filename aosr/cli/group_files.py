@@ -13,9 +13,9 @@ from PIL import Image
 
 from aosr.cli import csv_output, labelled, outputs
 from aosr.cli import rows as rows_lib
-from aosr.inputs import spelling
+from aosr.files import atomic
 from aosr.notices import messages
-from aosr.storage import atomic
+from aosr.tables import spelling
 
 _READING = "delimiter decimal header skip_rows encoding sheet split"
 _GUARD = r"^'(?=\s*[=+\-@]|[\t\r])"  # What `csv_output` puts before a formula.

@@ -12,8 +12,9 @@ from absl import flags
 
 from aosr.cli import rows as rows_lib
 from aosr.cli import sources
-from aosr.inputs import labels, spelling
+from aosr.inputs import labels
 from aosr.notices import messages
+from aosr.tables import spelling
 
 if TYPE_CHECKING:
   from aosr import estimator

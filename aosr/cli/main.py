@@ -17,9 +17,8 @@ from absl import flags
 
 import aosr
 from aosr.cli import options
-from aosr.inputs import tallies
-from aosr.notices import messages
-from aosr.storage import atomic
+from aosr.files import atomic
+from aosr.notices import messages, tallies
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
 _CACHE_BYTES = 2**28

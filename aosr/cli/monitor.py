@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from aosr.cli import models, outputs, rows, sources
+from aosr.cli import opening, outputs, rows, sources
 from aosr.insight import monitoring
 
 ALARM = 3
@@ -35,7 +35,7 @@ def _facts(state: monitoring.State, baseline: str | None) -> dict[str, str]:
 
 def run(values: flags.FlagValues) -> int:
   """Prints the state of --data, and returns `ALARM` if too much of it is rejected."""
-  model = models.open_model(values)
+  model = opening.open_model(values)
   layout = rows.Layout.of(model)
 
   def read(source: str) -> Any:

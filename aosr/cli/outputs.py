@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from aosr.files import atomic
 from aosr.model import answers
 from aosr.notices import messages
-from aosr.storage import atomic
 
 
 def check_writable(output: str, *inputs: str | None) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from absl import flags
 from scipy import special
 
-from aosr.cli import csv_output, models, outputs, rows, sources
+from aosr.cli import csv_output, opening, outputs, rows, sources
 from aosr.insight import false_alerts
 from aosr.model import answers
 from aosr.notices import messages
@@ -69,7 +69,7 @@ def run(values: flags.FlagValues) -> None:
       raise messages.InputError(
         "Give --false_discovery or --known_rejection, not both."
       )
-  model = (models.open_model if values.explain else models.open_quickly)(values)
+  model = (opening.open_model if values.explain else opening.open_quickly)(values)
   layout = rows.Layout.of(model)
   chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
   answer = (

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.data import depths
-from aosr.inputs import spelling
+from aosr.images import depths
 from aosr.model import answers
 from aosr.notices import messages
+from aosr.tables import spelling
 
 PRETRAINED_SHAPE = (256, 256, 3)
 

@@ -13,8 +13,10 @@ import pandas as pd
 from absl import flags
 
 from aosr.cli import rows, table_rows
-from aosr.data import arrays, depths, images, tables
+from aosr.files import numpy_files
+from aosr.images import depths, image_files
 from aosr.notices import messages
+from aosr.tables import reading
 
 _ARRAY_CHUNK = 65_536
 _TFDS_NAME = re.compile(r"[a-z]\w*(/\w+)?(:[\d.*]+)?")
@@ -24,17 +26,17 @@ def holds_images(path: pathlib.Path) -> bool:
   """Says whether a source is image files. A folder or zip file may hold a table."""
   if path.is_dir():
     return any(
-      images.is_picture(f.relative_to(path).as_posix()) for f in path.rglob("*")
+      image_files.is_picture(f.relative_to(path).as_posix()) for f in path.rglob("*")
     )
   if path.suffix.lower() == ".zip":
     try:
       with zipfile.ZipFile(path) as archive:
-        return any(map(images.is_picture, archive.namelist()))
+        return any(map(image_files.is_picture, archive.namelist()))
     except zipfile.BadZipFile as error:
       raise messages.InputError(
         f"{path} is not a readable archive; it may be truncated."
       ) from error
-  return images.holds_images(path)
+  return image_files.holds_images(path)
 
 
 def holds_table(source: str) -> bool:
@@ -51,7 +53,7 @@ def _numbered(count: int, **ids: Any) -> pd.DataFrame:
 def _array_rows(
   path: pathlib.Path, split: str, layout: rows.Layout
 ) -> Iterator[rows.Rows]:
-  x, y, everything = arrays.read_arrays(path, split, layout.label)
+  x, y, everything = numpy_files.read_arrays(path, split, layout.label)
   per_row = {name: a for name, a in everything.items() if a.shape == (len(x),)}
   groups = per_row.get((layout.groups or "").lower())
   if layout.groups and groups is None:
@@ -65,7 +67,7 @@ def _array_rows(
 
 
 def _image_rows(path: pathlib.Path, split: str, layout: rows.Layout) -> rows.Rows:
-  found = images.open_images(path, layout.shape, split=split, levels=layout.levels)
+  found = image_files.open_images(path, layout.shape, split=split, levels=layout.levels)
   if layout.levels is not None and (
     new := [kind for kind in found.levels if not depths.recall(layout.levels, kind)]
   ):
@@ -99,7 +101,7 @@ def chunks(
   """
   path, split = pathlib.Path(source), values.split or split
   if not path.exists() and _TFDS_NAME.fullmatch(source):
-    from aosr.data import pipelines  # TFDS is slow to import.
+    from aosr.images import pipelines  # TFDS is slow to import.
 
     x, y = pipelines.open_images(
       source, split, data_dir=values.data_dir, shape=layout.shape
@@ -110,7 +112,7 @@ def chunks(
   elif path.suffix.lower() in (".npz", ".npy"):
     yield from _array_rows(path, split, layout)
   elif len(layout.shape or ()) == 3:
-    if source != tables.STANDARD_INPUT:
+    if source != reading.STANDARD_INPUT:
       path.stat()
     raise messages.InputError(f"{source} holds no images, and images are needed here.")
   else:
@@ -123,5 +125,5 @@ def read(
   """Returns all of a source's rows. `options` are those of `chunks`."""
   found = rows.joined(list(chunks(source, values, layout, **options)))
   if not len(found.x):
-    raise messages.InputError(f"{tables.called(pathlib.Path(source))} has no rows.")
+    raise messages.InputError(f"{reading.called(pathlib.Path(source))} has no rows.")
   return found

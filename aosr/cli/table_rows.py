@@ -10,9 +10,8 @@ import pandas as pd
 from absl import flags
 
 from aosr.cli import rows
-from aosr.data import frames, numerals, tables
-from aosr.inputs import cells, columns, spelling
 from aosr.notices import messages
+from aosr.tables import cells, columns, frames, numerals, reading, spelling
 
 
 def _format(values: flags.FlagValues) -> frames.Format:
@@ -77,7 +76,7 @@ def chunks(
   form = _format(values)
   named_label = [layout.label] if not rows.is_position(layout.label or "0") else []
   expected = layout.features or list(filter(None, named_label))
-  with tables.open_table(pathlib.Path(source), form, expected) as table:
+  with reading.open_table(pathlib.Path(source), form, expected) as table:
     names = _names(table, layout)
     label = _label(layout, names, labelled)
     ids = list(dict.fromkeys(_present(layout.ids, names) + flagged("id")))

@@ -14,10 +14,10 @@ import numpy as np
 from PIL import Image
 
 from aosr.encoders import published, transformer
-from aosr.inputs import pixels
+from aosr.images import pixels
 from aosr.model.arrays import Encoding
 from aosr.notices import messages
-from aosr.parallel import rows
+from aosr.parallel import streaming
 
 NAME = "dinov2-small"
 SOURCE = published.Source(
@@ -178,12 +178,14 @@ class PretrainedEncoder:
   params: dict[str, Any]
 
   @functools.cached_property
-  def _map(self) -> rows.RowMap:
+  def _map(self) -> streaming.RowMap:
     fn = jax.tree_util.Partial(embedder(self.config), self.params)
-    return rows.RowMap(fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x)))
+    return streaming.RowMap(
+      fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x))
+    )
 
   def __getstate__(self) -> dict[str, Any]:
-    return rows.picklable(self)
+    return streaming.picklable(self)
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self._map(images, description)

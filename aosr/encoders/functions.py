@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr.inputs import pixels
+from aosr.images import pixels
 from aosr.model.arrays import Encoding
 from aosr.notices import messages
 

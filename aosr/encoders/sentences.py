@@ -11,7 +11,7 @@ import numpy as np
 from aosr.encoders import bert, published, tokens
 from aosr.model.arrays import Encoding
 from aosr.notices import messages, progress
-from aosr.parallel import rows
+from aosr.parallel import streaming
 
 _FILES = (
   "config.json",
@@ -84,9 +84,9 @@ class SentenceEncoder:
     return tokens.Tokenizer(self.definition, self.config.max_tokens)
 
   @functools.cached_property
-  def _map(self) -> rows.RowMap:
+  def _map(self) -> streaming.RowMap:
     fn = jax.tree_util.Partial(bert.embedder(self.config), self.params)
-    return rows.RowMap(fn, _BATCH_ROWS)
+    return streaming.RowMap(fn, _BATCH_ROWS)
 
   def __getstate__(self) -> dict[str, Any]:
     return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

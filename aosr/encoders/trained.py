@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from aosr.encoders import convnets
-from aosr.inputs import pixels
+from aosr.images import pixels
 from aosr.learning import steps
 from aosr.model.arrays import Encoding
 from aosr.notices import messages
-from aosr.parallel import rows
+from aosr.parallel import streaming
 
 
 @functools.lru_cache(16)
@@ -58,12 +58,12 @@ class TrainedEncoder:
     return lines.reshape(images.shape)
 
   @functools.cached_property
-  def _map(self) -> rows.RowMap:
+  def _map(self) -> streaming.RowMap:
     fn = jax.tree_util.Partial(_describer(self.network, self.mirror), self.variables)
-    return rows.RowMap(fn, 64, self.standardize)
+    return streaming.RowMap(fn, 64, self.standardize)
 
   def __getstate__(self) -> dict[str, Any]:
-    return rows.picklable(self)
+    return streaming.picklable(self)
 
   def describe(
     self, images: np.ndarray, description: str | None = None

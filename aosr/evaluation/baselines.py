@@ -14,7 +14,7 @@ from sklearn import metrics, preprocessing
 
 from aosr.evaluation.networks import Activations
 from aosr.notices import messages
-from aosr.parallel import rows as row_maps
+from aosr.parallel import streaming as row_maps
 
 Score = Callable[[Activations], np.ndarray]
 Baseline = Callable[[Activations, np.ndarray], Score]

@@ -9,7 +9,7 @@ from matplotlib import figure, patheffects
 from sklearn import manifold, preprocessing
 
 from aosr.evaluation import pages, plots
-from aosr.insight import batches, discovering, space
+from aosr.insight import discovering, scanning, space
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
@@ -18,7 +18,7 @@ _MOST_COLUMNS = 9
 _LABEL_STEPS = (9, -10, 20, -21, 31, -32)  # In points.
 
 
-def _positions(batch: batches.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
+def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
   """Lays sets of scaled rows out in the plane, with neighbours near each other."""
   points = space.ClassSpace.of(batch.known())(np.concatenate(clouds))
   # Far rows are drawn in, and copies apart, or they would fill the picture.
@@ -32,7 +32,7 @@ def _positions(batch: batches.Batch, clouds: list[np.ndarray]) -> list[np.ndarra
   return np.split(layout.fit_transform(points), ends[:-1])
 
 
-def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
+def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
   """Draws the largest groups among the known classes that most rows are closest to."""
   classes, known = batch.fitted.classes, {}
   if batch.fitted.model.scorer.references is not None:
@@ -41,10 +41,10 @@ def _map(batch: batches.Batch, found: discovering.Discovery) -> figure.Figure:
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
     known = {plots.literal(classes[c], 18): batch.known()[c] for c in shown}
   groups = [
-    batch.scaled_of(batches.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
+    batch.scaled_of(scanning.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
     for g in found.summary.index[:_MOST_MAPPED]
   ]
-  clouds = [batches.some(rows, _POINTS_EACH) for rows in known.values()] + groups
+  clouds = [scanning.some(rows, _POINTS_EACH) for rows in known.values()] + groups
   fig = figure.Figure((9, 6), layout="constrained")
   axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])
@@ -81,7 +81,7 @@ def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> No
     taken.append(box)
 
 
-def _members(batch: batches.Batch, group: pd.Series, names: Sequence[Any]) -> str:
+def _members(batch: scanning.Batch, group: pd.Series, names: Sequence[Any]) -> str:
   """Shows a group's typical rows: as pictures, sentences or the columns that matter."""
   rows, schema = group["typical"], batch.fitted.schema
   called = [names[row] for row in rows]
@@ -102,7 +102,7 @@ def _members(batch: batches.Batch, group: pd.Series, names: Sequence[Any]) -> st
 
 
 def render(
-  batch: batches.Batch,
+  batch: scanning.Batch,
   found: discovering.Discovery,
   *,
   labels: Sequence[str],

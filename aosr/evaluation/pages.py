@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import figure
 from PIL import Image
 
-from aosr.inputs import pixels
+from aosr.images import pixels
 
 _THUMBNAIL = 112
 _LONGEST_CELL = 400

@@ -9,8 +9,8 @@ from sklearn import utils
 
 from aosr import estimator
 from aosr.evaluation import metrics, pages, plots
-from aosr.inputs import labels, schemas
-from aosr.storage import atomic
+from aosr.files import atomic
+from aosr.inputs import conforming, labels
 
 _MOST_LABELS = 100
 _MISTAKES = 12
@@ -53,7 +53,7 @@ def _examples(model: estimator.OpenSetClassifier, x: Any, rows: pd.DataFrame) ->
   shown = pd.DataFrame(
     {
       "row": rows["name"],
-      "text": schemas.conform(schema, x)["text"] if schema.kind == "text" else "",
+      "text": conforming.conform(schema, x)["text"] if schema.kind == "text" else "",
       "true label": rows["truth"],
       "closest class": rows["best_known"],
       "p-value": rows["p_value"].map("{:.3f}".format),

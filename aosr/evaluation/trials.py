@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from aosr import estimator
-from aosr.evaluation import columns, networks
+from aosr.evaluation import matrices, networks
 from aosr.evaluation.networks import Activations
-from aosr.inputs import schemas
+from aosr.inputs import conforming
 from aosr.notices import messages
 from aosr.recipe import fine_tuning, planning
 
@@ -27,7 +27,7 @@ def _held_out(plan: planning.Plan, x: Any) -> Any:
     return plan.calibration_x
   rest = np.setdiff1d(np.arange(len(x)), plan.positions)
   if plan.copies:  # The rest holds those too.
-    coded = schemas.conform(plan.schema, x.iloc[rest])
+    coded = conforming.conform(plan.schema, x.iloc[rest])
     place = {row.tobytes(): i for i, row in zip(rest, coded, strict=True)}
     rest = np.array([place[row.tobytes()] for row in plan.calibration_x], int)
   return x.iloc[rest]
@@ -154,7 +154,7 @@ class Trial:
       raise messages.InputError("This method is for tables and features, not images.")
     encode = self._once(
       ("columns", self._encoder_id(own)),
-      lambda: columns.Columns(self.inputs(self.x, **own)),
+      lambda: matrices.Columns(self.inputs(self.x, **own)),
     )
     return encode(self.inputs(x, **own), gaps=gaps)
 

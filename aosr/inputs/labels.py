@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.inputs import spelling
 from aosr.notices import messages
 from aosr.parallel import hosts
+from aosr.tables import spelling
 
 MAX_CLASSES = 10_000
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction import text
 
-from aosr.insight import batches, columns, comparing, grouping
+from aosr.insight import attribution, grouping, phrasing, scanning
 from aosr.model.fitted import Fitted
 
 _TYPICAL = 8
@@ -36,10 +36,10 @@ class Discovery:
 
 def discover(fitted: Fitted, x: Any) -> Discovery:
   """Groups the rows of `x` that the model rejects."""
-  return among(batches.Batch.of(fitted, x))
+  return among(scanning.Batch.of(fitted, x))
 
 
-def among(batch: batches.Batch) -> Discovery:
+def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
   groups = np.full(len(batch), -1)
   groups[batch.rejected] = grouping.group(batch)
@@ -51,7 +51,7 @@ def among(batch: batches.Batch) -> Discovery:
   if batch.fitted.schema.kind == "text" and members:
     for reason, words in zip(reasons, _words(batch, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
-  if columns.fields(batch.fitted):
+  if phrasing.fields(batch.fitted):
     reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
   summary = {
     "size": np.array([len(rows) for rows in members], int),
@@ -63,7 +63,7 @@ def among(batch: batches.Batch) -> Discovery:
   return Discovery(groups, pd.DataFrame(summary).rename_axis("group"))
 
 
-def outcome(batch: batches.Batch, found: Discovery) -> str:
+def outcome(batch: scanning.Batch, found: Discovery) -> str:
   """Says how many rows were rejected, and how many of those are in groups."""
   said = f"Rejected {len(batch.rejected):,} of {len(batch):,} rows"
   if found.summary.empty:
@@ -75,28 +75,28 @@ def outcome(batch: batches.Batch, found: Discovery) -> str:
   )
 
 
-def _typical(batch: batches.Batch, rows: np.ndarray) -> list[int]:
+def _typical(batch: scanning.Batch, rows: np.ndarray) -> list[int]:
   """Returns the rows nearest to a group's median, with copies counted once."""
-  rows = batches.some(rows, _MEMBERS_COMPARED)
+  rows = scanning.some(rows, _MEMBERS_COMPARED)
   scaled = batch.scaled_of(rows)
   distances = np.linalg.norm(scaled - np.median(scaled, axis=0), axis=1)
   return rows[np.unique(distances, return_index=True)[1][:_TYPICAL]].tolist()
 
 
 def _phrases(
-  batch: batches.Batch, members: list[np.ndarray], closest: list[int]
+  batch: scanning.Batch, members: list[np.ndarray], closest: list[int]
 ) -> list[dict[Any, str]]:
   """Returns the columns in which each group's middle value is unusual for its class.
 
   Those that raise its scores most come first.
   """
-  compare, wording = comparing.Comparer(batch.fitted), columns.Wording(batch.fitted)
+  compare, wording = attribution.Comparer(batch.fitted), phrasing.Wording(batch.fitted)
 
   def of(rows: np.ndarray, best_class: int) -> dict[Any, str]:
-    rows = batches.some(rows, _MEMBERS_EXPLAINED)
+    rows = scanning.some(rows, _MEMBERS_EXPLAINED)
     _, features, effects = compare(batch.inputs[rows], batch.scaled_of(rows))
     mean, said = effects.mean(axis=0), {}
-    [responsible] = comparing.responsible(mean[None])
+    [responsible] = attribution.responsible(mean[None])
     for i in np.argsort(-mean, kind="stable"):
       field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
       middle = np.sort(values)[len(rows) // 2]
@@ -105,17 +105,17 @@ def _phrases(
       is_plain = not (field.opaque or value == "" or pd.isna(value))
       if not wording.is_usual(i, value, best_class) and (is_plain or i in responsible):
         said[field.name] = wording.phrase(i, value, best_class)
-      if len(said) == comparing.MOST_NAMED:
+      if len(said) == attribution.MOST_NAMED:
         break
     return said
 
   return list(map(of, members, closest)) if wording.fields else [{} for _ in members]
 
 
-def _words(batch: batches.Batch, groups: np.ndarray) -> list[list[str]]:
+def _words(batch: scanning.Batch, groups: np.ndarray) -> list[list[str]]:
   """Returns the words that are common in each group, and rarer outside it."""
-  rows = batches.sample(len(batch), _TEXTS_COMPARED)
-  rows = np.union1d(rows, batches.some(np.flatnonzero(groups >= 0), _TEXTS_COMPARED))
+  rows = scanning.sample(len(batch), _TEXTS_COMPARED)
+  rows = np.union1d(rows, scanning.some(np.flatnonzero(groups >= 0), _TEXTS_COMPARED))
   counter = text.CountVectorizer(binary=True, stop_words="english")
   try:
     holds = counter.fit_transform(batch.inputs["text"][rows])

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.insight import batches, columns, comparing
+from aosr.insight import attribution, phrasing, scanning
 from aosr.model.fitted import Fitted
 
 
 def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   """Returns a row for each of `x`; `OpenSetClassifier.explain` lists the columns."""
-  x, inputs = batches.conform(fitted, x)
-  compare, wording = comparing.Comparer(fitted), columns.Wording(fitted)
+  x, inputs = scanning.conform(fitted, x)
+  compare, wording = attribution.Comparer(fitted), phrasing.Wording(fitted)
   positions, parts = np.arange(len(inputs)), []
-  for place, scaled, found in batches.scan(fitted, inputs):
+  for place, scaled, found in scanning.scan(fitted, inputs):
     nearest, features, effects = compare(inputs[place], scaled, found.is_unknown)
-    chosen = comparing.responsible(effects)
+    chosen = attribution.responsible(effects)
     quoted = np.c_[chosen, wording.unseen(features)]
     values = {
       i: wording.values(x, positions[place], features, i)

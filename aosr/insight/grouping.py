@@ -4,7 +4,7 @@ import numpy as np
 from sklearn import metrics
 from sklearn import neighbors as search
 
-from aosr.insight import batches, pieces, space
+from aosr.insight import pieces, scanning, space
 
 _LEAST_ROWS = 8
 _MOST_CLUSTERED = 4000
@@ -13,13 +13,13 @@ _FRINGE_NEIGHBORS = 7
 _CHUNK_ENTRIES = 2**22
 
 
-def group(batch: batches.Batch) -> np.ndarray:
+def group(batch: scanning.Batch) -> np.ndarray:
   """Returns each rejected row's group, numbered by falling size, or -1."""
   groups = np.full(len(batch.rejected), -1)
   if len(groups) < _LEAST_ROWS:
     return groups
   classes = space.ClassSpace.of(batch.known())
-  sampled = batches.sample(len(groups), _MOST_CLUSTERED)
+  sampled = scanning.sample(len(groups), _MOST_CLUSTERED)
   points = classes(batch.scaled[sampled])
   to_companions = space.nearest_others(points, _COMPANIONS)[0][:, -1]
   has_company = to_companions <= _reach(classes, points)
@@ -58,7 +58,7 @@ def _neighbor_count(class_size: float, points: int) -> int:
 
 
 def _without_fringes(
-  batch: batches.Batch, sampled: np.ndarray, rows: np.ndarray, cut: np.ndarray
+  batch: scanning.Batch, sampled: np.ndarray, rows: np.ndarray, cut: np.ndarray
 ) -> np.ndarray:
   """Drops the pieces that lie among accepted rows, as a known class's fringe does.
 

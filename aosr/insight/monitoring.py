@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr.insight import batches, comparing, excess, grouping
+from aosr.insight import attribution, excess, grouping, scanning
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 
@@ -59,27 +59,27 @@ class _Rejections:
 
   @classmethod
   def of(
-    cls, batch: batches.Batch, compare: comparing.Comparer, groups: np.ndarray
+    cls, batch: scanning.Batch, compare: attribution.Comparer, groups: np.ndarray
   ) -> "_Rejections":
     closest = batch.decisions.best_known[batch.rejected]
     by_class = np.bincount(closest, minlength=len(batch.fitted.classes)) / len(batch)
     by_column = np.zeros(len(compare.fields))
-    rows = batches.some(batch.rejected, _ROWS_EXPLAINED)
+    rows = scanning.some(batch.rejected, _ROWS_EXPLAINED)
     if compare.fields and len(rows):
       effects = compare(batch.inputs[rows], batch.scaled_of(rows)).effects
-      first = comparing.responsible(effects)[:, 0]
+      first = attribution.responsible(effects)[:, 0]
       np.add.at(by_column, first[first >= 0], by_class.sum() / len(rows))
     return cls(by_class, by_column, np.sum(groups >= 0) / len(batch))
 
   @classmethod
-  def promised(cls, batch: batches.Batch, rate: float, fields: int) -> "_Rejections":
+  def promised(cls, batch: scanning.Batch, rate: float, fields: int) -> "_Rejections":
     classes = len(batch.fitted.classes)
     mix = np.bincount(batch.decisions.best_known, minlength=classes) / len(batch)
     return cls(rate * mix, np.full(fields, rate / max(fields, 1)), 0.0)
 
 
-def _scored(fitted: Fitted, x: Any, name: str) -> batches.Batch:
-  batch = batches.Batch.of(fitted, x)
+def _scored(fitted: Fitted, x: Any, name: str) -> scanning.Batch:
+  batch = scanning.Batch.of(fitted, x)
   if not len(batch):
     raise messages.InputError(f"{messages.option(name)} has no rows.")
   return batch
@@ -122,9 +122,9 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
 
 
 def _diagnosed(
-  state: State, batch: batches.Batch, before: batches.Batch | None
+  state: State, batch: scanning.Batch, before: scanning.Batch | None
 ) -> State:
-  compare, groups = comparing.Comparer(batch.fitted), grouping.group(batch)
+  compare, groups = attribution.Comparer(batch.fitted), grouping.group(batch)
   now = _Rejections.of(batch, compare, groups)
   if before is None:
     usual = _Rejections.promised(batch, state.expected_share, len(compare.fields))
@@ -151,7 +151,7 @@ def _diagnosed(
 
 
 def _follow_the_classes(
-  batch: batches.Batch, groups: np.ndarray, more: np.ndarray
+  batch: scanning.Batch, groups: np.ndarray, more: np.ndarray
 ) -> bool:
   """Says whether a good part of the known classes each have a group, and an excess."""
   best = batch.decisions.best_known[batch.rejected]

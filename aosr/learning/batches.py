@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from aosr.inputs import lazy_rows
+from aosr.images import lazy_rows
 from aosr.learning import steps
 from aosr.parallel import devices, hosts
 

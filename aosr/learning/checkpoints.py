@@ -9,11 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.inputs import lazy_rows
+from aosr.files import archive
+from aosr.images import lazy_rows
 from aosr.learning import steps
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.storage import archive
 
 
 def digest(*arrays: lazy_rows.Rows) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from aosr.model.calibration import Calibration, Rule
-from aosr.model.schema import Schema
 from aosr.model.scoring import Model
+from aosr.tables.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ import numpy as np
 from aosr.model import distances, scoring, terms
 from aosr.model.arrays import Encoding, Outputs
 from aosr.notices import progress
-from aosr.parallel import devices, rows
+from aosr.parallel import devices, streaming
 
 _BATCH_ROWS = 1024
 _CHUNK_ENTRIES = 2**22
@@ -25,13 +25,13 @@ for _part in (
 ):
   jax.tree_util.register_dataclass(_part)
 
-_placed = weakref.WeakKeyDictionary[scoring.Scorer, rows.RowMap]()
+_placed = weakref.WeakKeyDictionary[scoring.Scorer, streaming.RowMap]()
 
 
 def outputs(scorer: scoring.Scorer, scaled: Encoding) -> Outputs:
   """Scores scaled rows. The scorer stays on the devices for as long as it lives."""
   if scorer not in _placed:
-    _placed[scorer] = rows.RowMap(scorer, _BATCH_ROWS, blocks=16)
+    _placed[scorer] = streaming.RowMap(scorer, _BATCH_ROWS, blocks=16)
   return _placed[scorer](scaled).checked()
 
 

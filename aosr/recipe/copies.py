@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.inputs import cells as cells_lib
+from aosr.tables import cells as cells_lib
 
 _TRIALS = 20_000
 _TRIAL_ENTRIES = 2**22

@@ -12,7 +12,7 @@ from sklearn import metrics
 
 from aosr.encoders import convnets, modules, registry
 from aosr.encoders.trained import TrainedEncoder
-from aosr.inputs import lazy_rows, pixels
+from aosr.images import lazy_rows, pixels
 from aosr.learning import batches, checkpoints, steps, training
 from aosr.model import scoring
 from aosr.model.arrays import Encoding

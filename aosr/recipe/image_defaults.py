@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from aosr.encoders import dinov2, registry
-from aosr.inputs import image_sources
-from aosr.inputs.pictures import Shape
+from aosr.images import image_sources
+from aosr.images.pictures import Shape
 from aosr.notices import messages
 from aosr.parallel import hosts
 

@@ -12,10 +12,10 @@ import pandas as pd
 from sklearn import utils
 
 from aosr.encoders import registry
-from aosr.inputs import image_sources, labels, schemas, texts
+from aosr.images import image_sources
+from aosr.inputs import conforming, labels
 from aosr.model import calibration
 from aosr.model.fitted import Examples
-from aosr.model.schema import Schema
 from aosr.notices import messages
 from aosr.parallel import hosts
 from aosr.recipe import (
@@ -27,6 +27,8 @@ from aosr.recipe import (
   parts,
   settings,
 )
+from aosr.tables import texts
+from aosr.tables.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,7 +83,7 @@ def _group_indices(groups: Any, rows: int) -> np.ndarray | None:
 
 def _joined(x: Any, y: np.ndarray, add: Any) -> tuple[Any, np.ndarray]:
   """Appends the pair `add` to the checked inputs and labels."""
-  more, name = schemas.check(add[0], "add"), messages.option("add")
+  more, name = conforming.check(add[0], "add"), messages.option("add")
   both = np.array([*y.tolist(), *np.asarray(add[1]).tolist()], object)
   y = labels.check(both, len(x) + len(more))
   if isinstance(x, pd.DataFrame):
@@ -134,7 +136,7 @@ def plan(
   rule = calibration.Rule.of(params["known_rejection"], params["calibration"])
   if (fraction := params["calibration_fraction"]) is not None:
     parts.check("calibration_fraction", fraction)
-  x, y, groups = image_sources.labelled(schemas.check(x), y, groups)
+  x, y, groups = image_sources.labelled(conforming.check(x), y, groups)
   params, x = image_defaults.settle(params, x)
   if isinstance(x, pd.DataFrame) and hosts.count() > 1:
     raise messages.InputError(
@@ -160,17 +162,17 @@ def plan(
     groups = np.concatenate([groups, np.arange(given, len(x))])
 
   if text is None:
-    schema = schemas.describe(x, train, registry.is_pretrained(params["encoder"]))
+    schema = conforming.describe(x, train, registry.is_pretrained(params["encoder"]))
   else:
     schema = texts.describe(x.iloc[np.sort(train)], text, alone=params["text"] is None)
     params = _with_folder(params)
   chosen = settings.resolve(params, schema, int(hosts.total(len(train))))
   if schema.columns and chosen.coded:
     schema = dataclasses.replace(schema, keeps_gaps=True)
-  x = schemas.conform(schema, x) if isinstance(x, pd.DataFrame) else x
+  x = conforming.conform(schema, x) if isinstance(x, pd.DataFrame) else x
   if unlabeled is not None:
-    unlabeled = image_sources.dealt(schemas.check(unlabeled, "unlabeled"))
-    unlabeled = schemas.conform(schema, unlabeled, "unlabeled")
+    unlabeled = image_sources.dealt(conforming.check(unlabeled, "unlabeled"))
+    unlabeled = conforming.conform(schema, unlabeled, "unlabeled")
 
   work_dir = params["work_dir"] and pathlib.Path(params["work_dir"])
   if work_dir:

@@ -12,7 +12,7 @@ from scipy import spatial
 
 from aosr.core import cross_validation, exact, nystrom, ratio
 from aosr.notices import messages
-from aosr.parallel import devices, hosts, rows
+from aosr.parallel import devices, hosts, streaming
 
 MAX_RESIDUAL = 0.01
 _QUANTILES = 256
@@ -238,4 +238,4 @@ def _best(losses: np.ndarray) -> int:
 
 def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:
   """Evaluates a ratio on any number of rows, over the local devices."""
-  return rows.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))
+  return streaming.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))

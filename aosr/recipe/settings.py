@@ -7,10 +7,10 @@ import numpy as np
 
 from aosr.encoders import registry
 from aosr.model import terms
-from aosr.model.schema import Schema
 from aosr.notices import messages
 from aosr.recipe import neighbors, parts
 from aosr.recipe.parts import Part
+from aosr.tables.schema import Schema
 
 TEXT_ENCODER = "minilm"
 ENCODER_BATCH = 128

@@ -1,1 +1,1 @@
-"""Writing files safely, and the archive that models and checkpoints share."""
+"""Saved models: each format version, and ONNX graphs."""

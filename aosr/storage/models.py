@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from aosr.files import archive, atomic
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
-from aosr.storage import archive, atomic, version1, version2
+from aosr.storage import version1, version2
 
 
 def save(path: atomic.Path, saved: Fitted) -> None:

@@ -9,10 +9,10 @@ import ndonnx as ndx
 import onnx
 from spox.opset.ai.onnx import v21 as operators
 
-from aosr.inputs import mappings
 from aosr.model.fitted import Fitted
-from aosr.model.schema import Column
 from aosr.notices import messages
+from aosr.tables import mappings
+from aosr.tables.schema import Column
 
 
 def _pattern(category: str) -> str:

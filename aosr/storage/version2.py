@@ -8,8 +8,8 @@ import numpy as np
 
 from aosr.model import calibration, distances, scaling, scoring, terms
 from aosr.model.fitted import Examples, Fitted
-from aosr.model.schema import Column, Schema
 from aosr.notices import messages
+from aosr.tables.schema import Column, Schema
 
 Content = dict[str, Any]
 # The keys of each flat record, in the order of its class's fields. So a field may be

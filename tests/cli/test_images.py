@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from aosr.cli import models
+from aosr.cli import opening
 from aosr.parallel import devices
 from tests import samples
 
@@ -34,7 +34,7 @@ def test_a_folder_from_scratch(run):
 def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
   run, tmp_path, monkeypatch
 ):
-  monkeypatch.setattr(models, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
   # One image a batch: so narrow a network may round by an image's place in the batch.
   monkeypatch.setattr(devices, "memory", lambda: 1)
   samples.write_dinov2(tmp_path / "weights")

@@ -11,7 +11,7 @@ import pytest
 
 import aosr
 from aosr.cli import main
-from aosr.data import delimited
+from aosr.tables import delimited
 from tests import samples
 
 NAMES = np.array(["ant", "<b>bee", "=cat", "new"])

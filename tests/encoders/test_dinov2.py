@@ -7,7 +7,7 @@ from scipy import special
 
 import aosr
 from aosr.encoders import dinov2
-from aosr.inputs import pixels
+from aosr.images import pixels
 from tests import samples
 
 

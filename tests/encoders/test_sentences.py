@@ -8,8 +8,8 @@ import pytest
 from scipy import special
 
 from aosr.encoders import bert, registry, sentences
+from aosr.files import archive
 from aosr.notices import messages
-from aosr.storage import archive
 from tests import samples
 
 TEXTS = ["My card, the card!", "", "x", "where is it? " * 7, "lost " * 99]

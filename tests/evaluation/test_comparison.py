@@ -8,7 +8,7 @@ from sklearn import ensemble
 
 import aosr
 from aosr import evaluation
-from aosr.evaluation import columns, methods
+from aosr.evaluation import matrices, methods
 from tests import samples
 
 X, Y = samples.blobs()
@@ -92,7 +92,7 @@ def test_baselines_get_one_hot_categories_and_median_fills():
   train = pd.DataFrame({"kind": ["b", "a", None, "a"], "size": [0, 1, np.nan, 7]})
   new = pd.DataFrame({"size": [np.nan, 7], "kind": ["unseen", None]})
   filled = stats.zscore([0, 1, 1, 7])
-  encode = columns.Columns(train)
+  encode = matrices.Columns(train)
   np.testing.assert_allclose(
     encode(new), [[filled[1], 0, 0, 0], [filled[3], 1, 0, 0]], 1e-6
   )

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from aosr.data import protocols
 from aosr.evaluation import comparison
+from aosr.images import protocols
 from experiments import (
   authors,
   convergence,

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial import distance
 
 import aosr
-from aosr.insight import columns
+from aosr.insight import phrasing
 from tests import samples
 from tests.insight.conftest import NAMES, table
 
@@ -95,7 +95,7 @@ def test_the_ends_of_a_usual_range_are_usual(rng):
   x, y = samples.blobs()
   rates = rng.choice([0, 0.3, 1], (600, 8), p=[0.8, 0.05, 0.15]) * np.arange(1, 9) / 7
   model = aosr.OpenSetClassifier(**samples.QUICK).fit(np.c_[rates, x], y)
-  wording = columns.Wording(model._fitted())
+  wording = phrasing.Wording(model._fitted())
   for i, end in enumerate(rates.max(axis=0)):
     assert wording.is_usual(i, end, 0) and not wording.is_usual(i, 1.02 * end, 0)
 

@@ -16,7 +16,7 @@ import aosr
 from aosr.core import cross_validation
 from aosr.encoders import convnets, dinov2
 from aosr.learning import steps
-from aosr.parallel import devices, programs, rows
+from aosr.parallel import devices, programs, streaming
 from tests import samples
 from tests.learning import worker
 
@@ -99,7 +99,7 @@ def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
   network = aosr.ImageClassifier("resnet18", 3)
   variables = jax.eval_shape(network.init, KEY, np.zeros((1, 8, 8, 3), np.float32))
   zeros = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), variables)
-  run = rows.RowMap(jax.tree_util.Partial(network.apply, zeros), 64)
+  run = streaming.RowMap(jax.tree_util.Partial(network.apply, zeros), 64)
 
   def size(count, side):
     return run.batch_size(np.broadcast_to(np.float32(0), (count, side, side, 3)))
@@ -107,7 +107,7 @@ def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
   # At 224 pixels, 64 images' first activation takes 0.8 GB.
   assert [size(n, 224) for n in (1, 2, 9, 5000)] == [1, 8, 64, 64]
   assert [size(n, 32) for n in (0, 1, 64, 65)] == [1, 1, 64, 512]
-  doubled = rows.RowMap(jax.tree_util.Partial(jax.numpy.multiply, 2), 2)
+  doubled = streaming.RowMap(jax.tree_util.Partial(jax.numpy.multiply, 2), 2)
   for count in (0, 1, 3, 40):
     x = rng.random((count, 3), np.float32)
     np.testing.assert_array_equal(doubled(x), 2 * x)

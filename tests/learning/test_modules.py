@@ -10,8 +10,8 @@ import pytest
 import aosr
 from aosr import evaluation
 from aosr.encoders import modules
+from aosr.files import archive
 from aosr.learning import steps, training
-from aosr.storage import archive
 from tests import samples
 
 X, Y = samples.stripes()

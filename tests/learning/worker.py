@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import aosr
-from aosr.inputs import image_sources
+from aosr.images import image_sources
 from aosr.learning import steps
 from aosr.parallel import devices, hosts
 from tests import samples

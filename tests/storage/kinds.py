@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import aosr
-from aosr.storage import archive
+from aosr.files import archive
 from tests import samples
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"

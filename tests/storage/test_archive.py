@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.storage import archive, atomic
+from aosr.files import archive, atomic
 from tests import samples
 
 

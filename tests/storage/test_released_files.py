@@ -10,7 +10,7 @@ import pytest
 
 import aosr
 from aosr.encoders import convnets
-from aosr.storage import archive
+from aosr.files import archive
 from tests.storage import kinds
 
 MODELS = sorted(kinds.FIXTURES.glob("*/*.aosr"))

@@ -1,0 +1,1 @@
+"""Writing files safely, the archive of models and checkpoints, and NumPy files."""

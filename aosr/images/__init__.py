@@ -1,0 +1,1 @@
+"""Images: files, data sources such as TFDS sets, and rows that stay on disk."""

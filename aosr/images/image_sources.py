@@ -1,0 +1,175 @@
+"""A data source, such as TFDS and Grain give, as lazy images with labels.
+
+A source has a length, and an index gives a mapping with an image and perhaps a label.
+"""
+
+import copy
+import dataclasses
+import functools
+import hashlib
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from aosr.images import lazy_rows, pictures
+from aosr.images.pictures import Shape
+from aosr.notices import messages, progress
+from aosr.parallel import hosts
+
+_SIZE_SAMPLE = 200
+_COMPARED_IMAGES = 8
+_READ_BLOCK = 32
+
+
+def is_source(x: Any) -> bool:
+  """Says whether `x` is a data source, and no array, table or text."""
+  if isinstance(x, Mapping) and any(hasattr(v, "dataset_info") for v in x.values()):
+    raise messages.InputError(
+      f"Pass one split of the TFDS set; it has {messages.listed(x)}."
+    )
+  if hasattr(x, "dataset_info"):
+    return True
+  if isinstance(x, Mapping | str) or hasattr(x, "shape"):
+    return False
+  if not (hasattr(x, "__len__") and hasattr(x, "__getitem__") and len(x)):
+    return False
+  return isinstance(first := x[0], Mapping) and np.ndim(first.get("image", 0)) >= 2
+
+
+def _keys(source: Any) -> tuple[str, str]:
+  """Returns the keys of an example's image and label."""
+  keys = getattr(getattr(source, "dataset_info", None), "supervised_keys", None)
+  named = isinstance(keys, tuple) and all(isinstance(key, str) for key in keys)
+  return keys[:2] if keys and named else ("image", "label")
+
+
+def _blocks(positions: np.ndarray) -> list[np.ndarray]:
+  return np.split(positions, range(_READ_BLOCK, len(positions), _READ_BLOCK))
+
+
+def _spread(positions: np.ndarray, most: int) -> np.ndarray:
+  return positions[:: -(-len(positions) // most)]
+
+
+def _take(source: Any, positions: np.ndarray) -> list[Any]:
+  if hasattr(source, "__getitems__"):
+    return source.__getitems__(positions.tolist())
+  return [source[position] for position in positions.tolist()]
+
+
+def _images(source: Any, positions: np.ndarray) -> list[np.ndarray]:
+  key = _keys(source)[0]
+  found = [np.asarray(example.get(key)) for example in _take(source, positions)]
+  for position, image in zip(positions, found, strict=True):
+    kind = image.dtype.kind
+    numeric = kind in "ui" or (kind == "f" and np.isfinite(image).all())
+    if image.ndim not in (2, 3) or not numeric:
+      raise messages.InputError(
+        f"Example {position} of the source holds no image of finite pixels as {key!r}."
+      )
+  return [np.atleast_3d(image) for image in found]
+
+
+def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
+  # A few at a time, since images may be much larger before they are scaled.
+  blocks = (_images(source, block) for block in _blocks(positions))
+  return np.array(
+    [pictures.fitted(image, shape) for block in blocks for image in block]
+  )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SourceImages(lazy_rows.LazyRows):
+  """A source's images, each scaled and centre-cropped to one shape as it is read.
+
+  Attributes:
+    source: The data source.
+    one_size: Whether the shape was asked for, or is that of every image in a sample.
+  """
+
+  source: Any
+  one_size: bool
+
+  def at(self, shape: Shape) -> "SourceImages":
+    """Returns the same images in another shape, each scaled once from its original."""
+    read = functools.partial(_read, self.source, tuple(shape))
+    return dataclasses.replace(self, read=read, row_shape=tuple(shape), one_size=True)
+
+  def labels(self) -> np.ndarray:
+    """Reads the labels."""
+    key, found = _keys(self.source)[1], []
+    source = _label_only(self.source, key)
+    with progress.bar("Reading labels", len(self)) as bar:
+      for block in _blocks(self.positions):
+        examples = _take(source, block)
+        if key not in examples[0]:
+          raise messages.InputError(
+            f"The source's examples hold {messages.listed(examples[0])}, and no "
+            f"{key!r}. Pass the labels as y."
+          )
+        found += [example[key] for example in examples]
+        bar.update(len(examples))
+    return label_array(found)
+
+
+def label_array(found: list[Any]) -> np.ndarray:
+  """Returns examples' labels as one array. TFDS gives text as bytes."""
+  return np.array([y.decode() if isinstance(y, bytes) else y for y in found])
+
+
+def _label_only(source: Any, key: str) -> Any:
+  """Returns a TFDS source that decodes no images, and any other source as it is."""
+  plain = dataclasses.is_dataclass(source) and not getattr(source, "decoders", True)
+  if not plain or key not in (features := source.dataset_info.features):
+    return source
+  source, label = copy.copy(source), type(features)({key: features[key]})
+  source.dataset_info = types.SimpleNamespace(features=label)
+  return source
+
+
+def images(source: Any) -> SourceImages:
+  """Returns a source's images in their typical shape, from a sample of up to 200."""
+  positions = np.arange(len(source))
+  # If the source is dealt out later, the sample lies within this process's share.
+  own = positions[hosts.index() % len(source) :: hosts.count()]
+  sample = _spread(own, _SIZE_SAMPLE)
+  shapes = [_images(source, position[None])[0].shape for position in sample]
+  first = _images(source, sample[:1])[0]
+  shape, one_size = first.shape, len(set(shapes)) == 1
+  if not one_size:
+    height, width, _ = np.median(shapes, axis=0).astype(int).tolist()
+    shape = (height, width, 3 if any(c > 2 for *_, c in shapes) else 1)
+  read = functools.partial(_read, source, shape)
+  return SourceImages(read, positions, shape, first.dtype, source, one_size)
+
+
+def _own_share(x: SourceImages) -> slice:
+  """Deals a source out if all processes were given the same one."""
+  if hosts.count() == 1:
+    return slice(None)
+  sample = _images(x.source, _spread(x.positions, _COMPARED_IMAGES))
+  pixels = b"".join(image.tobytes() for image in sample)
+  mark = f"{len(x)} {hashlib.sha256(pixels).hexdigest()}"
+  if len(set(hosts.gather(np.array([mark])))) > 1:
+    return slice(None)
+  return slice(hosts.index(), None, hosts.count())
+
+
+def dealt(x: Any) -> Any:
+  """Returns this process's share of a source, and any other input as it is."""
+  return x[_own_share(x)] if isinstance(x, SourceImages) else x
+
+
+def labelled(x: Any, y: Any, *per_row: Any) -> tuple[Any, ...]:
+  """Returns `x`, `y` and `per_row`; for a source, this process's share, with labels."""
+  if not isinstance(x, SourceImages):
+    return x, y, *per_row
+  if wrong := [len(a) for a in (y, *per_row) if a is not None and len(a) != len(x)]:
+    raise messages.InputError(
+      f"The source has {len(x)} images, but {wrong[0]} labels or groups came with it."
+    )
+  share = _own_share(x)
+  y, *others = (a if a is None else np.asarray(a)[share] for a in (y, *per_row))
+  return x[share], x[share].labels() if y is None else y, *others

@@ -1,0 +1,89 @@
+"""Checking inputs, and holding new ones to what the model was fitted on."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import validation
+
+from aosr.images import image_sources, lazy_rows
+from aosr.notices import messages
+from aosr.tables import columns, texts
+from aosr.tables.schema import Schema
+
+
+def _as_frame(x: Any) -> pd.DataFrame | None:
+  frame = columns.as_frame(x)
+  return texts.as_frame(x) if frame is None else frame
+
+
+def check(x: Any, name: str = "x", least: int = 1) -> Any:
+  """Returns a table or texts as a DataFrame, and else finite features or images.
+
+  A data source's images come back unread, as `LazyRows`.
+  """
+  if isinstance(x, lazy_rows.LazyRows):
+    return x
+  if image_sources.is_source(x):
+    return image_sources.images(x)
+  if (frame := _as_frame(x)) is not None:
+    if len(frame) < least:
+      raise messages.InputError(f"{name} has no rows.")
+    return frame
+  if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:
+    x = np.asarray(x).astype(np.float32)  # NumPy cannot compute in bfloat16.
+  try:
+    with np.errstate(over="ignore"):
+      x = validation.check_array(
+        x, allow_nd=True, ensure_min_samples=least, input_name=name
+      )
+  except ValueError as error:
+    raise messages.InputError(str(error)) from error
+  if x.ndim not in (2, 4) or 0 in x.shape[1:]:
+    raise messages.InputError(
+      f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. "
+      "For grey images, add the channel axis: x[..., None]."
+    )
+  return x
+
+
+def take(x: np.ndarray | pd.DataFrame, rows: np.ndarray) -> np.ndarray | pd.DataFrame:
+  """Returns rows by position."""
+  return x.iloc[rows] if isinstance(x, pd.DataFrame) else np.asarray(x[rows])
+
+
+def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> Schema:
+  """Decides the kind of checked inputs, learning only from their training `rows`."""
+  if isinstance(x, pd.DataFrame):
+    fitted = columns.fit_columns(x.iloc[np.sort(rows)])
+    return Schema("table", x.shape[1:], columns.names_of(x), fitted)
+  if x.ndim == 2:
+    columns.check_width(x.shape[1])
+    return Schema("features", x.shape[1:])
+  unit = x.dtype == np.uint8 or np.max(x[rows[:1000]]) <= 1
+  return Schema("images", x.shape[1:], any_size=any_size, unit_pixels=bool(unit))
+
+
+def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
+  """Returns `x` as the array that the model takes."""
+  if schema.columns is not None:
+    if (frame := _as_frame(x)) is None:
+      x = np.asarray(x) if len(x) else np.empty((0, *schema.shape))
+      schema.check_shape(x.shape)
+      frame = pd.DataFrame(x, columns=schema.names)
+    if schema.kind == "text":
+      return texts.conform(schema, frame)
+    return columns.encode(schema, frame)
+  x = check(np.asarray(x) if isinstance(x, pd.DataFrame) else x, name, least=0)
+  if isinstance(x, image_sources.SourceImages) and schema.kind == "images":
+    x = x.at(schema.shape)
+  schema.check_shape(x.shape)
+  seen = x[:100] if isinstance(x, lazy_rows.LazyRows) else x
+  if schema.unit_pixels and x.dtype != np.uint8 and len(x) and np.max(seen) > 32:
+    warnings.warn(
+      f"{name} holds {x.dtype} pixels up to {np.max(seen):g}, but the model expects "
+      "uint8, or floats from 0 to 1.",
+      stacklevel=3,
+    )
+  return x

@@ -1,0 +1,145 @@
+"""A table's columns as the user knows them, and their values in words."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from aosr.model.fitted import Fitted
+from aosr.tables import cells, columns, spelling
+from aosr.tables.schema import Column
+
+_EMBEDDING_WIDTH = 128
+_RARE = 0.05
+NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.
+_QUOTED_TO = 2e-4
+
+
+class Field(NamedTuple):
+  """One of the user's columns, and the features that it became.
+
+  Free text and lists of numbers are opaque: they have no value worth quoting.
+  """
+
+  name: Any
+  features: slice
+  categories: list[str] | None = None
+  opaque: bool = False
+
+
+class _Usual(NamedTuple):
+  """Each feature's central 90% in a class, and its mean."""
+
+  low: np.ndarray
+  high: np.ndarray
+  mean: np.ndarray
+
+
+def fields(fitted: Fitted) -> list[Field]:
+  """Returns the columns that can be named. Images, embeddings and text have none."""
+  if fitted.model.scorer.references is None:
+    return []
+  schema, width = fitted.schema, fitted.model.scaling.width
+  if schema.kind == "features" and width < _EMBEDDING_WIDTH:
+    return [Field(i, slice(i, i + 1)) for i in range(width)]
+  found, start = [], 0
+  for column in schema.columns or ():
+    features = slice(start, start + column.size)
+    found.append(Field(column.name, features, column.categories, bool(column.width)))
+    start = features.stop
+  if found and schema.kind == "text":
+    found.append(Field(schema.text, slice(start, width), opaque=True))
+  return found
+
+
+def _number(value: float) -> str:
+  return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+
+
+class Wording:
+  """Puts a table's cells into words, beside what is usual in the model's references."""
+
+  def __init__(self, fitted: Fitted) -> None:
+    self._fitted, self.fields = fitted, fields(fitted)
+    self._usual = functools.cache(self._usual_values)
+    self._finder = functools.cache(
+      lambda i: spelling.category_finder(self.fields[i].categories or [])
+    )
+
+  def values(
+    self, x: Any, rows: np.ndarray, features: np.ndarray, i: int
+  ) -> np.ndarray:
+    """Returns field i in some rows of `x`: numbers, or categories as typed."""
+    field = self.fields[i]
+    if field.categories is None:
+      return features[:, field.features.start]
+    if not isinstance(x, pd.DataFrame):
+      x = pd.DataFrame(np.asarray(x), columns=self._fitted.schema.names)
+    [place] = spelling.places([field.name], columns.names_of(x))
+    return cells.as_text(x.iloc[rows, place]).to_numpy(object)
+
+  def unseen(self, features: np.ndarray) -> np.ndarray:
+    """Returns each row's first field with a category unseen in training, or -1."""
+    first = np.full(len(features), -1)
+    for i, field in reversed(list(enumerate(self.fields))):
+      if field.categories and features.size:
+        first[features[:, field.features].sum(axis=1) == 0] = i
+    return first
+
+  def is_usual(self, i: int, value: Any, closest: int) -> bool:
+    """Says whether a class often has this value in field i."""
+    field, usual = self.fields[i], self._usual(closest)
+    if field.opaque or value == "" or pd.isna(value):
+      return False
+    start = field.features.start
+    if field.categories is None:
+      slack = NOISE * self._fitted.model.scaling.scale[start]
+      return usual.low[start] - slack <= value <= usual.high[start] + slack
+    code = self._finder(i)(value)
+    return 0 <= code < len(field.categories) and usual.mean[start + code] >= _RARE
+
+  def phrase(
+    self, i: int, value: Any, closest: int, example: np.ndarray | None = None
+  ) -> str:
+    """Sets a value of field i beside what is usual in the closest class.
+
+    A usual value is odd only beside the row's other cells, so it is also set beside
+    the features of the nearest `example`.
+    """
+    field, usual = self.fields[i], self._usual(closest)
+    if field.opaque:
+      return f"{field.name} is unlike the training rows'"
+    name = field.name if isinstance(field.name, str) else f"column {field.name}"
+    ends = (usual.mean,) if field.categories else (usual.low, usual.high)
+    said = " to ".join(dict.fromkeys(self._quoted(field, end) for end in ends))
+    if example is not None and self.is_usual(i, value, closest):
+      said += f", and {self._quoted(field, example)} in the nearest example"
+    beside = f"({self._fitted.classes[closest]}: usually {said})"
+    if value == "" or pd.isna(value):
+      return f"{name} is empty {beside}"
+    if field.categories is None:
+      return f"{name} is {_number(value)} {beside}"
+    if self._finder(i)(value) == Column.UNSEEN:
+      return f"{name} is {value!r}, a category unseen in training {beside}"
+    return f"{name} is {value!r} {beside}"
+
+  def _quoted(self, field: Field, features: np.ndarray) -> str:
+    if field.categories:
+      return repr(field.categories[features[field.features].argmax()])
+    return _number(self._rounded(features[field.features.start], field.features.start))
+
+  def _rounded(self, values: Any, place: int | slice = slice(None)) -> Any:
+    """Drops the digits that a reference's way through the scaling made up."""
+    scale = self._fitted.model.scaling.scale[place]
+    step = 10 ** np.floor(np.log10(_QUOTED_TO * np.where(scale > 0, scale, 1)))
+    return np.where(scale > 0, np.round(values / step) * step, values)[()]
+
+  def _usual_values(self, closest: int) -> _Usual:
+    model = self._fitted.model
+    assert model.scorer.references is not None
+    rows = model.scaling.invert(model.scorer.references.rows[closest, :, :-1])
+    low, high = self._rounded(
+      np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
+    )
+    return _Usual(low, high, rows.mean(axis=0))

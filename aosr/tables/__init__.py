@@ -1,0 +1,1 @@
+"""Tables: reading their files, and what each cell means, for every runtime."""

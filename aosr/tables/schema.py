@@ -1,0 +1,104 @@
+"""The form of a model's inputs."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+
+from aosr.notices import messages
+
+Array = Any  # Of NumPy, JAX or ndonnx.
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+  """One input column.
+
+  Attributes:
+    name: Its name.
+    fill: What an empty cell becomes: the training median, or the commonest category.
+      A column of lists has a median for each place.
+    categories: A text column's values, each of which becomes a 0/1 feature.
+  """
+
+  UNSEEN: ClassVar[int] = -1
+  GAP: ClassVar[int] = -2
+  name: str
+  fill: float | str | list[float]
+  categories: list[str] | None = None
+
+  @property
+  def width(self) -> int | None:
+    """The length of each cell, if this is a column of lists."""
+    return len(self.fill) if isinstance(self.fill, list) else None
+
+  @property
+  def size(self) -> int:
+    """The number of features that the column becomes."""
+    return len(self.categories) if self.categories else self.width or 1
+
+  def one_hot(self, places: Array) -> Array:
+    """Maps places among the categories to float64 `[n, size]`, with NaN for a `GAP`."""
+    xp = places.__array_namespace__()
+    flags = xp.astype(places[:, None] == xp.arange(self.size)[None, :], xp.float64)
+    return xp.where(places[:, None] == self.GAP, xp.nan, flags)
+
+  def filling(self) -> list[float]:
+    """Returns the features of `fill`."""
+    if self.categories is not None:
+      return [float(category == self.fill) for category in self.categories]
+    return self.fill if isinstance(self.fill, list) else [float(self.fill)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+  """What the training inputs were, and so what new ones must be.
+
+  Attributes:
+    kind: "features" for an array of them, "table", "text" or "images".
+    shape: Of one input: `(d,)` or `(h, w, c)`.
+    names: A table's column names.
+    columns: How those columns become features.
+    any_size: Whether images of other sizes are accepted.
+    unit_pixels: Whether the training images were uint8, or floats within [0, 1].
+    text: The column of free text. A list of texts is a table of one such column.
+    keeps_gaps: Whether the model deals with gaps itself. If not, they are filled.
+  """
+
+  kind: str
+  shape: tuple[int, ...]
+  names: list[str] | None = None
+  columns: list[Column] | None = None
+  any_size: bool = False
+  unit_pixels: bool = False
+  text: str | None = None
+  keeps_gaps: bool = False
+
+  @property
+  def width(self) -> int | None:
+    """The number of features, unless an encoder makes them."""
+    if self.kind == "table":
+      return sum(column.size for column in self.columns or ())
+    return self.shape[0] if self.kind == "features" else None
+
+  def joined(self, parts: list[Array]) -> Array:
+    """Returns a table's features, given each column's with NaN for its gaps."""
+    xp = parts[0].__array_namespace__()
+    x = xp.concat(parts, axis=1)
+    if self.keeps_gaps:
+      return x
+    filling = np.concatenate([column.filling() for column in self.columns or ()])
+    return xp.where(xp.isnan(x), xp.asarray(filling), x)
+
+  def check_shape(self, shape: tuple[int, ...]) -> None:
+    """Refuses a batch of inputs of another shape."""
+    if shape[1:] == self.shape or (self.any_size and len(shape) == 4):
+      return
+    if len(shape) == 2 and len(self.shape) == 1:
+      raise messages.InputError(
+        f"X has {shape[1]} features, but OpenSetClassifier is expecting "
+        f"{self.shape[0]} features as input."
+      )
+    raise messages.InputError(
+      f"Inputs must have shape {('n', *self.shape)}, not {shape}."
+    )

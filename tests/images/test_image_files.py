@@ -1,0 +1,155 @@
+import os
+import shutil
+import struct
+import tarfile
+import zipfile
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from aosr import data
+from aosr.files import numpy_files
+from aosr.images import image_files
+from tests import samples
+
+X, Y = samples.stripes(6, channels=3)
+ORDER = np.argsort(Y, kind="stable")
+
+
+@pytest.fixture
+def folder(tmp_path):
+  folder = samples.write_images(tmp_path / "wrapper/set", X, Y)
+  for stray in (".DS_Store", "0/._000.png", "__MACOSX/0/000.png", "1/notes.txt"):
+    (folder / stray).parent.mkdir(parents=True, exist_ok=True)
+    (folder / stray).write_text("not an image")
+  return folder
+
+
+@pytest.mark.parametrize("packing", [None, "zip", "gztar"])
+def test_folders_and_archives_read_alike(folder, packing, tmp_path):
+  path = packing and shutil.make_archive(tmp_path / "packed", packing, folder.parent)
+  found = data.read_images(path or folder)
+  np.testing.assert_array_equal(found.x, X[ORDER])
+  assert found.labels.tolist() == list(Y[ORDER].astype(str))
+  assert found.names[0].endswith("0/000.png")
+
+
+def test_mixed_sizes_formats_and_modes(tmp_path):
+  grey = Image.new("L", (12, 20), 100)
+  grey.save(tmp_path / "a.BMP")
+  grey.convert("CMYK").resize((50, 30)).save(tmp_path / "b.jpg")
+  grey.convert("P").save(tmp_path / "c.gif")
+  Image.fromarray(np.full((9, 9), 25_700, np.uint16)).save(tmp_path / "d.png")
+  Image.new("RGBA", (8, 8), (0, 0, 0, 155)).save(tmp_path / "e.png")
+  found = data.read_images(tmp_path, (8, 8, 3))
+  np.testing.assert_allclose(found.x, np.full((5, 8, 8, 3), 100), atol=2)
+  assert set(found.labels) == {""}
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_exif_rotation_is_honoured(tmp_path, name):
+  exif = Image.Exif()
+  exif[0x0112] = 6
+  Image.fromarray(np.rot90(X[0, :6])).save(tmp_path / name, exif=exif)
+  np.testing.assert_array_equal(data.read_images(tmp_path / name).x, X[:1, :6])
+
+
+def test_a_corrupt_image_is_named(folder):
+  path = folder / "1/001.png"
+  path.write_bytes(path.read_bytes()[:80])
+  with pytest.raises(ValueError, match="1/001.png"):
+    data.read_images(folder)
+
+
+@pytest.mark.parametrize(
+  ("module", "limit"),
+  [(image_files, "MAX_PIXELS"), (numpy_files, "MAX_UNPACKED_BYTES")],
+)
+def test_limits(module, limit, folder, tmp_path, monkeypatch):
+  monkeypatch.setattr(module, limit, 10)
+  with pytest.raises(ValueError, match="the limit is"):
+    data.read_images(shutil.make_archive(tmp_path / "packed", "zip", folder))
+
+
+def test_nothing_is_extracted(folder, tmp_path, monkeypatch):
+  monkeypatch.chdir(folder)
+  with tarfile.open(tmp_path / "a.tar", "w") as tar:
+    tar.add(folder / "0/000.png", "../outside.png")
+  before = set(tmp_path.rglob("*"))
+  assert len(data.read_images(tmp_path / "a.tar").x) == 1
+  assert set(tmp_path.rglob("*")) == before
+
+
+RAMP = np.tile(np.linspace(0, 1, 16), (16, 1))
+
+
+@pytest.mark.parametrize(
+  ("black", "white", "dtype", "suffix"),
+  [
+    (0, 1, "f4", "tif"),
+    (-3, 3, "f4", "tif"),
+    (0, 255, "u2", "png"),
+    (0, 4095, "u2", "tif"),
+    (0, 65535, "u2", "png"),
+    (29_000, 30_000, "u2", "png"),
+    (-1000, 3000, "i4", "tif"),
+  ],
+)
+def test_deep_pictures_share_one_range(black, white, dtype, suffix, tmp_path):
+  for name, share in {"bright": 1, "dim": 0.2}.items():
+    pixels = black + (white - black) * share * RAMP
+    Image.fromarray(pixels.astype(dtype)).save(tmp_path / f"{name}.{suffix}")
+  found = data.read_images(tmp_path)
+  np.testing.assert_allclose(found.x[..., 0], [255 * RAMP, 51 * RAMP], atol=1.5)
+  alone = data.read_images(tmp_path / f"dim.{suffix}", levels=found.levels)
+  np.testing.assert_array_equal(alone.x[0], found.x[1])
+
+
+def test_unlike_deep_pictures_survive_with_a_warning(tmp_path):
+  Image.fromarray(RAMP.astype("f4")).save(tmp_path / "a.tif")
+  Image.fromarray((4095 * RAMP).astype("u2")).save(tmp_path / "b.png")
+  with pytest.warns(UserWarning, match="mixes kinds"):
+    found = data.read_images(tmp_path)
+  np.testing.assert_allclose(found.x[..., 0], [255 * RAMP] * 2, atol=1.5)
+  with pytest.warns(UserWarning, match="0 to 4095.*detail is lost"):
+    data.read_images(tmp_path / "b.png", levels={"integer TIFF": (0, 255)})
+
+
+def test_twelve_bit_colour(tmp_path):
+  colour = np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1)
+  rows = b"".join(b"\0" + row.tobytes() for row in (4095 * colour).astype(">u2"))
+  head = b"IHDR" + struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0)
+  png = b"\x89PNG\r\n\x1a\n"
+  for chunk in (head, b"IDAT" + zlib.compress(rows), b"IEND"):
+    png += struct.pack(">I", len(chunk) - 4) + chunk
+    png += struct.pack(">I", zlib.crc32(chunk))
+  (tmp_path / "a.png").write_bytes(png)
+  np.testing.assert_allclose(data.read_images(tmp_path).x[0], 255 * colour, atol=1.5)
+
+
+@pytest.mark.parametrize("stored", ["ébc".encode(), "e\u0301b".encode(), b"\x82bcd"])
+def test_a_zip_that_does_not_declare_its_names_encoding(stored, folder, tmp_path):
+  path = tmp_path / "a.zip"
+  with zipfile.ZipFile(path, "w") as archive:
+    archive.write(folder / "0/000.png", "____/0.png")
+  path.write_bytes(path.read_bytes().replace(b"____/", stored + b"/"))
+  assert data.read_images(path).labels[0].startswith("éb")
+
+
+def test_hard_links_in_a_tarball(folder, tmp_path):
+  os.link(folder / "0/000.png", folder / "2/link.png")
+  found = data.read_images(shutil.make_archive(tmp_path / "packed", "tar", folder))
+  np.testing.assert_array_equal(found.x, [*X[ORDER], X[0]])
+
+
+@pytest.mark.parametrize("parts", [("train", "test"), ("Training", "seg_test")])
+def test_parts_are_not_classes(parts, tmp_path):
+  samples.write_images(tmp_path / parts[0], X[:3], "abc")
+  samples.write_images(tmp_path / parts[1], X[3:5], "ad")
+  for split, labels in {"train": "abc", "test": "ad", None: "aabcd"}.items():
+    with pytest.warns(UserWarning, match="a folder for each part"):
+      assert sorted(data.read_images(tmp_path, split=split).labels) == [*labels]
+  with pytest.raises(ValueError, match="none for 'val'. Choose one with split"):
+    data.read_images(tmp_path, split="val")

@@ -1,0 +1,175 @@
+import dataclasses
+import datetime
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from aosr.inputs import labels
+from aosr.notices import messages
+from aosr.tables import cells, columns, schema, spelling
+
+pytestmark = pytest.mark.filterwarnings("ignore:Filled")
+WIDTH = np.arange(30) / 4 + 0.1
+DAYS = pd.Series(pd.date_range("2024-01-27 09:30", periods=6).repeat(5))
+
+
+def fit(values):
+  return columns.fit_columns(pd.DataFrame({"a": values}))
+
+
+def encode(fitted, values):
+  return columns.encode(
+    schema.Schema("table", (1,), None, fitted), pd.DataFrame({"a": values})
+  )
+
+
+def test_a_stray_word_is_an_error_in_the_callers_terms():
+  values = ["1", "2", "3", "more"] * 5
+  with pytest.raises(messages.InputError, match="Row 3, column 'a': 'more'.*astype"):
+    encode(fit(values), values)
+  with messages.as_flags(), pytest.raises(ValueError, match="--categorical"):
+    encode(fit(values), values)
+  assert fit(pd.Categorical(values))[0].categories == values[:4]
+
+
+def test_ids_get_a_warning_and_categories_a_limit():
+  for ids in (np.arange(30), [f"row{i}" for i in range(30)]):
+    with pytest.warns(UserWarning, match="'key' looks like an id"):
+      columns.fit_columns(pd.DataFrame({"width": WIDTH, "key": ids}))
+  with pytest.raises(ValueError, match="1,001 categories"):
+    fit([f"c{i // 2}" for i in range(2002)])
+
+
+@pytest.mark.parametrize("form", ["${}", "({})", "{} kg", "{}.5cm", "{} °C", "USD {}"])
+def test_numbers_with_signs_or_units_are_not_taken_for_categories(form):
+  with pytest.raises(messages.InputError, match="Row 0, column 'a'.*sign or unit"):
+    fit([form.format(i // 3) for i in range(60)])
+
+
+def test_a_few_grades_with_a_unit_are_categories():
+  assert fit(["36 months", "60 months"] * 9)[0].size == 2
+  assert fit([f"room {i // 3}" for i in range(60)])[0].size == 20
+
+
+def test_categories_ignore_case_and_code_and_new_ones_are_named():
+  fitted = fit(["Zürich", "Oslo"])
+  new = pd.DataFrame({"A": ["zu\u0308rich", "Rome", "Bern", "Bern"]})
+  with pytest.warns(UserWarning, match=r"'a' has .* 3 row\(s\): 'Bern', 'Rome'\."):
+    np.testing.assert_array_equal(
+      columns.encode(schema.Schema("table", (1,), None, fitted), new),
+      [[0, 1]] + [[0, 0]] * 3,
+    )
+
+
+@pytest.mark.filterwarnings("error:Column")
+def test_a_code_is_one_category_however_it_is_written():
+  forms = [[1, 2], [1.0, 2.0], ["1", "2"], ["1.0", "2.00"], ["01", "02"], [1, "2.0"]]
+  for train in forms:
+    for new in forms:
+      np.testing.assert_array_equal(encode(fit(pd.Categorical(train)), new), np.eye(2))
+  assert fit(pd.Categorical(["1", "1.0", "01", "1.1", "1.10"]))[0].size == 4
+
+
+def test_released_columns_encode_as_they_did():
+  both = schema.Column("a", "1.0", ["1", "1.0", "na", "true"])
+  found = encode([both], ["1", "1.0", "NA", "True", ""])
+  np.testing.assert_array_equal(found, np.eye(4)[[0, 1, 2, 3, 1]])
+
+
+def test_flags_of_any_type_with_gaps():
+  forms = [
+    pd.array([True, False, None, True], "boolean"),
+    [True, False, None, True],
+    ["TRUE", "false", "", "True"],
+    [1, 0, math.nan, 1],
+  ]
+  for train in forms:
+    for new in forms:
+      assert encode(fit(train), new).ravel().tolist() == [1, 0, 1, 1]
+  with pytest.raises(ValueError, match="'true' is not a finite number"):
+    encode(fit(WIDTH), ["true"])
+
+
+DATE_FORMS = "%Y-%m-%d|%d/%m/%Y|%m/%d/%y|%d.%m.%Y|%d %b %Y|%B %d, %Y|%Y%m%d|%Y-%m|%H:%M"
+DATE_FORMS += "|%Y-%m-%dT%H:%M:%S.%f+01:00|%a, %d %b %Y %H:%M:%S GMT|%d-%b-%y|%I:%M %p"
+
+
+@pytest.mark.parametrize(
+  "days",
+  [
+    DAYS,
+    DAYS.dt.date,
+    DAYS.dt.tz_localize("UTC"),
+    DAYS.dt.to_period("D"),
+    [datetime.time(9, 30)] * 30,
+    *(DAYS.dt.strftime(form) for form in DATE_FORMS.split("|")),
+  ],
+)
+def test_dates_and_times_are_left_out(days):
+  with pytest.warns(UserWarning, match="'day' holds dates or times"):
+    fitted = columns.fit_columns(pd.DataFrame({"width": WIDTH, "day": days}))
+  assert [column.name for column in fitted] == ["width"]
+
+
+def test_months_and_weekdays_are_categories():
+  assert fit(["may", "June", "mon", "v1.2.3"] * 5)[0].size == 4
+
+
+@pytest.mark.parametrize("form", [np.array, list, tuple, json.dumps])
+def test_a_column_of_lists(form):
+  vectors = np.random.default_rng(0).normal(size=(30, 5))
+  [column] = fit([form(row) for row in vectors.tolist()])
+  restored = schema.Column(**json.loads(json.dumps(dataclasses.asdict(column))))
+  found = encode([restored], [form(vectors[0].tolist()), None])
+  np.testing.assert_array_equal(found, [vectors[0], np.median(vectors, axis=0)])
+  with pytest.raises(ValueError, match="Row 1, column 'a'.* not a list of 5"):
+    encode([column], [form([1] * 5), form([1] * 4)])
+
+
+def test_other_libraries_tables_become_frames():
+  assert list(columns.as_frame(pa.table({"b": [1], "a": ["x"]}))) == ["b", "a"]
+  assert columns.as_frame(np.eye(2)) is None
+
+
+def test_whole_columns_follow_the_rule_for_one_cell():
+  typed = [
+    "1",
+    "+1.5",
+    " 2 ",
+    "1e3",
+    ".5",
+    "5.",
+    "−3",
+    "１２",
+    "NaN",
+    "n/a",
+    "",
+    "-inf",
+  ]
+  typed += ["1_0", "0x1", "1,5", "e", "1e", "1d3", "--1", "true"]
+  for text in typed:
+    [value], [stray] = cells.parse_numbers(pd.Series([text], dtype=cells.TEXT))
+    np.testing.assert_equal(None if stray else value, spelling.number(text))
+  assert [spelling.number(text) for text in typed[:8]] == [
+    1,
+    1.5,
+    2,
+    1e3,
+    0.5,
+    5,
+    -3,
+    12,
+  ]
+  assert {spelling.number(text) for text in typed[12:]} == {None}
+
+
+def test_one_and_one_point_zero_are_one_label():
+  y = labels.check(["1.0", "1", "2.0", "01", "1.10", "1.1"], 6)
+  assert y.tolist() == ["1", "1", "2.0", "01", "1.10", "1.1"]
+  for classes in (np.array(["1.0", "2.0"]), np.array([1, 2]), np.array([1.0, 2.0])):
+    for y in (["2", "1", "3"], ["2.0", "1.0", "x"], [2, 1, -1]):
+      assert labels.indices(classes, np.array(y)).tolist() == [1, 0, -1]
