@@ -1,6 +1,7 @@
 """Open-set learning in JAX: train on known classes, and also answer "unknown"."""
 
-from aosr import lazy
+import importlib
+from typing import Any
 
 __version__ = "1.0.0"
 
@@ -35,6 +36,18 @@ _EXPORTS = {
   "recipe.scaling": ("fit_scaling",),
   "recipe.weighting": ("distance_coordinate",),
 }
-__all__, __getattr__, __dir__ = lazy.attach(
-  __name__, _EXPORTS, ("data", "evaluation", "theory")
-)
+_SUBMODULES = ("data", "evaluation", "theory")
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted([*_HOMES, *_SUBMODULES])
+
+
+def __getattr__(name: str) -> Any:
+  """Imports on first use. Not by `lazy_loader`: the predictor needs NumPy alone."""
+  if name not in __all__:
+    raise AttributeError(f"module 'aosr' has no attribute {name!r}")
+  module = importlib.import_module(f"aosr.{_HOMES.get(name, name)}")
+  return module if name in _SUBMODULES else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+  return __all__

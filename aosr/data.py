@@ -1,6 +1,6 @@
 """Reading tables, image files and TFDS sets into arrays, and the paper's test sets."""
 
-from aosr import lazy
+import lazy_loader
 
 _EXPORTS = {
   "images.image_files": ("read_images",),
@@ -8,4 +8,4 @@ _EXPORTS = {
   "images.protocols": ("noise", "noisy_background", "omniglot"),
   "tables.reading": ("read_table",),
 }
-__all__, __getattr__, __dir__ = lazy.attach("aosr", _EXPORTS)
+__getattr__, __dir__, __all__ = lazy_loader.attach("aosr", submod_attrs=_EXPORTS)

@@ -15,7 +15,7 @@ from tests import samples
 
 # From the bottom up. A folder imports only its own and those on earlier lines.
 ORDER = [
-  "lazy notices",
+  "notices",
   "files",
   "tables",
   "model",

@@ -1,6 +1,6 @@
 """Metrics, baselines, the comparison of methods, plots and the HTML report."""
 
-from aosr import lazy
+import lazy_loader
 
 _EXPORTS = {
   "baselines": ("BASELINES",),
@@ -29,4 +29,4 @@ _EXPORTS = {
   ),
   "report": ("write_report",),
 }
-__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS)
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_EXPORTS)

@@ -1,6 +1,6 @@
 """The paper's risks, complexities and bounds, as pure functions."""
 
-from aosr import lazy
+import lazy_loader
 
 _EXPORTS = {
   "bounds": (
@@ -26,4 +26,4 @@ _EXPORTS = {
     "zero_one_loss",
   ),
 }
-__all__, __getattr__, __dir__ = lazy.attach(__name__, _EXPORTS)
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs=_EXPORTS)

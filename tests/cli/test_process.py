@@ -19,7 +19,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="Needs signals and limits.
 STAND_IN = """
 import os, signal, sys, types
 from aosr.cli import main
-from aosr.storage import atomic
+from aosr.files import atomic
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def run(values):
 {}

@@ -95,7 +95,7 @@ def test_a_kill_leaves_the_earlier_file(tmp_path):
   atomic.write_text(path := tmp_path / "m.aosr", "earlier")
   script = """
 import os, sys
-from aosr.storage import atomic
+from aosr.files import atomic
 with atomic.replacing(sys.argv[1]) as file:
   file.write(b"half"); file.flush(); os.kill(os.getpid(), 9)
 """
