@@ -64,6 +64,15 @@ def _label_text(column: pd.Series) -> np.ndarray:
   return text.to_numpy(object)
 
 
+def _measured(x: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+  """Marks the columns of --numeric as a caller in Python would."""
+  for name in set(names) & set(x):
+    numbers, stray = cells.parse_numbers(x[name])
+    if not stray.any():  # The model will name the cell.
+      x = x.assign(**{name: pd.array(numbers, "Float64")})
+  return x
+
+
 def chunks(
   source: str, values: flags.FlagValues, layout: rows.Layout, labelled: bool
 ) -> Iterator[rows.Rows]:
@@ -97,7 +106,7 @@ def chunks(
     numbers = numerals.Reader(form.decimal, table.delimiter)
     for chunk in table.chunks:
       chunk.columns = names
-      x = numbers.plain(chunk[features])
+      x = _measured(numbers.plain(chunk[features]), flagged("numeric"))
       yield rows.Rows(
         x.join(chunk[rest]) if layout.features and rest else x,
         _label_text(chunk[label]) if labelled else None,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from aosr.notices import messages, tallies
 from aosr.tables import cells as cells_lib
-from aosr.tables import kinds, spelling
+from aosr.tables import counters, kinds, spelling
 from aosr.tables.schema import Column, Schema
 
 MAX_COLUMNS = 20_000
@@ -93,26 +93,23 @@ def _left_out(name: str, reason: str, advice: str = "") -> Any:
   warnings.warn(f"Column {name!r} {reason}, so it is left out.{advice}", stacklevel=3)
 
 
-def _dates_left_out(name: str, example: Any) -> Any:
+def _dates_left_out(name: str, example: Any, advice: str = "") -> Any:
   reason = (
     f"holds dates or times (such as {str(example)!r}), which new rows will outrun"
   )
-  _left_out(name, reason)
+  _left_out(name, reason, advice)
 
 
-def _fit_numbers(name: str, numbers: np.ndarray) -> Column | None:
-  if kinds.is_packed_dates(numbers):
-    return _dates_left_out(name, int(numbers[0]))
-  if kinds.may_be_clock(name, numbers):
-    warnings.warn(
-      f"Column {name!r} looks like dates, which would make later rows look unknown. "
-      f"If so, {_leave_it_out()}.",
-      stacklevel=2,
-    )
-  elif kinds.is_serial(numbers):
-    warnings.warn(
-      f"Column {name!r} looks like an id. If so, {_leave_it_out()}.", stacklevel=2
-    )
+def _fit_numbers(name: str, numbers: np.ndarray, marked: bool) -> Column | None:
+  if marked:
+    return Column(name, float(np.median(numbers)))
+  how = messages.either(python='.astype("Float64")', command=f"--numeric={name}")
+  advice = f" If it is a measurement, keep it with {how}."
+  if counters.is_clock(name, numbers):
+    return _dates_left_out(name, int(numbers[0]), advice)
+  if counters.is_counter(name, numbers):
+    reason = "looks like an id or a counter, which new rows will outrun"
+    return _left_out(name, reason, advice)
   return Column(name, float(np.median(numbers)))
 
 
@@ -149,7 +146,7 @@ def _fit_column(name: str, cells: pd.Series) -> Column | None:
   values, stray = cells_lib.parse_numbers(cells)
   numbers = values[np.isfinite(values)]
   if len(numbers) > stray.sum():
-    return _fit_numbers(name, numbers)
+    return _fit_numbers(name, numbers, cells.dtype == pd.Float64Dtype())
   if not stray.any():
     return _left_out(name, "is empty")
   counts = cells_lib.category_counts(cells)

@@ -4,7 +4,6 @@ import collections
 import re
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from aosr.tables import spelling
@@ -58,27 +57,6 @@ def is_free_text(counts: Mapping[str, int]) -> bool:
 def is_dates(counts: Mapping[str, int]) -> bool:
   """Says whether a text column holds dates or times of day."""
   return bool(_mostly(_MOMENT, counts))
-
-
-def is_packed_dates(numbers: np.ndarray) -> bool:
-  """Says whether all of a column's numbers are dates such as 20240131."""
-  if numbers.min() < 1900_01_01 or numbers.max() > 2099_12_31 or np.any(numbers % 1):
-    return False
-  month, day = numbers // 100 % 100, numbers % 100
-  return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
-
-
-def may_be_clock(name: str, numbers: np.ndarray) -> bool:
-  """Says whether a column looks like a spreadsheet's day numbers, or Unix times."""
-  spans = ((36_526, 55_000), (1e9, 2.5e9), (1e12, 2.5e12))  # From about the year 2000.
-  named = re.search("date|day|time|_at$|^ts$", name.lower())
-  return bool(named) and any(a <= numbers.min() <= numbers.max() <= b for a, b in spans)
-
-
-def is_serial(numbers: np.ndarray) -> bool:
-  """Says whether a column's numbers are whole, all different and close together."""
-  whole = len(numbers) >= 20 and np.all(numbers == numbers.round())
-  return bool(whole and len(np.unique(numbers)) == len(numbers) > np.ptp(numbers) / 4)
 
 
 def is_amounts(counts: Mapping[str, int]) -> bool:
