@@ -18,10 +18,11 @@ from absl import flags
 import aosr
 from aosr.cli import options
 from aosr.files import atomic
-from aosr.notices import messages, tallies
+from aosr.notices import messages, progress, tallies
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
 _CACHE_BYTES = 2**28
+_ENDINGS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextlib.contextmanager
@@ -46,10 +47,13 @@ def _plain_warnings() -> Iterator[None]:
     print(f"warning: {kind(counts)}", file=sys.stderr)
 
 
-def _interrupt(*_: Any) -> None:
+def _end(number: int, _: Any) -> None:
   # KeyboardInterrupt would be swallowed whenever it struck within a JAX callback.
   atomic.discard_partials()
-  os._exit(INTERRUPTED)
+  if number == signal.SIGINT:
+    os._exit(INTERRUPTED)
+  signal.signal(number, signal.SIG_DFL)
+  signal.raise_signal(number)
 
 
 def _keep_compilations() -> None:
@@ -63,23 +67,25 @@ def _keep_compilations() -> None:
 
 
 def _take_over_process() -> None:
-  """Makes Ctrl-C final, and a short write to standard output an error."""
-  if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, _interrupt)
+  """Makes a signal leave no partial file, and a short write an error."""
+  for number in _ENDINGS:
+    if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+      signal.signal(number, _end)
   if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO):  # PYTHONUNBUFFERED.
     descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
     sys.stdout = open(descriptor, "w", 1, encoding, closefd=False)  # noqa: SIM115
 
 
-def _run(command: str, values: flags.FlagValues) -> int:
+def _run(command: str, arguments: list[str]) -> int | None:
+  if command == "--version":
+    return print(f"aosr {aosr.__version__}")
+  if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
+    return print(options.usage(command))
+  values = options.parse(command, arguments)
   if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
     sys.stdout.reconfigure(errors="backslashreplace")
-  from aosr.notices import progress
-
   with messages.as_flags(), _plain_warnings(), progress.shown():
-    status = importlib.import_module(f"aosr.cli.{command}").run(values)
-  sys.stdout.flush()
-  return status or 0
+    return importlib.import_module(f"aosr.cli.{command}").run(values)
 
 
 def _fail(message: str, status: int = MISTAKE) -> int:
@@ -93,6 +99,8 @@ def _report(error: Exception) -> int:
     sys.stdout.flush()
   except OSError:  # Python would try again at exit, and complain.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+  if isinstance(error, flags.Error):
+    return _fail(str(error), BAD_USAGE)
   if isinstance(error, BrokenPipeError):
     return CLOSED_PIPE
   if isinstance(error, OSError) and error.filename:
@@ -108,36 +116,19 @@ def _report(error: Exception) -> int:
   )
 
 
-def _answer(text: str) -> int:
-  """Prints the help or the version, and returns the exit status."""
-  try:
-    print(text, flush=True)
-  except OSError as error:
-    return _report(error)
-  return 0
-
-
 def main(argv: list[str] | None = None) -> int:
   """Runs a command line, by default this process's own, and returns the exit status."""
   if argv is None:
     _take_over_process()
     _keep_compilations()
   command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-  if command == "--version":
-    return _answer(f"aosr {aosr.__version__}")
-  if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
-    return _answer(options.usage(command if command in options.COMMANDS else None))
-  if command not in options.COMMANDS:
-    return _fail(f"{command!r} is not one of {', '.join(options.COMMANDS)}.", BAD_USAGE)
   try:
-    values = options.parse(command, arguments)
-  except flags.Error as error:
-    return _fail(f"{str(error).rstrip('.')}. See aosr {command} --help.", BAD_USAGE)
-  try:
-    return _run(command, values)
+    status = _run(command, arguments)
+    sys.stdout.flush()
   except KeyboardInterrupt:
     return INTERRUPTED
   except Exception as error:
-    if values.traceback:
+    if "--traceback" in arguments:
       traceback.print_exc()
     return _report(error)
+  return status or 0

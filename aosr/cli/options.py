@@ -4,123 +4,68 @@ from typing import Any
 
 from absl import flags
 
-
-class _Names(flags.Flag):
-  """A list with commas, which grows each time that the flag is given."""
-
-  def parse(self, argument: Any) -> None:
-    earlier = self.value if self.present else None
-    super().parse(argument)
-    self.value = [*(earlier or ()), *(self.value or ())]
-
-
-def _define_names(name: str, default: Any, text: str, flag_values: Any) -> None:
-  flag = _Names(flags.ListParser(), flags.CsvListSerializer(","), name, default, text)
-  flags.DEFINE_flag(flag, flag_values)
-
-
-_STRING, _LIST = flags.DEFINE_string, _define_names
-_INTEGER, _FLOAT, _BOOL = flags.DEFINE_integer, flags.DEFINE_float, flags.DEFINE_bool
-_FLAGS: dict[str, tuple[Any, Any, str]] = {
-  "data": (
-    _STRING,
-    None,
-    "A table (- for standard input), NumPy file, images or TFDS name.",
-  ),
-  "model": (_STRING, None, "The model file."),
-  "output": (_STRING, None, "The file to write."),
-  "output_dir": (_STRING, "aosr-demo", "The folder for the pictures."),
-  "label": (
-    _STRING,
-    None,
-    "The label column: a name, or a position from 0 (-1 is last).",
-  ),
-  "id": (
-    _LIST,
-    [],
-    "Columns that are no features, and that predict copies to its output.",
-  ),
-  "ignore": (_LIST, [], "Columns that are neither features nor ids."),
-  "text": (_STRING, None, "A column of free text, to use beside the other features."),
-  "categorical": (_LIST, [], "Columns whose numbers are categories."),
-  "groups": (
-    _STRING,
-    None,
-    "A column whose groups stay on one side of the calibration split.",
-  ),
-  "unlabeled": (_STRING, None, "Rows like --data that mix known and unknown classes."),
-  "add": (_STRING, None, "Named groups from discover, to train but not calibrate on."),
-  "baseline": (_STRING, None, "Earlier rows to compare with, in place of the promise."),
-  "explain": (_BOOL, False, "Add each row's nearest example and odd columns."),
-  "false_discovery": (
-    _FLOAT,
-    None,
-    "Bound the share of rejected rows that are known, in place of --known_rejection.",
-  ),
-  "withhold": (
-    _LIST,
-    [],
-    "Classes to leave out and treat as unknown, to estimate recall.",
-  ),
-  "known_rejection": (
-    _FLOAT,
-    None,
-    "The share of known rows that may be rejected: by default 0.05, or the model's.",
-  ),
-  "calibration": (
-    _STRING,
-    None,
-    "overall, or per_class to keep that rate within each class.",
-  ),
-  "unknown_label": (_STRING, None, "What to call unknowns: by default unknown, or -1."),
-  "recipe": (_STRING, "default", "default, theory or published."),
-  "sampler": (_STRING, None, "U. Use image_no_rotation for images with no upright."),
-  "encoder": (
-    _STRING,
-    None,
-    "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or vgg; for "
-    "text minilm, minilm-multilingual or a folder.",
-  ),
-  "encoder_weights": (
-    _STRING,
-    None,
-    "A local folder with a pretrained encoder's files.",
-  ),
-  "encoder_epochs": (_FLOAT, None, "Passes in training an encoder from scratch."),
-  "epochs": (_FLOAT, None, "Passes in the open-set stage."),
-  "image_size": (
-    _INTEGER,
-    None,
-    "The side to scale images to, when training from scratch.",
-  ),
-  "work_dir": (
-    _STRING,
-    None,
-    "A folder for checkpoints, from which image training resumes.",
-  ),
-  "seed": (_INTEGER, 0, "The source of all randomness."),
-  "report": (_STRING, None, "Write a self-contained HTML report to this file."),
-  "json": (_BOOL, False, "Print one JSON object."),
-  "delimiter": (
-    _STRING,
-    None,
-    "The separator of a text table, or the word tab or space.",
-  ),
-  "decimal": (_STRING, None, "The decimal mark of a text table: . or ,"),
-  "header": (_BOOL, None, "Whether a text table's first row names the columns."),
-  "skip_rows": (_INTEGER, 0, "Lines to ignore at the top of a text table."),
-  "encoding": (_STRING, "utf-8", "Of a text table: any Python codec, such as cp1252."),
-  "sheet": (_STRING, None, "The sheet of a workbook; by default the first."),
-  "split": (
-    _STRING,
-    None,
-    "The part of an image set or .npz file: train to fit, else test.",
-  ),
-  "data_dir": (_STRING, None, "Where TFDS keeps its data sets."),
-  "traceback": (_BOOL, False, "On an error, also print where it arose."),
+# Each flag's help, by the type of its value.
+_TEXTS = {
+  "data": "A table (- for standard input), NumPy file, images or TFDS name.",
+  "model": "The model file.",
+  "output": "The file to write.",
+  "output_dir": "The folder for the pictures.",
+  "label": "The label column: a name, or a position from 0 (-1 is last).",
+  "text": "A column of free text, to use beside the other features.",
+  "groups": "A column whose groups stay on one side of the calibration split.",
+  "unlabeled": "Rows like --data that mix known and unknown classes.",
+  "add": "Named groups from discover, to train but not calibrate on.",
+  "baseline": "Earlier rows to compare with, in place of the promise.",
+  "calibration": "overall, or per_class to keep that rate within each class.",
+  "unknown_label": "What to call unknowns: by default unknown, or -1.",
+  "recipe": "default, theory or published.",
+  "sampler": "U. Use image_no_rotation for images with no upright.",
+  "encoder": "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or "
+  "vgg; for text minilm, minilm-multilingual or a folder.",
+  "encoder_weights": "A local folder with a pretrained encoder's files.",
+  "work_dir": "A folder for checkpoints, from which image training resumes.",
+  "report": "Write a self-contained HTML report to this file.",
+  "delimiter": "The separator of a text table, or the word tab or space.",
+  "decimal": "The decimal mark of a text table: . or ,",
+  "encoding": "Of a text table: any Python codec, such as cp1252.",
+  "sheet": "The sheet of a workbook; by default the first.",
+  "split": "The part of an image set or .npz file: train to fit, else test.",
+  "data_dir": "Where TFDS keeps its data sets.",
 }
+_LISTS = {
+  "id": "Columns that are no features, and that predict copies to its output.",
+  "ignore": "Columns that are neither features nor ids.",
+  "categorical": "Columns whose numbers are categories.",
+  "withhold": "Classes to leave out and treat as unknown, to estimate recall.",
+}
+_NUMBERS = {
+  "known_rejection": "The share of known rows that may be rejected: by default 0.05, "
+  "or the model's.",
+  "false_discovery": "Bound the share of rejected rows that are known, in place of "
+  "--known_rejection.",
+  "encoder_epochs": "Passes in training an encoder from scratch.",
+  "epochs": "Passes in the open-set stage.",
+}
+_INTEGERS = {
+  "image_size": "The side to scale images to, when training from scratch.",
+  "seed": "The source of all randomness.",
+  "skip_rows": "Lines to ignore at the top of a text table.",
+}
+_SWITCHES = {
+  "explain": "Add each row's nearest example and odd columns.",
+  "json": "Print one JSON object.",
+  "header": "Whether a text table's first row names the columns.",
+  "traceback": "On an error, also print where it arose.",
+}
+_TYPES = (
+  (flags.DEFINE_string, _TEXTS),
+  (flags.DEFINE_multi_string, _LISTS),
+  (flags.DEFINE_float, _NUMBERS),
+  (flags.DEFINE_integer, _INTEGERS),
+  (flags.DEFINE_bool, _SWITCHES),
+)
+_DEFAULTS = {"output_dir": "aosr-demo", "seed": 0, "skip_rows": 0, "encoding": "utf-8"}
 _READING = "delimiter decimal header skip_rows encoding sheet split data_dir"
-_ALWAYS = "traceback"
 
 # Each command's summary, required flags and other flags.
 COMMANDS = {
@@ -175,28 +120,43 @@ COMMANDS = {
 }
 
 
-def usage(command: str | None = None) -> str:
-  """Returns the help of the whole program, or of one command."""
-  if command is None:
+def _flags_of(command: str) -> dict[str, tuple[Any, str]]:
+  """Returns what defines each of a command's flags, and its help."""
+  _, required, optional = COMMANDS[command]
+  every = {name: (define, helps[name]) for define, helps in _TYPES for name in helps}
+  return {name: every[name] for name in f"{required} {optional} traceback".split()}
+
+
+def usage(command: str) -> str:
+  """Returns the help of a command, or for any other word that of the whole program."""
+  if command not in COMMANDS:
     lines = [f"  {name:<10} {summary}" for name, (summary, *_) in COMMANDS.items()]
     head = "Open-set learning: a classifier that can also answer unknown."
     return "\n".join([head, "", "usage: aosr COMMAND [--flag=value ...]", "", *lines])
-  summary, required, optional = COMMANDS[command]
+  summary, required, _ = COMMANDS[command]
   shown = " ".join(f"--{name}=..." for name in required.split())
-  names = f"{required} {optional} {_ALWAYS}".split()
-  lines = [f"  --{name:<16} {_FLAGS[name][2]}" for name in names]
+  lines = [f"  --{name:<16} {text}" for name, (_, text) in _flags_of(command).items()]
   return "\n".join([summary, "", f"usage: aosr {command} {shown}", "", *lines])
 
 
 def parse(command: str, arguments: list[str]) -> flags.FlagValues:
   """Returns the command's flags. Raises `flags.Error` on a mistake."""
-  _, required, optional = COMMANDS[command]
-  values = flags.FlagValues()
-  for name in f"{required} {optional} {_ALWAYS}".split():
-    define, default, text = _FLAGS[name]
-    define(name, default, text, flag_values=values)
-  if extra := values([command, *arguments])[1:]:
-    raise flags.Error(f"Unexpected argument {extra[0]!r}; write flags as --name=value")
-  if missing := [f"--{name}" for name in required.split() if not values[name].value]:
-    raise flags.Error(f"aosr {command} needs {' and '.join(missing)}")
+  if command not in COMMANDS:
+    raise flags.Error(f"{command!r} is not one of {', '.join(COMMANDS)}.")
+  values, required = flags.FlagValues(), COMMANDS[command][1].split()
+  for name, (define, text) in _flags_of(command).items():
+    define(
+      name, [] if name in _LISTS else _DEFAULTS.get(name), text, flag_values=values
+    )
+  try:
+    if extra := values([command, *arguments])[1:]:
+      raise ValueError(f"Unexpected argument {extra[0]!r}; write flags as --name=value")
+    if missing := [f"--{name}" for name in required if not values[name].value]:
+      raise ValueError(f"aosr {command} needs {' and '.join(missing)}")
+    for name in _LISTS.keys() & values:  # Each may be repeated, and may hold commas.
+      lists = map(flags.ListParser().parse, values[name].value)
+      values[name].value = [item for items in lists for item in items]
+  except (flags.Error, ValueError) as error:
+    said = str(error).rstrip(".")
+    raise flags.Error(f"{said}. See aosr {command} --help.") from error
   return values

@@ -4,14 +4,11 @@ import contextlib
 import os
 import pathlib
 import shutil
-import signal
-import threading
 import uuid
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 Path = str | os.PathLike[str]
-_ENDINGS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")]
 _partials: set[pathlib.Path] = set()
 
 
@@ -22,29 +19,17 @@ def discard_partials() -> None:
       partial.unlink()
 
 
-def _discard_and_end(number: int, _: Any) -> None:
-  discard_partials()
-  signal.signal(number, signal.SIG_DFL)
-  signal.raise_signal(number)
-
-
 @contextlib.contextmanager
 def _partial_beside(target: pathlib.Path) -> Iterator[pathlib.Path]:
-  """Yields a new name, whose file outlives neither the block nor the process."""
+  """Yields a new name, whose file does not outlive the block."""
   partial = target.with_name(f".aosr-{uuid.uuid4().hex}.partial")
-  may_handle = threading.current_thread() is threading.main_thread()
-  fatal = [s for s in _ENDINGS if may_handle and signal.getsignal(s) == signal.SIG_DFL]
   _partials.add(partial)
-  for number in fatal:
-    signal.signal(number, _discard_and_end)
   try:
     yield partial
   finally:
     with contextlib.suppress(OSError):
       partial.unlink()
     _partials.discard(partial)
-    for number in fatal:
-      signal.signal(number, signal.SIG_DFL)
 
 
 def check(path: Path) -> None:

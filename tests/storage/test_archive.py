@@ -2,6 +2,7 @@ import errno
 import io
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import zipfile
@@ -101,3 +102,9 @@ with atomic.replacing(sys.argv[1]) as file:
 """
   child = subprocess.run([sys.executable, "-c", script, path], cwd=samples.ROOT)
   assert (child.returncode, path.read_text()) == (-9, "earlier")
+
+
+def test_writing_installs_no_signal_handler(tmp_path):
+  before = signal.getsignal(signal.SIGTERM)
+  with atomic.replacing(tmp_path / "m.aosr"):
+    assert signal.getsignal(signal.SIGTERM) is before
