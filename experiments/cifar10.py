@@ -8,8 +8,8 @@ import dataclasses
 import functools
 
 from aosr.evaluation import comparison
-from aosr.images import protocols
-from experiments import harness, image_sets, runs
+from aosr.images import unknown_sets
+from experiments import harness, image_sets, protocols, runs
 
 _SIDE = 32
 _ORIGINALS = {"Tiny ImageNet": "tiny_imagenet_test", "LSUN": "lsun_test"}
@@ -42,15 +42,15 @@ def protocol(config: Config, seed: int) -> comparison.Protocol:
   unknowns = {}
   for title, name in _ORIGINALS.items():
     if image_sets.local(config.data, name):
-      images = protocols.subset(image_sets.load(config, name, "test")[0], seed)
+      images = unknown_sets.subset(image_sets.load(config, name, "test")[0], seed)
       unknowns[f"{title} crop, rebuilt"] = protocols.odin_crop(images, seed)
       unknowns[f"{title} resize, rebuilt"] = protocols.odin_resize(images)
       unknowns[f"{title} crop, clean"] = protocols.cropped(images, _SIDE, seed)
-      unknowns[f"{title} resize, clean"] = protocols.resized(images, _SIDE)
+      unknowns[f"{title} resize, clean"] = unknown_sets.resized(images, _SIDE)
   for name in _ODIN if config.odin else ():
     if path := image_sets.local(config.odin, name):
-      images = protocols.subset(image_sets.read(path, "test")[0], seed)
-      unknowns[f"ODIN's {name}"] = protocols.resized(images, _SIDE)
+      images = unknown_sets.subset(image_sets.read(path, "test")[0], seed)
+      unknowns[f"ODIN's {name}"] = unknown_sets.resized(images, _SIDE)
   unknowns["CIFAR-100"] = image_sets.load(config, "cifar100", "test")[0]
   train, test = (image_sets.load(config, "cifar10", part) for part in ("train", "test"))
   return comparison.Protocol(*train, *test, unknowns)

@@ -7,8 +7,8 @@ import numpy as np
 
 from aosr.encoders import dinov2, registry
 from aosr.evaluation import comparison
-from aosr.images import protocols
-from experiments import harness, image_sets, runs, table_sets
+from aosr.images import unknown_sets
+from experiments import harness, image_sets, protocols, runs, table_sets
 
 _PRETRAINED = "cifar10_pretrained"
 SETS = (*protocols.KNOWN_CLASSES, "cifar_plus", "fashion_mnist", _PRETRAINED)
@@ -45,7 +45,7 @@ def _embedded(config: Config) -> list[tuple[np.ndarray, np.ndarray]]:
   encoder, parts = registry.frozen(dinov2.NAME, config.encoder_weights or None), []
   for part, size in zip(("train", "test"), config.subsample, strict=True):
     whole = image_sets.load(config, "cifar10", part)
-    x, y = (protocols.subset(array, 0, size) for array in whole)
+    x, y = (unknown_sets.subset(array, 0, size) for array in whole)
     parts.append((encoder.encode(x, "Encoding").features, y))
   return parts
 

@@ -13,7 +13,7 @@ from sklearn import linear_model, preprocessing
 import aosr
 from aosr.evaluation import comparison, methods, plots
 from aosr.files import numpy_files
-from aosr.images import image_files, protocols
+from aosr.images import image_files, unknown_sets
 from experiments import harness, runs, summaries
 
 _STOCK_NAMES = {"svhn": "svhn_cropped"}
@@ -131,9 +131,9 @@ def mnist(config: harness.Config, seed: int) -> comparison.Protocol:
   """Returns the appendix's Table 2."""
   digits, labels = load(config, "mnist", "test")
   unknowns = {
-    "Omniglot": protocols.omniglot(load(config, "omniglot", "test")[0], seed),
-    "MNIST-Noise": protocols.noisy_background(digits, seed),
-    "Noise": protocols.noise(digits.shape, seed + 1),
+    "Omniglot": unknown_sets.omniglot(load(config, "omniglot", "test")[0], seed),
+    "MNIST-Noise": unknown_sets.noisy_background(digits, seed),
+    "Noise": unknown_sets.noise(digits.shape, seed + 1),
   }
   return comparison.Protocol(*load(config, "mnist", "train"), digits, labels, unknowns)
 
@@ -151,7 +151,7 @@ def measure(
     data = protocol(seed)
     if seed == config.first_seed:
       sheet = {f"{name} (known)": data.x_test, **data.unknowns}
-      samples = {k: protocols.subset(x, 0, _SHEET_COLUMNS) for k, x in sheet.items()}
+      samples = {k: unknown_sets.subset(x, 0, _SHEET_COLUMNS) for k, x in sheet.items()}
       harness.save_figure(config, f"samples_{name}", plots.plot_images(samples))
     return data
 

@@ -7,28 +7,19 @@ import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from absl import flags
 
 from aosr import estimator
 from aosr.cli import group_files, labelled, outputs, sources
 from aosr.cli import rows as rows_lib
-from aosr.encoders import dinov2, registry
+from aosr.encoders import dinov2
 from aosr.images import image_files
 from aosr.inputs import labels
 from aosr.notices import messages
-from aosr.recipe import image_defaults, settings
-from aosr.tables import texts
+from aosr.recipe import image_defaults
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs"
-
-
-def announce_pretrained(name: str, folder: str | None) -> None:
-  """Says that a pretrained encoder will be used, and what that costs."""
-  megabytes = registry.PRETRAINED[name].source.megabytes
-  origin = f"from {folder}" if folder else f"{megabytes} MB to download, unless cached"
-  outputs.note(f"Using the pretrained encoder {name} ({origin}).")
 
 
 def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
@@ -41,40 +32,26 @@ def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
   return name
 
 
-def _announce_text(x: Any, text: str | None, values: flags.FlagValues) -> None:
-  name = values.encoder or settings.TEXT_ENCODER
-  if (
-    isinstance(x, pd.DataFrame)
-    and texts.find(x, text)
-    and registry.takes(name) == "text"
-  ):
-    announce_pretrained(name, values.encoder_weights)
-
-
 def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
   """Chooses the encoder for image files, and the size to read them at."""
   encoder, side, path = values.encoder, values.image_size, pathlib.Path(values.data)
   if side is not None and side < 1:
     raise messages.InputError(f"--image_size must be positive, not {side}.")
-  shape = None
-  if path.exists() and sources.holds_images(path):
-    count, typical = image_files.survey(path, values.split or "train")
-    if encoder in (None, image_defaults.AUTO):
-      encoder = image_defaults.encoder(values.flag_values_dict(), count, typical)
-      # Photos now train from scratch only if a flag asked for that.
-      warnings.simplefilter("ignore", image_defaults.FromScratchWarning)
-    shape = image_defaults.reading_shape(encoder, typical)
-    shape = (side, side, typical[2]) if side else shape
-  elif side and not path.exists():
-    shape = (side, side, 3)
-    encoder = None if encoder == image_defaults.AUTO else encoder
-  if side and (shape is None or encoder == dinov2.NAME):
+  pretrained = encoder == dinov2.NAME or values.encoder_weights
+  if side and (pretrained or not sources.holds_images(values.data)):
     raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
-  if encoder == dinov2.NAME:
-    announce_pretrained(encoder, values.encoder_weights)
-  return encoder, shape
+  if not image_files.holds_images(path):
+    scratch = side and encoder == image_defaults.AUTO
+    return None if scratch else encoder, side and (side, side, 3)
+  count, typical = image_files.survey(path, values.split or "train")
+  if encoder in (None, image_defaults.AUTO):
+    encoder = image_defaults.encoder(values.flag_values_dict(), count, typical)
+    # Photos now train from scratch only if a flag asked for that.
+    warnings.simplefilter("ignore", image_defaults.FromScratchWarning)
+  shape = image_defaults.reading_shape(encoder, typical)
+  return encoder, (side, side, typical[2]) if side else shape
 
 
 def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
@@ -150,7 +127,6 @@ def run(values: flags.FlagValues) -> None:
       label if y.dtype.kind in "OU" else labelled.typed(label)
     )[0]
   params["text"] = text_column(rows, values)
-  _announce_text(train.x, params["text"], values)
   model = estimator.OpenSetClassifier(
     encoder=encoder, random_state=values.seed, **params
   )

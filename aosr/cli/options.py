@@ -36,6 +36,7 @@ _LISTS = {
   "id": "Columns that are no features, and that predict copies to its output.",
   "ignore": "Columns that are neither features nor ids.",
   "categorical": "Columns whose numbers are categories.",
+  "numeric": "Columns to keep as numbers, though they look like ids or times.",
   "withhold": "Classes to leave out and treat as unknown, to estimate recall.",
 }
 _NUMBERS = {
@@ -77,9 +78,9 @@ COMMANDS = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label id ignore text categorical groups add unlabeled withhold known_rejection "
-    "calibration unknown_label recipe sampler encoder encoder_weights encoder_epochs "
-    f"epochs image_size work_dir seed {_READING}",
+    "label id ignore text categorical numeric groups add unlabeled withhold "
+    "known_rejection calibration unknown_label recipe sampler encoder encoder_weights "
+    f"encoder_epochs epochs image_size work_dir seed {_READING}",
   ),
   "predict": (
     "Write a class or unknown for each row, as CSV.",
@@ -145,9 +146,8 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
     raise flags.Error(f"{command!r} is not one of {', '.join(COMMANDS)}.")
   values, required = flags.FlagValues(), COMMANDS[command][1].split()
   for name, (define, text) in _flags_of(command).items():
-    define(
-      name, [] if name in _LISTS else _DEFAULTS.get(name), text, flag_values=values
-    )
+    default = [] if name in _LISTS else _DEFAULTS.get(name)
+    define(name, default, text, flag_values=values)
   try:
     if extra := values([command, *arguments])[1:]:
       raise ValueError(f"Unexpected argument {extra[0]!r}; write flags as --name=value")

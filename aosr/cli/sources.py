@@ -3,8 +3,6 @@
 import dataclasses
 import pathlib
 import re
-import warnings
-import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +12,7 @@ from absl import flags
 
 from aosr.cli import rows, table_rows
 from aosr.files import numpy_files
-from aosr.images import depths, image_files
+from aosr.images import image_files
 from aosr.notices import messages
 from aosr.tables import reading
 
@@ -22,28 +20,14 @@ _ARRAY_CHUNK = 65_536
 _TFDS_NAME = re.compile(r"[a-z]\w*(/\w+)?(:[\d.*]+)?")
 
 
-def holds_images(path: pathlib.Path) -> bool:
-  """Says whether a source is image files. A folder or zip file may hold a table."""
-  if path.is_dir():
-    return any(
-      image_files.is_picture(f.relative_to(path).as_posix()) for f in path.rglob("*")
-    )
-  if path.suffix.lower() == ".zip":
-    try:
-      with zipfile.ZipFile(path) as archive:
-        return any(map(image_files.is_picture, archive.namelist()))
-    except zipfile.BadZipFile as error:
-      raise messages.InputError(
-        f"{path} is not a readable archive; it may be truncated."
-      ) from error
-  return image_files.holds_images(path)
+def _is_tfds(source: str) -> bool:
+  """Says whether a source is to be looked up among TFDS's sets."""
+  return bool(_TFDS_NAME.fullmatch(source)) and not pathlib.Path(source).exists()
 
 
-def holds_table(source: str) -> bool:
-  """Says whether a source is read as a table."""
-  path = pathlib.Path(source)
-  is_tfds = not path.exists() and _TFDS_NAME.fullmatch(source)
-  return not (is_tfds or holds_images(path) or path.suffix.lower() in (".npz", ".npy"))
+def holds_images(source: str) -> bool:
+  """Says whether a source is image files or a TFDS set."""
+  return _is_tfds(source) or image_files.holds_images(pathlib.Path(source))
 
 
 def _numbered(count: int, **ids: Any) -> pd.DataFrame:
@@ -67,16 +51,9 @@ def _array_rows(
 
 
 def _image_rows(path: pathlib.Path, split: str, layout: rows.Layout) -> rows.Rows:
-  found = image_files.open_images(path, layout.shape, split=split, levels=layout.levels)
-  if layout.levels is not None and (
-    new := [kind for kind in found.levels if not depths.recall(layout.levels, kind)]
-  ):
-    black, white = found.levels[new[0]]
-    warnings.warn(
-      f"The model knows no range for {new[0]} pictures, so those of {path} were read "
-      f"by their own: {black:g} to {white:g}.",
-      stacklevel=2,
-    )
+  found = image_files.read_images(
+    path, layout.shape, split=split, levels=layout.levels, on_disk=True
+  )
   layout = dataclasses.replace(layout, levels=layout.levels or found.levels)
   ids = _numbered(len(found.x), file=found.names)
   return rows.Rows(found.x, found.labels, ids, layout)
@@ -100,16 +77,15 @@ def chunks(
     labelled: Whether a table must have the label column.
   """
   path, split = pathlib.Path(source), values.split or split
-  if not path.exists() and _TFDS_NAME.fullmatch(source):
+  if _is_tfds(source):
     from aosr.images import pipelines  # TFDS is slow to import.
 
-    x, y = pipelines.open_images(
-      source, split, data_dir=values.data_dir, shape=layout.shape
-    )
+    builder = pipelines.prepared(source, split, values.data_dir)
+    x, y = pipelines.open_set(builder, split, layout.shape)
     yield rows.Rows(x, y, _numbered(len(x)), layout)
-  elif holds_images(path):
+  elif image_files.holds_images(path):
     yield _image_rows(path, split, layout)
-  elif path.suffix.lower() in (".npz", ".npy"):
+  elif path.suffix.lower() in numpy_files.SUFFIXES:
     yield from _array_rows(path, split, layout)
   elif len(layout.shape or ()) == 3:
     if source != reading.STANDARD_INPUT:

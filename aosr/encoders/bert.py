@@ -6,8 +6,7 @@ of any length share two compiled shapes, and little work is spent on padding.
 
 import bisect
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -134,13 +133,3 @@ class Bert(nn.Module):
     if c.normalize:
       pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=2, keepdims=True), 1e-12)
     return pooled
-
-
-@functools.cache
-def embedder(config: Config) -> Callable[[Any, Packed], Any]:
-  """Returns the function from parameters and packed rows to embeddings."""
-
-  def embed(params: Any, rows: Packed) -> Any:
-    return Bert(config).apply({"params": params}, rows)
-
-  return embed

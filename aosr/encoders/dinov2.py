@@ -3,9 +3,7 @@
 import dataclasses
 import functools
 import json
-import pathlib
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -27,10 +25,7 @@ SOURCE = published.Source(
   megabytes=88,
   alternative="Or train from scratch, with encoder='small' (--encoder=small).",
 )
-DOWNLOAD_MEGABYTES = SOURCE.megabytes
-_SAVED_CONFIG: tuple[str, ...]
-_SAVED_CONFIG = ("width", "layers", "heads", "mlp_ratio", "patch", "grid", "epsilon")
-_SAVED_CONFIG += ("shortest_edge", "crop", "resample", "mean", "deviation")
+_BATCH_ROWS = 4
 _RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
 
 
@@ -107,18 +102,9 @@ class Dinov2(nn.Module):
     return nn.LayerNorm(c.epsilon, name="layernorm")(x[:, 0])
 
 
-@functools.cache
-def embedder(config: Config) -> Callable[[Any, jax.Array], Any]:
-  """Returns the function from parameters and preprocessed images to embeddings."""
-
-  def embed(params: Any, x: jax.Array) -> Any:
-    return Dinov2(config).apply({"params": params}, x)
-
-  return embed
-
-
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
-  """Resizes, crops and normalises images whose pixels lie in [0, 1]."""
+  """Resizes, crops and normalises images."""
+  images = pixels.unit_range(images)
   count, height, width, channels = images.shape
   if channels not in (1, 3):
     raise messages.InputError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
@@ -138,54 +124,35 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   return (out / 255 - mean) / deviation
 
 
-def _download(name: str) -> pathlib.Path:
-  return published.download(SOURCE, name)
+def _config(model: Any, images: Any) -> Config:
+  """Reads the two JSON files."""
+  return Config(
+    width=model["hidden_size"],
+    layers=model["num_hidden_layers"],
+    heads=model["num_attention_heads"],
+    mlp_ratio=model["mlp_ratio"],
+    patch=model["patch_size"],
+    grid=model["image_size"] // model["patch_size"],
+    epsilon=model["layer_norm_eps"],
+    shortest_edge=images["size"]["shortest_edge"],
+    crop=(images["crop_size"]["height"], images["crop_size"]["width"]),
+    resample=images["resample"],
+    mean=tuple(images["image_mean"]),
+    deviation=tuple(images["image_std"]),
+  )
 
 
-def load(folder: str | pathlib.Path | None = None) -> tuple[Config, dict[str, Any]]:
-  """Reads the configuration and the weights from `folder`, or from the model hub."""
-  paths = [pathlib.Path(folder, n) if folder else _download(n) for n in SOURCE.files]
-  try:
-    model, images = (json.loads(path.read_bytes()) for path in paths[:2])
-    config = Config(
-      width=model["hidden_size"],
-      layers=model["num_hidden_layers"],
-      heads=model["num_attention_heads"],
-      mlp_ratio=model["mlp_ratio"],
-      patch=model["patch_size"],
-      grid=model["image_size"] // model["patch_size"],
-      epsilon=model["layer_norm_eps"],
-      shortest_edge=images["size"]["shortest_edge"],
-      crop=(images["crop_size"]["height"], images["crop_size"]["width"]),
-      resample=images["resample"],
-      mean=tuple(images["image_mean"]),
-      deviation=tuple(images["image_std"]),
-    )
-    return config, published.read_params(paths[2], _RENAMES)
-  except (OSError, KeyError, ValueError) as error:
-    raise messages.InputError(
-      f"{paths[0].parent} does not hold DINOv2's {', '.join(SOURCE.files)} ({error})."
-    ) from error
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class PretrainedEncoder:
+class PretrainedEncoder(published.Encoder):
   """DINOv2, frozen. It takes images of any size, grey or colour."""
 
-  takes: ClassVar[str] = "images"
-  source: ClassVar[published.Source] = SOURCE
-  config: Config
-  params: dict[str, Any]
+  takes = "images"
+  name = NAME
+  source = SOURCE
 
   @functools.cached_property
   def _map(self) -> streaming.RowMap:
-    fn = jax.tree_util.Partial(embedder(self.config), self.params)
-    return streaming.RowMap(
-      fn, 4, lambda x: preprocess(self.config, pixels.unit_range(x))
-    )
-
-  def __getstate__(self) -> dict[str, Any]:
-    return streaming.picklable(self)
+    fn = jax.tree_util.Partial(published.embedder(Dinov2(self.config)), self.params)
+    return streaming.RowMap(fn, _BATCH_ROWS, functools.partial(preprocess, self.config))
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self._map(images, description)
@@ -194,25 +161,27 @@ class PretrainedEncoder:
     """Returns the embeddings."""
     return Encoding(self._map(x, description))
 
-  def state(self) -> dict[str, Any]:
-    """Returns what is saved: the configuration and the weights."""
-    config = {key: getattr(self.config, key) for key in _SAVED_CONFIG}
-    return {"kind": NAME, "config": config, "params": self.params}
-
   @classmethod
-  def restore(cls, state: dict[str, Any]) -> "PretrainedEncoder":
+  def restore(cls, state: dict[str, Any]) -> Self:
     """Inverts `state`."""
-    saved = [state["config"][key] for key in _SAVED_CONFIG]
-    values: list[Any] = [tuple(v) if isinstance(v, list) else v for v in saved]
-    return cls(Config(*values), state["params"])
+    saved = state["config"].items()
+    fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved}
+    return cls(Config(**fields), state["params"])
 
   @classmethod
-  def load(cls, folder: str | pathlib.Path | None = None) -> "PretrainedEncoder":
+  def load(cls, folder: published.Folder = None) -> Self:
     """Reads the published files from `folder`, or from the model hub."""
-    return cls(*load(folder))
+    *settings, weights = cls.files(folder)
+    try:
+      config = _config(*(json.loads(path.read_bytes()) for path in settings))
+      return cls(config, published.read_params(weights, _RENAMES))
+    except (OSError, KeyError, ValueError) as error:
+      raise messages.InputError(
+        f"{weights.parent} does not hold DINOv2's {', '.join(SOURCE.files)} ({error})."
+      ) from error
 
 
-def load_pretrained(folder: str | pathlib.Path | None = None) -> PretrainedEncoder:
+def load_pretrained(folder: published.Folder = None) -> PretrainedEncoder:
   """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
 
   Args:

@@ -1,15 +1,18 @@
 """Published models: fetching their files, and reading PyTorch's weights for Flax."""
 
 import dataclasses
+import functools
 import pathlib
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
+import flax.linen as nn
 import numpy as np
+import safetensors.numpy
 from flax import traverse_util
 
-from aosr.notices import messages
+from aosr.notices import messages, progress
 
 Folder = str | pathlib.Path | None
 
@@ -56,6 +59,39 @@ def paths(source: Source, folder: Folder) -> list[pathlib.Path]:
   return [download(source, name) for name in source.files]
 
 
+@functools.cache
+def embedder(network: nn.Module) -> Callable[[Any, Any], Any]:
+  """Returns a function of parameters and inputs, which equal networks compile once."""
+  return lambda params, x: network.apply({"params": params}, x)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder:
+  """A frozen network. A subclass adds `load`, `encode` and `restore`."""
+
+  takes: ClassVar[str]  # "images" or "text".
+  name: ClassVar[str]
+  source: ClassVar[Source]
+  config: Any  # A dataclass. Saved models hold its fields by name.
+  params: dict[str, Any] = dataclasses.field(repr=False)
+
+  @classmethod
+  def files(cls, folder: Folder) -> list[pathlib.Path]:
+    """Returns the paths of its files, having said what they may cost."""
+    cost = f"{cls.source.megabytes} MB to download, unless cached"
+    origin = f"from {folder}" if folder else cost
+    progress.note(f"Using the pretrained encoder {cls.name} ({origin}).")
+    return paths(cls.source, folder)
+
+  def __getstate__(self) -> dict[str, Any]:  # What is cached holds devices.
+    return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+  def state(self) -> dict[str, Any]:
+    """Returns what is saved."""
+    config = dataclasses.asdict(self.config)
+    return {"kind": self.name, "config": config, "params": self.params}
+
+
 def read_params(path: pathlib.Path, renames: Mapping[str, str]) -> dict[str, Any]:
   """Reads a transformer's safetensors file as Flax parameters.
 
@@ -70,8 +106,6 @@ def read_params(path: pathlib.Path, renames: Mapping[str, str]) -> dict[str, Any
   Raises:
     ValueError: If the file is damaged, or holds a type that NumPy lacks.
   """
-  import safetensors.numpy
-
   try:
     tensors = safetensors.numpy.load_file(path)
   except (safetensors.SafetensorError, TypeError) as error:

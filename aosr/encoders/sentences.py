@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -62,20 +62,10 @@ def _config(model: Any, modules: Any, limits: Any, pooling: Any) -> bert.Config:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SentenceEncoder:
-  """A frozen BERT and its tokenizer. A subclass names one published model.
+class SentenceEncoder(published.Encoder):
+  """A frozen BERT, and its `tokenizer.json`. A subclass names one published model."""
 
-  Attributes:
-    config: The architecture.
-    params: The weights.
-    definition: The content of `tokenizer.json`.
-  """
-
-  takes: ClassVar[str] = "text"
-  name: ClassVar[str]
-  source: ClassVar[published.Source]
-  config: bert.Config
-  params: dict[str, Any] = dataclasses.field(repr=False)
+  takes = "text"
   definition: bytes = dataclasses.field(repr=False)
 
   @functools.cached_property
@@ -85,11 +75,8 @@ class SentenceEncoder:
 
   @functools.cached_property
   def _map(self) -> streaming.RowMap:
-    fn = jax.tree_util.Partial(bert.embedder(self.config), self.params)
+    fn = jax.tree_util.Partial(published.embedder(bert.Bert(self.config)), self.params)
     return streaming.RowMap(fn, _BATCH_ROWS)
-
-  def __getstate__(self) -> dict[str, Any]:
-    return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
   def encode(self, x: Any, description: str | None = None) -> Encoding:
     """Returns the embeddings of a sequence of strings."""
@@ -107,13 +94,8 @@ class SentenceEncoder:
     return Encoding(embeddings)
 
   def state(self) -> dict[str, Any]:
-    """Returns what is saved: the configuration, the weights and the tokenizer."""
-    return {
-      "kind": self.name,
-      "config": dataclasses.asdict(self.config),
-      "params": self.params,
-      "tokenizer": np.frombuffer(self.definition, np.uint8),
-    }
+    """Returns what is saved, with the tokenizer."""
+    return super().state() | {"tokenizer": np.frombuffer(self.definition, np.uint8)}
 
   @classmethod
   def restore(cls, state: dict[str, Any]) -> Self:
@@ -124,7 +106,7 @@ class SentenceEncoder:
   @classmethod
   def load(cls, folder: published.Folder = None) -> Self:
     """Reads the published files from `folder`, or from the model hub."""
-    *settings, tokenizer, weights = published.paths(cls.source, folder)
+    *settings, tokenizer, weights = cls.files(folder)
     try:
       config = _config(*(json.loads(path.read_bytes()) for path in settings))
       params = published.read_params(weights, _RENAMES)

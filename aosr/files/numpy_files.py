@@ -7,6 +7,7 @@ import numpy as np
 
 from aosr.notices import messages
 
+SUFFIXES = (".npz", ".npy")
 MAX_UNPACKED_BYTES = 16 * 2**30
 
 

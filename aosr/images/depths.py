@@ -5,7 +5,9 @@ in 16. So the values that become black and white, the *levels*, come from the wh
 Pictures that are stored alike share their levels, which keeps a dim one dim.
 """
 
+import pathlib
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,6 +15,7 @@ from PIL import Image, ImageOps
 
 # Black and white for each kind of storage, such as "integer PNG" or "float TIFF".
 Levels = Mapping[str, Sequence[float]]
+Extents = Mapping[str, list[float]]  # Likewise, each picture's darkest and brightest.
 # What a model of format version 1 was trained with.
 FIXED_LEVELS = {"integer": (0, 65535), "float": (0, 255)}
 _USUAL_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
@@ -43,7 +46,7 @@ def storage(image: Image.Image) -> str | None:
   return None
 
 
-def values(image: Image.Image) -> tuple[np.ndarray, Image.Image | None]:
+def _values(image: Image.Image) -> tuple[np.ndarray, Image.Image | None]:
   """Returns a deep picture's upright values, and its opacity if it has one."""
   if not _is_deep_colour(image):
     return np.asarray(ImageOps.exif_transpose(image), float), None
@@ -64,14 +67,14 @@ def values(image: Image.Image) -> tuple[np.ndarray, Image.Image | None]:
 
 def extent(image: Image.Image) -> tuple[float, float]:
   """Returns a deep picture's darkest and brightest values."""
-  pixels, _ = values(image)
+  pixels, _ = _values(image)
   finite = pixels[np.isfinite(pixels)]
   shares = [_STRAY_SHARE, 1 - _STRAY_SHARE]
   low, high = np.quantile(finite if finite.size else [0], shares, method="nearest")
   return float(low), float(high)
 
 
-def choose(low: float, high: float) -> tuple[float, float]:
+def _choose(low: float, high: float) -> tuple[float, float]:
   """Returns levels for values from `low` to `high`: usual ones, if those show them."""
   white = next((white for white in _USUAL_WHITES if high <= white), high)
   if low == high:
@@ -81,18 +84,46 @@ def choose(low: float, high: float) -> tuple[float, float]:
   return low, high
 
 
-def recall(levels: Levels, kind: str) -> Sequence[float] | None:
+def _recall(levels: Levels, kind: str) -> Sequence[float] | None:
   """Returns the levels of `kind`, or of the same numbers in another file format."""
   number_type = kind.split()[0]
   alike = (found for name, found in levels.items() if name.startswith(number_type))
   return levels.get(kind) or next(alike, None)
 
 
-def reduce(image: Image.Image, black: float, white: float) -> Image.Image:
+def reduce(image: Image.Image, levels: Sequence[float]) -> Image.Image:
   """Returns a deep picture upright and in 8 bits. NaN becomes black."""
-  pixels, opacity = values(image)
+  (pixels, opacity), (black, white) = _values(image), levels
   scaled = np.nan_to_num((pixels - black) * 255 / (white - black))
   reduced = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
   if opacity is not None:
     reduced.putalpha(opacity)
   return reduced
+
+
+def settle(path: pathlib.Path, extents: Extents, given: Levels | None) -> Levels:
+  """Returns levels for each kind of storage in a set: those given, or else its own."""
+  levels = {}
+  for kind, ends in sorted(extents.items()):
+    low, high = min(ends), max(ends)
+    black, white = levels[kind] = _recall(given or {}, kind) or _choose(low, high)
+    if given is not None and not _recall(given, kind):
+      warnings.warn(
+        f"The model knows no range for {kind} pictures, so those of {path} were read "
+        f"by their own: {black:g} to {white:g}.",
+        stacklevel=3,
+      )
+    span = white - black
+    if low < black - span / 10 or high > white + span / 10 or high < black + span / 100:
+      warnings.warn(
+        f"The {kind} pictures in {path} hold values from {low:g} to {high:g}, but are "
+        f"shown from {black:g} (black) to {white:g} (white), so detail is lost.",
+        stacklevel=3,
+      )
+  if len(set(map(tuple, levels.values()))) > 1:
+    ranges = "; ".join(f"{kind}, {a:g} to {b:g}" for kind, (a, b) in levels.items())
+    warnings.warn(
+      f"{path} mixes kinds of deep picture, each with its own range: {ranges}.",
+      stacklevel=3,
+    )
+  return levels

@@ -64,6 +64,8 @@ def classes(
   source: pathlib.Path, names: list[str], split: str | None
 ) -> dict[str, str]:
   """Maps each file of `split` to its class folder, or to "" if it is in none."""
+  if not names:
+    raise messages.InputError(f"{source} holds no image files.")
   paths = _unwrapped({name: pathlib.PurePosixPath(name).parts for name in names})
   if parts := _part_folders(paths):
     whole, paths = paths, {}

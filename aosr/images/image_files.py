@@ -3,6 +3,7 @@
 Archives are read in memory; nothing is extracted.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -12,22 +13,23 @@ import tarfile
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from aosr.files import numpy_files
 from aosr.images import depths, folders, lazy_rows, pictures
+from aosr.images.pictures import Shape
 from aosr.notices import messages, progress
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _KINDS = "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic"
 _SUFFIXES = tuple(f".{kind}" for kind in _KINDS.split())
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_TARBALLS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
-Opener = Callable[[], IO[Any] | None]
+Files = dict[str, Callable[[], Any]]  # What opens each file, by its name.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class ImageSet:
   """Images in name order.
 
   Attributes:
-    x: uint8, `[n, h, w, c]`: an array, or `LazyRows` from `open_images`.
+    x: uint8, `[n, h, w, c]`: an array, or else `LazyRows` on disk.
     labels: Each image's class folder; "" for an image outside any.
     names: Each file's path within the folder or archive.
     levels: For pictures deeper than 8 bits, the values that became black and white.
@@ -44,15 +46,10 @@ class ImageSet:
   x: Any
   labels: np.ndarray
   names: np.ndarray
-  levels: depths.Levels = dataclasses.field(default_factory=dict)
+  levels: depths.Levels
 
 
-def holds_images(path: pathlib.Path) -> bool:
-  """Says whether `path` names a folder, an archive or a picture."""
-  return path.is_dir() or path.name.lower().endswith(_ARCHIVES + _SUFFIXES)
-
-
-def is_picture(name: str) -> bool:
+def _is_picture(name: str) -> bool:
   """Says whether a file within a folder or archive is a picture, and not hidden."""
   parts = pathlib.PurePosixPath(name).parts
   hidden = any(p == "__MACOSX" or (p.startswith(".") and p != "..") for p in parts)
@@ -66,7 +63,7 @@ def _open_zip(path: pathlib.Path) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 
-def _list(path: pathlib.Path, stack: contextlib.ExitStack) -> dict[str, Opener]:
+def _list(path: pathlib.Path, stack: contextlib.ExitStack) -> Files:
   """Returns the files in the order that reads fastest."""
   if path.is_dir():
     files = (f for top in path.iterdir() for f in (top, *top.rglob("*")) if f.is_file())
@@ -91,17 +88,23 @@ def _list(path: pathlib.Path, stack: contextlib.ExitStack) -> dict[str, Opener]:
 
 
 @contextlib.contextmanager
-def _pictures(path: pathlib.Path) -> Iterator[dict[str, Opener]]:
+def _pictures(path: pathlib.Path) -> Iterator[Files]:
   with contextlib.ExitStack() as stack:
     try:
-      found = {k: v for k, v in _list(path, stack).items() if is_picture(k)}
+      found = _list(path, stack)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
       raise messages.InputError(
         f"{path} is not a readable archive; it may be truncated."
       ) from error
-    if not found:
-      raise messages.InputError(f"{path} holds no image files.")
-    yield found
+    yield {name: opener for name, opener in found.items() if _is_picture(name)}
+
+
+def holds_images(path: pathlib.Path) -> bool:
+  """Says whether `path` is image files. A folder or zip file may hold a table."""
+  if path.is_dir() or path.suffix.lower() == ".zip":
+    with _pictures(path) as found:
+      return bool(found)
+  return path.name.lower().endswith(_TARBALLS + _SUFFIXES)
 
 
 def _read(path: pathlib.Path, name: str, opener: Any, use: Callable[..., Any]) -> Any:
@@ -109,7 +112,7 @@ def _read(path: pathlib.Path, name: str, opener: Any, use: Callable[..., Any]) -
     with warnings.catch_warnings(), opener() as file:
       warnings.simplefilter("ignore", Image.DecompressionBombWarning)
       # Naming the formats keeps out those that Pillow hands to other programs.
-      image = Image.open(file, formats=[f for f in _FORMATS if f in _available()])
+      image = Image.open(file, formats=_FORMATS)
       if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"the limit is {MAX_PIXELS:,} pixels")
       return use(image)
@@ -122,69 +125,29 @@ def _read(path: pathlib.Path, name: str, opener: Any, use: Callable[..., Any]) -
     ) from error
 
 
-@functools.cache
-def _available() -> set[str]:
-  return set(Image.registered_extensions().values())
-
-
-def _header(image: Image.Image) -> tuple[int, int, bool]:
+def _shape(image: Image.Image) -> Shape:
   # Pillow gives the size of a TIFF file upright already.
   turned = image.format != "TIFF" and image.getexif().get(0x0112, 1) > 4
   height, width = image.size if turned else image.size[::-1]
-  return height, width, image.mode not in _GREY_MODES
+  return height, width, 1 if image.mode in _GREY_MODES else 3
 
 
-def conform(image: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
-  """Turns an image upright, then scales and centre-crops it to `[h, w, c]`."""
-  if image.mode.startswith("I"):  # 16 bits; `convert` would clip rather than scale.
-    image = depths.reduce(image, *depths.FIXED_LEVELS["integer"])
-  return pictures.from_picture(ImageOps.exif_transpose(image), shape)
-
-
-def survey(
-  path: str | pathlib.Path, split: str = "all"
-) -> tuple[int, tuple[int, int, int]]:
-  """Returns the number of images, and the `(h, w, c)` typical of up to 200 of them."""
-  path = pathlib.Path(path)
+def survey(path: pathlib.Path, split: str) -> tuple[int, Shape]:
+  """Returns the number of images, and their typical `(h, w, c)`."""
   with _pictures(path) as found:
     names = list(folders.classes(path, list(found), split))
-    sample = set(names[:: -(-len(names) // 200)])
-    headers = [_read(path, k, v, _header) for k, v in found.items() if k in sample]
-  height, width, _ = np.median(headers, axis=0).astype(int).tolist()
-  return len(names), (height, width, 3 if any(h[2] for h in headers) else 1)
-
-
-def _levels(
-  path: pathlib.Path, extents: list[tuple[str, float, float]], given: depths.Levels
-) -> depths.Levels:
-  """Returns levels for each kind of storage, given each deep picture's extent."""
-  levels = {}
-  for kind in sorted({kind for kind, *_ in extents}):
-    ends = [end for other, *both in extents if other == kind for end in both]
-    low, high = min(ends), max(ends)
-    black, white = levels[kind] = depths.recall(given, kind) or depths.choose(low, high)
-    span = white - black
-    if low < black - span / 10 or high > white + span / 10 or high < black + span / 100:
-      warnings.warn(
-        f"The {kind} pictures in {path} hold values from {low:g} to {high:g}, but are "
-        f"shown from {black:g} (black) to {white:g} (white), so detail is lost.",
-        stacklevel=3,
-      )
-  if len(set(map(tuple, levels.values()))) > 1:
-    ranges = "; ".join(f"{kind}, {a:g} to {b:g}" for kind, (a, b) in levels.items())
-    warnings.warn(
-      f"{path} mixes kinds of deep picture, each with its own range: {ranges}.",
-      stacklevel=3,
-    )
-  return levels
+    sample = set(names[:: math.ceil(len(names) / pictures.SIZE_SAMPLE)])
+    shapes = [_read(path, k, v, _shape) for k, v in found.items() if k in sample]
+  return len(names), pictures.typical(shapes)
 
 
 def read_images(
   path: str | pathlib.Path,
-  shape: tuple[int, ...] | None = None,
+  shape: Shape | None = None,
   *,
   split: str | None = None,
   levels: depths.Levels | None = None,
+  on_disk: bool = False,
 ) -> ImageSet:
   """Reads a picture, or a folder or archive of them, with or without class folders.
 
@@ -195,42 +158,14 @@ def read_images(
     path: The file or folder.
     shape: The `(h, w, c)` to scale and centre-crop to, with c 1 or 3. By default the
       typical one.
-    split: The part to read, if the class folders lie within such as train and test.
+    split: The part to read, if the class folders lie in folders named train and test.
     levels: The training set's `levels`, to read new deep pictures as it was read.
+    on_disk: Whether the scaled images stay in a temporary file until they are needed.
 
   Raises:
     ValueError: Naming an image that cannot be read, or a limit that is passed.
   """
   path = pathlib.Path(path)
-
-  def in_memory(size: tuple[int, ...]) -> np.ndarray:
-    numpy_files.check_unpacked(path, math.prod(size))
-    return np.empty(size, np.uint8)
-
-  return _decode(path, shape, split, levels, in_memory)
-
-
-def open_images(
-  path: str | pathlib.Path,
-  shape: tuple[int, ...] | None = None,
-  *,
-  split: str | None = None,
-  levels: depths.Levels | None = None,
-) -> ImageSet:
-  """Like `read_images`, but keeps the scaled images in a temporary file."""
-  on_disk = functools.partial(lazy_rows.Spool, dtype=np.uint8)
-  found = _decode(pathlib.Path(path), shape, split, levels, on_disk)
-  return dataclasses.replace(found, x=found.x.rows())
-
-
-def _decode(
-  path: pathlib.Path,
-  shape: tuple[int, ...] | None,
-  split: str | None,
-  levels: depths.Levels | None,
-  allocate: Callable[[tuple[int, ...]], Any],
-) -> ImageSet:
-  """Decodes each picture once, into what `allocate` returns for the set's shape."""
   shape = shape or survey(path, split or "all")[1]
   if len(shape) != 3 or shape[2] not in (1, 3):
     raise messages.InputError(
@@ -238,25 +173,26 @@ def _decode(
     )
   with _pictures(path) as found:
     classes = folders.classes(path, list(found), split)
+    if not on_disk:
+      numpy_files.check_unpacked(path, len(classes) * math.prod(shape))
+    x: Any = (lazy_rows.Spool if on_disk else np.empty)((len(classes), *shape), "uint8")
     places = {name: i for i, name in enumerate(classes)}
-    x = allocate((len(places), *shape))
-    deep: dict[str, tuple[str, float, float]] = {}
+    deep, extents = {}, collections.defaultdict[str, list[float]](list)
 
     def place_or_measure(name: str, image: Image.Image) -> None:
       if kind := depths.storage(image):
-        deep[name] = (kind, *depths.extent(image))
+        deep[name] = kind
+        extents[kind] += depths.extent(image)
       else:
-        x[places[name]] = conform(image, shape)
+        x[places[name]] = pictures.from_picture(image, shape)
 
-    def place_deep(name: str, image: Image.Image) -> None:
-      black, white = chosen[deep[name][0]]
-      x[places[name]] = conform(depths.reduce(image, black, white), shape)
-
-    with progress.bar("Reading images", len(places)) as bar:
-      for name in filter(places.__contains__, found):
-        _read(path, name, found[name], functools.partial(place_or_measure, name))
-        bar.update()
-    chosen = _levels(path, list(deep.values()), levels or {})
-    for name in deep:
-      _read(path, name, found[name], functools.partial(place_deep, name))
-  return ImageSet(x, np.array(list(classes.values())), np.array(list(classes)), chosen)
+    wanted = [name for name in found if name in places]
+    for name in progress.bar("Reading images", len(wanted), wanted):
+      _read(path, name, found[name], functools.partial(place_or_measure, name))
+    levels = depths.settle(path, extents, levels)
+    for name, kind in deep.items():
+      reduce = functools.partial(depths.reduce, levels=levels[kind])
+      picture = _read(path, name, found[name], reduce)
+      x[places[name]] = pictures.from_picture(picture, shape)
+  labels, names = np.array(list(classes.values())), np.array(list(classes))
+  return ImageSet(x.rows() if on_disk else x, labels, names, levels)

@@ -7,8 +7,9 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import math
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from aosr.images.pictures import Shape
 from aosr.notices import messages, progress
 from aosr.parallel import hosts
 
-_SIZE_SAMPLE = 200
 _COMPARED_IMAGES = 8
 _READ_BLOCK = 32
 
@@ -45,39 +45,35 @@ def _keys(source: Any) -> tuple[str, str]:
   return keys[:2] if keys and named else ("image", "label")
 
 
-def _blocks(positions: np.ndarray) -> list[np.ndarray]:
-  return np.split(positions, range(_READ_BLOCK, len(positions), _READ_BLOCK))
-
-
 def _spread(positions: np.ndarray, most: int) -> np.ndarray:
-  return positions[:: -(-len(positions) // most)]
+  return positions[:: math.ceil(len(positions) / most)]
 
 
-def _take(source: Any, positions: np.ndarray) -> list[Any]:
-  if hasattr(source, "__getitems__"):
-    return source.__getitems__(positions.tolist())
-  return [source[position] for position in positions.tolist()]
+def _take(source: Any, positions: np.ndarray) -> Iterator[Any]:
+  """Reads a few examples at a time, since images may be large until they are scaled."""
+  for start in range(0, len(positions), _READ_BLOCK):
+    block = positions[start : start + _READ_BLOCK].tolist()
+    if hasattr(source, "__getitems__"):
+      yield from source.__getitems__(block)
+    else:
+      yield from (source[position] for position in block)
 
 
-def _images(source: Any, positions: np.ndarray) -> list[np.ndarray]:
+def _images(source: Any, positions: np.ndarray) -> Iterator[np.ndarray]:
   key = _keys(source)[0]
-  found = [np.asarray(example.get(key)) for example in _take(source, positions)]
-  for position, image in zip(positions, found, strict=True):
+  for position, example in zip(positions, _take(source, positions), strict=True):
+    image = np.asarray(example.get(key))
     kind = image.dtype.kind
     numeric = kind in "ui" or (kind == "f" and np.isfinite(image).all())
     if image.ndim not in (2, 3) or not numeric:
       raise messages.InputError(
         f"Example {position} of the source holds no image of finite pixels as {key!r}."
       )
-  return [np.atleast_3d(image) for image in found]
+    yield np.atleast_3d(image)
 
 
 def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
-  # A few at a time, since images may be much larger before they are scaled.
-  blocks = (_images(source, block) for block in _blocks(positions))
-  return np.array(
-    [pictures.fitted(image, shape) for block in blocks for image in block]
-  )
+  return np.array([pictures.fitted(x, shape) for x in _images(source, positions)])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,17 +96,14 @@ class SourceImages(lazy_rows.LazyRows):
   def labels(self) -> np.ndarray:
     """Reads the labels."""
     key, found = _keys(self.source)[1], []
-    source = _label_only(self.source, key)
-    with progress.bar("Reading labels", len(self)) as bar:
-      for block in _blocks(self.positions):
-        examples = _take(source, block)
-        if key not in examples[0]:
-          raise messages.InputError(
-            f"The source's examples hold {messages.listed(examples[0])}, and no "
-            f"{key!r}. Pass the labels as y."
-          )
-        found += [example[key] for example in examples]
-        bar.update(len(examples))
+    examples = _take(_label_only(self.source, key), self.positions)
+    for example in progress.bar("Reading labels", len(self), examples):
+      if key not in example:
+        raise messages.InputError(
+          f"The source's examples hold {messages.listed(example)}, and no {key!r}. "
+          "Pass the labels as y."
+        )
+      found.append(example[key])
     return label_array(found)
 
 
@@ -134,13 +127,11 @@ def images(source: Any) -> SourceImages:
   positions = np.arange(len(source))
   # If the source is dealt out later, the sample lies within this process's share.
   own = positions[hosts.index() % len(source) :: hosts.count()]
-  sample = _spread(own, _SIZE_SAMPLE)
-  shapes = [_images(source, position[None])[0].shape for position in sample]
-  first = _images(source, sample[:1])[0]
-  shape, one_size = first.shape, len(set(shapes)) == 1
-  if not one_size:
-    height, width, _ = np.median(shapes, axis=0).astype(int).tolist()
-    shape = (height, width, 3 if any(c > 2 for *_, c in shapes) else 1)
+  sample = _spread(own, pictures.SIZE_SAMPLE)
+  shapes = [image.shape for image in _images(source, sample)]
+  [first] = _images(source, sample[:1])
+  one_size = len(set(shapes)) == 1
+  shape = first.shape if one_size else pictures.typical(shapes)
   read = functools.partial(_read, source, shape)
   return SourceImages(read, positions, shape, first.dtype, source, one_size)
 

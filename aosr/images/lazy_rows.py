@@ -14,7 +14,6 @@ import numpy as np
 from aosr.notices import messages
 
 _BLOCK_BYTES = 2**23
-_UNSPOOLED_BYTES = 2**23
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,15 +118,13 @@ class Spool:
     self._shape, self._dtype = shape, np.dtype(dtype)
     self._row_bytes = math.prod(shape[1:]) * self._dtype.itemsize
     size, folder = shape[0] * self._row_bytes, tempfile.gettempdir()
-    if size > max(_UNSPOOLED_BYTES, shutil.disk_usage(folder).free):
+    if size > shutil.disk_usage(folder).free:
       raise messages.InputError(
         f"{shape[0]:,} images need {size / 2**30:,.1f} GiB of room in {folder}, which "
         "has less. Set TMPDIR to a folder with more."
       )
-    self._file = tempfile.SpooledTemporaryFile(_UNSPOOLED_BYTES)  # noqa: SIM115
+    self._file = tempfile.TemporaryFile()  # noqa: SIM115
     self._lock = threading.Lock()
-    if size > _UNSPOOLED_BYTES:
-      self._file.rollover()
     weakref.finalize(self, self._file.close)
 
   def __setitem__(self, position: int, rows: np.ndarray) -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import contextvars
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 import tqdm
 
@@ -19,7 +21,13 @@ def shown(show: bool = True) -> Iterator[None]:
     _shown.reset(token)
 
 
-def bar(description: str | None, total: int | None) -> tqdm.tqdm:
-  """Returns a bar, which stays hidden without a description."""
+def bar(description: str | None, total: int | None, items: Any = None) -> tqdm.tqdm:
+  """Returns a bar to update, or to iterate for `items`. It needs a description."""
   hidden = description is None or not _shown.get()
-  return tqdm.tqdm(desc=description, total=total, disable=hidden, mininterval=1)
+  return tqdm.tqdm(items, description, total, disable=hidden, mininterval=1)
+
+
+def note(message: str) -> None:
+  """Says what is under way, wherever bars are on."""
+  if _shown.get():
+    print(message, file=sys.stderr)

@@ -62,7 +62,7 @@ def _warn(params: Mapping[str, Any]) -> None:
   warnings.warn(
     "These images look like photos, on which a network trained from scratch is usually "
     f"far worse than a pretrained one. {auto} uses {dinov2.NAME}, which is a download "
-    f"of {dinov2.DOWNLOAD_MEGABYTES} MB. To train from scratch without this warning, "
+    f"of {dinov2.SOURCE.megabytes} MB. To train from scratch without this warning, "
     f"name a network, such as {messages.option('encoder', 'small')}.",
     FromScratchWarning,
     stacklevel=5,

@@ -6,8 +6,7 @@ import pytest
 from scipy import special
 
 import aosr
-from aosr.encoders import dinov2
-from aosr.images import pixels
+from aosr.encoders import dinov2, published
 from tests import samples
 
 
@@ -43,18 +42,17 @@ def reference(tensors, image):
 
 def test_the_architecture_on_random_weights(tmp_path, rng):
   tensors, images = samples.write_dinov2(tmp_path), rng.normal(size=(2, 12, 12, 3))
-  config, params = dinov2.load(tmp_path)
+  encoder = aosr.load_pretrained(tmp_path)
+  embed = jax.jit(published.embedder(dinov2.Dinov2(encoder.config)))
   expected = [reference(tensors, image) for image in images]
-  np.testing.assert_allclose(
-    dinov2.embedder(config)(params, images), expected, atol=1e-4
-  )
+  np.testing.assert_allclose(embed(encoder.params, images), expected, atol=1e-4)
 
 
 def test_preprocessing_follows_the_configuration(tmp_path):
   samples.write_dinov2(tmp_path)
   wide = np.zeros((1, 10, 30, 1), np.float32)
   wide[:, 1:9, 11:19] = 1
-  config, _ = dinov2.load(tmp_path)
+  config = aosr.load_pretrained(tmp_path).config
   expected = np.broadcast_to([0.5 / 0.2, 0.6 / 0.3, 0.7 / 0.4], (1, 8, 8, 3))
   np.testing.assert_allclose(dinov2.preprocess(config, wide), expected, 1e-5)
   with pytest.raises(ValueError, match="floats from 0 to 1"):
@@ -73,8 +71,8 @@ PUBLISHED = {
 
 @pytest.mark.parametrize("side", PUBLISHED)
 def test_the_real_weights_match_transformers(side, cached):
-  config, params = cached(dinov2.load)
-  config = dataclasses.replace(config, crop=(side, side))
-  image = dinov2.preprocess(config, pixels.unit_range(PICTURE))
-  found = jax.jit(dinov2.embedder(config))(params, image)[0, :6]
+  encoder = cached(aosr.load_pretrained)
+  config = dataclasses.replace(encoder.config, crop=(side, side))
+  embed = jax.jit(published.embedder(dinov2.Dinov2(config)))
+  found = embed(encoder.params, dinov2.preprocess(config, PICTURE))[0, :6]
   np.testing.assert_allclose(found, PUBLISHED[side], atol=1e-3)

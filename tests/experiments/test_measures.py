@@ -9,12 +9,12 @@ import pytest
 from PIL import Image
 
 from aosr.evaluation import comparison
-from aosr.images import protocols
 from experiments import (
   authors,
   convergence,
   harness,
   intrusions,
+  protocols,
   robustness,
   runs,
   summaries,

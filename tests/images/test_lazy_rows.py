@@ -16,7 +16,6 @@ def spooled(x):
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
   monkeypatch.setattr(lazy_rows, "_BLOCK_BYTES", 200)
-  monkeypatch.setattr(lazy_rows, "_UNSPOOLED_BYTES", 200)
 
 
 def test_any_chain_of_selections_and_joins_equals_numpys(rng):

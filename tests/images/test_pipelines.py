@@ -10,7 +10,8 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from aosr import data
-from aosr.images import pipelines, protocols
+from aosr.images import pipelines, unknown_sets
+from experiments import protocols
 from tests import samples
 
 X, Y = samples.stripes(1100)
@@ -56,24 +57,23 @@ def test_an_npz_file_is_read_with_no_copy(tmp_path):
   np.testing.assert_array_equal(x, X.repeat(3, axis=3))
 
 
-def test_a_tarball_becomes_a_set_and_never_a_stale_one(tmp_path):
+def test_a_tarball_is_read_with_no_copy_that_could_go_stale(tmp_path):
   for images in (X[:2], 255 - X[:3]):
     labels = ["a", "b", "é"][: len(images)]
     folder = samples.write_images(tmp_path / "set", images, labels)
     packed = shutil.make_archive(tmp_path / "set", "gztar", folder)
     x, y = data.load_images(packed, data_dir=tmp_path / "tfds")
     np.testing.assert_equal((x, y.tolist()), (images, labels))
-  lazy, _ = pipelines.open_images(packed, data_dir=tmp_path / "tfds")
-  assert not isinstance(lazy, np.ndarray)
-  np.testing.assert_array_equal(lazy[1], x[1])
-
-
-def test_a_folder_needs_no_array_record(tmp_path, monkeypatch):
-  monkeypatch.setitem(sys.modules, "array_record", None)
-  folder = samples.write_images(tmp_path / "set", X[:3], "abc")
-  x, y = data.load_images(folder, data_dir=tmp_path / "tfds")
-  np.testing.assert_equal((x, y.tolist()), (X[:3], [*"abc"]))
   assert not (tmp_path / "tfds").exists()
+
+
+def test_tfds_is_left_as_it_was_and_no_community_index_is_asked(tmp_path, monkeypatch):
+  asked = []
+  monkeypatch.setattr(tfds, "builder", lambda name, **_: asked.append(name))
+  with pytest.raises(ValueError, match="neither a file nor"):
+    data.load_images("someone:theirs", data_dir=tmp_path)
+  assert not asked
+  assert tfds.core.visibility.DatasetType.COMMUNITY_PUBLIC.is_available()
 
 
 def test_a_tfds_that_fails_to_load_is_explained():
@@ -127,15 +127,15 @@ def test_a_failed_download_is_explained(tmp_path, monkeypatch, as_if_tensorflow)
 
 def test_the_unknown_sets_follow_their_definitions():
   digits = np.where(X > 100, X, 0)
-  noisy = protocols.noisy_background(digits, 0)
+  noisy = unknown_sets.noisy_background(digits, 0)
   np.testing.assert_array_equal(noisy[digits > 0], digits[digits > 0])
   assert abs(noisy[digits == 0].mean() - 127.5) < 2
-  np.testing.assert_array_equal(noisy, protocols.noisy_background(digits, 0))
-  paper = protocols.omniglot(np.full((3, 105, 105, 3), 255, np.uint8), 0)
+  np.testing.assert_array_equal(noisy, unknown_sets.noisy_background(digits, 0))
+  paper = unknown_sets.omniglot(np.full((3, 105, 105, 3), 255, np.uint8), 0)
   assert (paper.shape, paper.max()) == ((3, 28, 28, 1), 0)
   ramp = np.broadcast_to(np.arange(64).reshape(8, 8, 1), (400, 8, 8, 1))
   corners = set(protocols.cropped(ramp, 6, 0)[:, 0, 0, 0])
   assert corners == {8 * i + j for i in range(3) for j in range(3)}
-  assert len(protocols.subset(np.zeros(13_180), 0)) == 10_000
+  assert len(unknown_sets.subset(np.zeros(13_180), 0)) == 10_000
   assert len(set(protocols.animal_classes(50, 0))) == 50
   assert protocols.known_classes("mnist", 0) == [2, 4, 5, 9, 8, 3]

@@ -1,11 +1,12 @@
-"""The paper's unknown sets and class splits. Every draw is seeded."""
+"""The paper's class splits, and ODIN's unknown sets. Every draw is seeded."""
 
 import io
 
 import numpy as np
 from PIL import Image
 
-SIZE = 10_000
+from aosr.images import unknown_sets
+
 _ODIN_SIDE, _ODIN_BORDER, _ODIN_QUALITY = 32, 2, 75
 KNOWN_CLASSES = {
   "mnist": ("245983", "326940", "583246", "378405", "634982"),
@@ -34,35 +35,6 @@ def animal_classes(count: int, seed: int) -> np.ndarray:
   return np.random.default_rng(seed).choice(CIFAR100_ANIMALS, count, replace=False)
 
 
-def subset(images: np.ndarray, seed: int, size: int = SIZE) -> np.ndarray:
-  """Returns at most `size` of the images."""
-  return images[np.random.default_rng(seed).permutation(len(images))[:size]]
-
-
-def noise(shape: tuple[int, ...], seed: int) -> np.ndarray:
-  """Returns images of independent, uniform pixels."""
-  return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
-
-
-def noisy_background(digits: np.ndarray, seed: int) -> np.ndarray:
-  """Returns MNIST-Noise: digits whose zero pixels are uniform."""
-  return np.where(digits == 0, noise(digits.shape, seed), digits)
-
-
-def omniglot(characters: np.ndarray, seed: int) -> np.ndarray:
-  """Returns 10,000 characters as 28x28, white on black."""
-  return 255 - resized(subset(characters, seed)[..., :1], 28)
-
-
-def resized(images: np.ndarray, side: int) -> np.ndarray:
-  """Scales images to a square, with antialiasing."""
-  planes = images[..., 0] if images.shape[-1] == 1 else images
-  scaled = [
-    Image.fromarray(x).resize((side, side), Image.Resampling.BICUBIC) for x in planes
-  ]
-  return np.array(scaled).reshape(len(images), side, side, -1)
-
-
 def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:
   """Cuts a square from a random place in each image."""
   room = np.array(images.shape[1:3]) - side + 1
@@ -75,7 +47,8 @@ def cropped(images: np.ndarray, side: int, seed: int) -> np.ndarray:
 def odin_crop(images: np.ndarray, seed: int) -> np.ndarray:
   """Returns 32x32 crops with the black frame that ODIN's files have (Liang et al.)."""
   frame = (0, 0), (_ODIN_BORDER,) * 2, (_ODIN_BORDER,) * 2, (0, 0)
-  return resized(np.pad(cropped(images, _ODIN_SIDE, seed), frame), _ODIN_SIDE)
+  framed = np.pad(cropped(images, _ODIN_SIDE, seed), frame)
+  return unknown_sets.resized(framed, _ODIN_SIDE)
 
 
 def odin_resize(images: np.ndarray) -> np.ndarray:
