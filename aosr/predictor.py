@@ -9,10 +9,25 @@ from aosr.files import atomic
 from aosr.model import answers
 from aosr.model.arrays import Outputs
 from aosr.model.fitted import Fitted
+from aosr.notices import messages
 from aosr.storage import models
-from aosr.tables import mappings
+from aosr.tables import columns
 
 _BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
+
+
+def _matrix(x: Any, width: int, kind: str) -> np.ndarray:
+  try:
+    rows = np.asarray(x)
+    rows = rows if rows.dtype.kind in "biuf" else rows.astype(float)
+  except (TypeError, ValueError):
+    rows = np.empty(0)
+  if rows.shape[1:] != (width,):
+    what = "features" if kind == "features" else "the encoder's embeddings"
+    raise messages.InputError(f"x must be numbers of shape [n, {width}]: {what}.")
+  if not np.isfinite(rows).all():
+    raise messages.InputError("x holds NaN or infinity.")
+  return rows
 
 
 class Predictor(answers.Answers):
@@ -29,7 +44,15 @@ class Predictor(answers.Answers):
     self.calibration = fitted.params["calibration"]
 
   def _features(self, x: Any) -> np.ndarray:
-    return mappings.features(self._schema, self._model.scaling.width, x)
+    width = self._model.scaling.width
+    table = self._schema.as_table(width)
+    if table is None:
+      return _matrix(x, width, self._schema.kind)
+    if not hasattr(x, "keys"):
+      rows = x if isinstance(x, np.ndarray) else np.array(x, object)
+      table.check_shape(rows.shape)
+      x = dict(zip(table.names or (), rows.T, strict=True))
+    return columns.encode(table, x)
 
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     features, parts = self._features(x), []

@@ -1,64 +1,50 @@
 """Writing results as CSV that every reader, and a spreadsheet, takes for plain data."""
 
 import contextlib
+import csv
 import io
+import re
 import sys
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
 from aosr.files import atomic
+from aosr.tables import headers, spelling
 
-_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
-_NUMBER = r"^\s*[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?\s*$"
-_BYTES = pa.large_binary()  # A file's name need not be valid text.
-
-
-def _join(*parts: pa.Array | bytes, between: bytes = b"") -> pa.Array:
-  arrays = (
-    pa.scalar(p, _BYTES) if isinstance(p, bytes) else p for p in (*parts, between)
-  )
-  return pc.binary_join_element_wise(*arrays)
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+# Some spreadsheets split at semicolons or tabs, where a formula could then begin. The
+# csv module quotes a cell that holds any character of its line end, so this is one.
+_QUOTED = "\x1e;\t\r\n"
+_CHUNK_ROWS = 65_536
 
 
-def _text_cells(column: pd.Series) -> pa.Array:
-  if column.dtype != object:
-    text = pc.fill_null(pa.array(column.astype("string").array).cast(_BYTES), b"")
-  else:
-    values = column.where(column.notna(), "")
-    text = pa.array([str(v).encode(errors="surrogateescape") for v in values], _BYTES)
-  if pc.any(formula := pc.match_substring_regex(text, _FORMULA)).as_py():
-    risky = pc.and_not(formula, pc.match_substring_regex(text, _NUMBER))
-    text = pc.if_else(risky, _join(b"'", text), text)
-  # Some spreadsheets split at semicolons or tabs, where a formula could then begin.
-  if pc.any(special := pc.match_substring_regex(text, '[",;\t\r\n]')).as_py():
-    quoted = _join(b'"', pc.replace_substring(text, '"', '""'), b'"')
-    text = pc.if_else(special, quoted, text)
-  return text
+def _guarded(cell: Any) -> str:
+  text = cell
+  if not isinstance(cell, str):  # NumPy would print a long array without its middle.
+    text = spelling.untrimmed(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+  is_risky = _FORMULA.match(text) and not headers.is_number(text.strip())
+  return f"'{text}" if is_risky else text
 
 
-def _cells(column: pd.Series) -> pa.Array:
-  """Returns each cell as it is to be written."""
-  if column.dtype.kind not in "biuf":
-    return _text_cells(column)
-  values = pa.array(column, from_pandas=True)
-  if column.dtype.kind == "b":
-    return pc.fill_null(pc.if_else(values, "True", "False"), "").cast(_BYTES)
-  text = values.cast(pa.large_string())
-  if column.dtype.kind == "f":  # Arrow writes 1.0 as 1.
-    whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-    text = pc.if_else(whole, _join(text.cast(_BYTES), b".0"), text.cast(_BYTES))
-  return pc.fill_null(text.cast(_BYTES), b"")
+def unguarded(cell: Any) -> Any:
+  """Takes away the apostrophe that was written before a formula."""
+  is_guarded = isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell, 1)
+  return cell[1:] if is_guarded else cell
 
 
-def _lines(frame: pd.DataFrame) -> pa.Buffer:
-  lines = _join(_join(*(_cells(c) for _, c in frame.items()), between=b","), b"\n")
-  lines = lines.combine_chunks() if isinstance(lines, pa.ChunkedArray) else lines
-  whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
-  return pc.binary_join(whole, pa.scalar(b"", _BYTES))[0].as_buffer()
+def _cells(column: pd.Series) -> Sequence[Any]:
+  if column.dtype.kind in "biu":
+    return column.to_numpy(object, na_value="")
+  if column.dtype.kind != "f":
+    return list(map(_guarded, column.to_numpy(object)))
+  # Arrow prints floats several times faster than Python does, but 1.0 as 1.
+  texts = pa.array(column, from_pandas=True).cast(pa.string())
+  return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0").to_numpy(False)
 
 
 class Writer:
@@ -67,15 +53,21 @@ class Writer:
   def __init__(self, file: BinaryIO) -> None:
     self._file, self._started = file, False
 
+  def _write_rows(self, rows: Iterable[Iterable[Any]]) -> None:
+    csv.writer(text := io.StringIO(), lineterminator=_QUOTED).writerows(rows)
+    lines = text.getvalue().replace(_QUOTED, "\n")
+    self._file.write(lines.encode(errors="surrogateescape"))  # As a file's name may be.
+
   def write(self, ids: pd.DataFrame, results: pd.DataFrame) -> None:
     """Writes each row's ids and results. An id named like a result gets `input_`."""
     ids = ids.rename(columns=lambda name: f"input_{name}" if name in results else name)
     frame = pd.concat([ids, results.set_axis(ids.index)], axis=1)
     if not self._started:
-      self._file.write(_lines(pd.DataFrame([list(frame)], dtype=object)))
+      self._write_rows([map(_guarded, frame)])
       self._started = True
-    if len(frame):
-      self._file.write(_lines(frame))
+    for start in range(0, len(frame), _CHUNK_ROWS):
+      part = frame.iloc[start : start + _CHUNK_ROWS]
+      self._write_rows(zip(*(_cells(c) for _, c in part.items()), strict=True))
     self._file.flush()
 
 

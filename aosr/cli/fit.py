@@ -17,6 +17,7 @@ from aosr.images import image_files
 from aosr.inputs import labels
 from aosr.notices import messages
 from aosr.recipe import image_defaults
+from aosr.tables import spelling
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs"
@@ -26,7 +27,7 @@ def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
   """Returns the column that --text gives, if it is given."""
   if values.text is None:
     return None
-  name = rows_lib.find_column(values.text, rows.layout.names, "--text")
+  name = spelling.find_column(values.text, rows.layout.names, "--text")
   if name not in rows.x:
     raise messages.InputError(f"--text: {name!r} is not a feature column.")
   return name
@@ -71,7 +72,7 @@ def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
 
 def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
   marked = [
-    rows_lib.find_column(spec, rows.layout.names, "--categorical") for spec in specs
+    spelling.find_column(spec, rows.layout.names, "--categorical") for spec in specs
   ]
   if others := [name for name in marked if name not in rows.x]:
     raise messages.InputError(

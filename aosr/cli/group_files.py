@@ -18,8 +18,6 @@ from aosr.notices import messages
 from aosr.tables import spelling
 
 _READING = "delimiter decimal header skip_rows encoding sheet split"
-_GUARD = r"^'(?=\s*[=+\-@]|[\t\r])"  # What `csv_output` puts before a formula.
-_CHUNK_ROWS = 65_536
 _LONGEST_STEM = 50
 
 
@@ -66,21 +64,12 @@ def _write_table(output: str, rows: rows_lib.Rows, like: rows_lib.Layout) -> Non
   table = table.loc[:, ~table.columns.duplicated()].assign(**{label: rows.labels})
   names = list(dict.fromkeys([*(like.names or table), label]))
   places = spelling.locate(names, list(table))
+  cells = {
+    name: "" if place is None else table.iloc[:, place]
+    for name, place in zip(names, places, strict=True)
+  }
   with csv_output.writing(output) as writer:
-    for start in range(0, max(len(table), 1), _CHUNK_ROWS):
-      part = table.iloc[start : start + _CHUNK_ROWS]
-      cells = {
-        name: "" if place is None else _written_out(part.iloc[:, place])
-        for name, place in zip(names, places, strict=True)
-      }
-      writer.write(part[[]], pd.DataFrame(cells, part.index))
-
-
-def _written_out(cells: pd.Series) -> pd.Series:
-  """Turns arrays into lists, since a long array is printed with its middle left out."""
-  if cells.dtype != object:
-    return cells
-  return cells.map(lambda cell: cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    writer.write(table[[]], pd.DataFrame(cells, table.index))
 
 
 def _write_images(folder: pathlib.Path, rows: rows_lib.Rows) -> None:
@@ -102,10 +91,7 @@ def _write_images(folder: pathlib.Path, rows: rows_lib.Rows) -> None:
 
 
 def _unguarded(cells: pd.Series) -> pd.Series:
-  is_text = pd.api.types.infer_dtype(cells) == "string"
-  if not (is_text and cells.str.startswith("'").any()):
-    return cells
-  return cells.astype(object).str.replace(_GUARD, "", regex=True)
+  return cells.map(csv_output.unguarded) if cells.dtype.kind == "O" else cells
 
 
 def read(values: flags.FlagValues, training: rows_lib.Rows) -> rows_lib.Rows:

@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import re
 import warnings
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,9 @@ from absl import flags
 from aosr.cli import rows as rows_lib
 from aosr.cli import sources
 from aosr.inputs import labels
+from aosr.model import answers
 from aosr.notices import messages
 from aosr.tables import spelling
-
-if TYPE_CHECKING:
-  from aosr import estimator
 
 
 def read(
@@ -26,14 +23,11 @@ def read(
   """Returns the rows of --data that have a label, and reports those that have none."""
   layout = dataclasses.replace(layout, label=values.label or layout.label)
   rows = sources.read(values.data, values, layout, split=split, labelled=True)
-  missing = (
-    None
-    if rows.labels is None
-    else pd.isna(rows.labels) | (rows.labels.astype(object) == "")
-  )
-  if rows.layout.names and np.all(missing):
+  given = np.full(1, "") if rows.labels is None else rows.labels
+  missing = pd.isna(given) | (given.astype(object) == "")
+  if rows.layout.names and missing.all():
     raise messages.InputError(f"The label column {rows.layout.label!r} is empty.")
-  if missing is None or missing.all():
+  if missing.all():
     raise messages.InputError(
       f"{values.data} has no labels. Images need one folder for each class, and an "
       ".npz file an array named y."
@@ -97,7 +91,7 @@ def _warn_of_near_misses(y: np.ndarray, classes: np.ndarray) -> None:
 
 
 def read_for(
-  model: "estimator.OpenSetClassifier", values: flags.FlagValues
+  model: answers.Answers, values: flags.FlagValues
 ) -> tuple[rows_lib.Rows, np.ndarray]:
   """Returns the labelled rows of --data, and their labels in the model's terms."""
   rows = read(values, rows_lib.Layout.of(model), "test")

@@ -3,29 +3,17 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
 from absl import flags
 
 import aosr
 from aosr import predictor
 from aosr.model import answers
 from aosr.storage import models
-from aosr.tables import columns
 
 if TYPE_CHECKING:
   from aosr import estimator
 
 _SMALL_FILE_BYTES = 2**21  # About where JAX's speed repays its start.
-
-
-class _TablePredictor(predictor.Predictor):
-  """Reads a table's cells as the estimator does, with its messages and its speed."""
-
-  def _features(self, x: Any) -> np.ndarray:
-    if self._schema.kind == "table" and isinstance(x, pd.DataFrame):
-      return columns.encode(self._schema, x)
-    return super()._features(x)
 
 
 def _as_asked(model: Any, values: flags.FlagValues) -> Any:
@@ -46,5 +34,5 @@ def open_quickly(values: flags.FlagValues) -> answers.Answers:
   if os.path.isfile(data) and os.path.getsize(data) <= _SMALL_FILE_BYTES:
     fitted = models.load_without_code(values.model)
     if fitted.schema.kind in ("table", "features"):
-      return _as_asked(_TablePredictor(fitted), values)
+      return _as_asked(predictor.Predictor(fitted), values)
   return open_model(values)

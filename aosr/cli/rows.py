@@ -1,7 +1,6 @@
 """Rows as the commands hold them: inputs, labels and ids, and the columns' parts."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +9,6 @@ import pandas as pd
 
 from aosr.images import depths
 from aosr.model import answers
-from aosr.notices import messages
-from aosr.tables import spelling
 
 PRETRAINED_SHAPE = (256, 256, 3)
 
@@ -95,22 +92,4 @@ def joined(parts: Sequence[Rows]) -> Rows:
 
   return Rows(
     field("x"), field("labels"), field("ids"), parts[0].layout, field("groups")
-  )
-
-
-def is_position(spec: str) -> bool:
-  """Says whether a column is given by its number."""
-  return re.fullmatch(r"-?\d+", spec) is not None
-
-
-def find_column(spec: str, names: Sequence[str], flag: str) -> str:
-  """Returns the column that `spec` gives by name, or else by position."""
-  [place] = spelling.locate([spec.strip()], list(names))
-  if place is not None:
-    return names[place]
-  if is_position(spec) and -len(names) <= int(spec) < len(names):
-    return names[int(spec)]
-  advice = " If the file has more columns, pass --delimiter." * (len(names) == 1)
-  raise messages.InputError(
-    f"{flag}: there is no column {spec!r} among {messages.listed(names)}.{advice}"
   )

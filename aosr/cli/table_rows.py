@@ -45,16 +45,6 @@ def _present(wanted: Sequence[str], names: list[str]) -> list[str]:
   return [names[i] for i in spelling.locate(list(wanted), names) if i is not None]
 
 
-def _label(layout: rows.Layout, names: list[str], labelled: bool) -> str | None:
-  if not labelled:
-    return next(iter(_present([layout.label] if layout.label else [], names)), None)
-  if layout.label is None:
-    raise messages.InputError(
-      f"Say which column is the label, with --label: {messages.listed(names)}."
-    )
-  return rows.find_column(layout.label, names, "--label")
-
-
 def _label_text(column: pd.Series) -> np.ndarray:
   text = cells.as_text(column).str.normalize("NFC")
   if isinstance(column.dtype, pd.StringDtype) and column.nunique() > text.nunique():
@@ -80,26 +70,25 @@ def chunks(
 
   def flagged(flag: str) -> list[str]:
     specs = getattr(values, flag, ()) if source == values.data else ()
-    return [rows.find_column(spec, names, f"--{flag}") for spec in specs]
+    return [spelling.find_column(spec, names, f"--{flag}") for spec in specs]
 
   form = _format(values)
-  named_label = [layout.label] if not rows.is_position(layout.label or "0") else []
-  expected = layout.features or list(filter(None, named_label))
+  label = layout.label
+  is_named = label and not spelling.is_position(label)
+  expected = layout.features or ([str(label)] if is_named else [])
   with reading.open_table(pathlib.Path(source), form, expected) as table:
     names = _names(table, layout)
-    label = _label(layout, names, labelled)
+    if labelled and label is None:
+      raise messages.InputError(
+        f"Say which column is the label, with --label: {messages.listed(names)}."
+      )
+    if labelled:
+      label = spelling.find_column(str(label), names, "--label")
     ids = list(dict.fromkeys(_present(layout.ids, names) + flagged("id")))
-    groups = layout.groups and rows.find_column(layout.groups, names, "--groups")
-    if layout.features:
-      features = _present(layout.features, names)
-    else:
-      others = {label, groups, *ids, *flagged("ignore")}
-      features = [name for name in names if name not in others]
-      columns.check_width(len(features))
-    # If some are missing, the model's message lists what the file has instead.
-    rest = (
-      [n for n in names if n not in features] if len(features) < len(expected) else []
-    )
+    groups = layout.groups and spelling.find_column(layout.groups, names, "--groups")
+    others = {label, groups, *ids, *flagged("ignore")}
+    features = _present(layout.features, names) or [n for n in names if n not in others]
+    columns.check_width(len(features))
     found = dataclasses.replace(
       layout, label=label, ids=ids, groups=groups, names=names
     )
@@ -107,8 +96,10 @@ def chunks(
     for chunk in table.chunks:
       chunk.columns = names
       x = _measured(numbers.plain(chunk[features]), flagged("numeric"))
+      if len(features) < len(layout.features):  # The model says what is there instead.
+        x = x.join(chunk.drop(columns=features))
       yield rows.Rows(
-        x.join(chunk[rest]) if layout.features and rest else x,
+        x,
         _label_text(chunk[label]) if labelled else None,
         chunk[ids],
         found,

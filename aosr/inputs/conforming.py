@@ -9,13 +9,8 @@ from sklearn.utils import validation
 
 from aosr.images import image_sources, lazy_rows
 from aosr.notices import messages
-from aosr.tables import columns, texts
+from aosr.tables import columns, kinds, spelling, texts
 from aosr.tables.schema import Schema
-
-
-def _as_frame(x: Any) -> pd.DataFrame | None:
-  frame = columns.as_frame(x)
-  return texts.as_frame(x) if frame is None else frame
 
 
 def check(x: Any, name: str = "x", least: int = 1) -> Any:
@@ -27,7 +22,7 @@ def check(x: Any, name: str = "x", least: int = 1) -> Any:
     return x
   if image_sources.is_source(x):
     return image_sources.images(x)
-  if (frame := _as_frame(x)) is not None:
+  if (frame := texts.as_frame(x)) is not None:
     if len(frame) < least:
       raise messages.InputError(f"{name} has no rows.")
     return frame
@@ -48,15 +43,18 @@ def check(x: Any, name: str = "x", least: int = 1) -> Any:
   return x
 
 
-def take(x: np.ndarray | pd.DataFrame, rows: np.ndarray) -> np.ndarray | pd.DataFrame:
-  """Returns rows by position."""
-  return x.iloc[rows] if isinstance(x, pd.DataFrame) else np.asarray(x[rows])
+def appended(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
+  """Returns the rows of both tables, with the columns of `x` and their marks."""
+  names = columns.names_of(x)
+  more = more.iloc[:, spelling.places(names, columns.names_of(more))]
+  marked = dict.fromkeys(x.select_dtypes("category"), "category")
+  return pd.concat([x, more.set_axis(x.columns, axis=1)]).astype(marked)
 
 
 def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> Schema:
   """Decides the kind of checked inputs, learning only from their training `rows`."""
   if isinstance(x, pd.DataFrame):
-    fitted = columns.fit_columns(x.iloc[np.sort(rows)])
+    fitted = kinds.fit_columns(x.iloc[np.sort(rows)])
     return Schema("table", x.shape[1:], columns.names_of(x), fitted)
   if x.ndim == 2:
     columns.check_width(x.shape[1])
@@ -68,7 +66,7 @@ def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> 
 def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
   """Returns `x` as the array that the model takes."""
   if schema.columns is not None:
-    if (frame := _as_frame(x)) is None:
+    if (frame := texts.as_frame(x)) is None:
       x = np.asarray(x) if len(x) else np.empty((0, *schema.shape))
       schema.check_shape(x.shape)
       frame = pd.DataFrame(x, columns=schema.names)

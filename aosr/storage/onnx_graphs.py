@@ -11,7 +11,6 @@ from spox.opset.ai.onnx import v21 as operators
 
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
-from aosr.tables import mappings
 from aosr.tables.schema import Column
 
 
@@ -40,7 +39,7 @@ def _places(column: Column, cells: ndx.Array) -> ndx.Array:
 def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   """Returns the graph's inputs by name, and the features that they make."""
   width = fitted.model.scaling.width
-  if not (table := mappings.as_table(fitted.schema, width)):
+  if not (table := fitted.schema.as_table(width)):
     x = ndx.argument(shape=("n", width), dtype=ndx.float32)
     # A graph cannot refuse a NaN, and a NaN score would be accepted.
     return {"x": x}, ndx.where(ndx.isnan(x), ndx.inf, x)

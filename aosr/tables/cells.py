@@ -1,36 +1,46 @@
-"""The rules of `spelling`, applied to a whole column."""
+"""The rules of `spelling`, applied to a whole column: a Series, an array or a list.
+
+The predictor runs this too, so nothing here imports pandas.
+"""
 
 import collections
 import contextlib
+from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-from pyarrow import compute as pc
 
 from aosr.tables import spelling
 
-TEXT = pd.StringDtype("pyarrow")
+Cells = Any
+_LONGEST_QUOTE = 60
 
 
-def as_text(cells: pd.Series) -> pd.Series:
-  """Returns the cells as trimmed text, with "" where they are empty."""
-  if isinstance(cells.dtype, pd.CategoricalDtype):
-    cells = pd.Series(np.asarray(cells), cells.index)
-  if cells.dtype.kind == "f":  # One gap turns integer codes into floats.
-    return cells.astype(TEXT).str.removesuffix(".0").fillna("")
-  if cells.dtype == object:  # pandas would take an array in a cell for many cells.
-    cells = cells.map(spelling.text, na_action="ignore")
-  return cells.astype(TEXT).str.strip().fillna("")
+def _is_series(cells: Cells) -> bool:
+  return hasattr(cells, "iloc")
 
 
-def distinct(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+def _holds_numbers(cells: Cells) -> bool:
+  return getattr(getattr(cells, "dtype", None), "kind", "O") in "biuf"
+
+
+def distinct(cells: Cells) -> tuple[np.ndarray, list[str]]:
   """Returns each cell's place among the column's distinct texts, and those texts."""
-  codes, texts = pd.factorize(as_text(cells))
-  return codes, texts.tolist()
+  codes: Any = slice(None)
+  if _is_series(cells) and cells.dtype != object:  # pandas finds the repeats faster.
+    codes, values = cells.factorize(use_na_sentinel=False)
+    cells = values.to_numpy()
+  places: dict[str, int] = {}
+  found = [places.setdefault(text, len(places)) for text in map(spelling.text, cells)]
+  return np.array(found, int)[codes], list(places)
 
 
-def category_counts(cells: pd.Series) -> dict[str, int]:
+def as_text(cells: Cells) -> Cells:
+  """Returns a Series as trimmed text, with "" where it is empty."""
+  codes, texts = distinct(cells)
+  return type(cells)(np.array(texts, object)[codes], cells.index)
+
+
+def category_counts(cells: Cells) -> dict[str, int]:
   """Returns the rows of each category, in the categories' order. Gaps are in none."""
   codes, texts = distinct(cells)
   counts = collections.Counter[str]()
@@ -40,33 +50,28 @@ def category_counts(cells: pd.Series) -> dict[str, int]:
 
 
 def parse_numbers(
-  cells: pd.Series, booleans: bool = False
+  cells: Cells, booleans: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the values, NaN where there is none, and which cells hold other text."""
-  if cells.dtype.kind in "biuf":
-    return cells.to_numpy(float, na_value=np.nan), np.zeros(len(cells), bool)
-  if isinstance(cells.dtype, pd.StringDtype):
-    text = pa.array(cells.array)
-    with contextlib.suppress(pa.ArrowInvalid):  # Twenty times faster than the rest.
-      filled = pc.if_else(pc.equal(text, ""), pa.scalar(None, text.type), text)
-      values = pc.cast(filled, pa.float64()).to_numpy(zero_copy_only=False)
-      return values, np.zeros(len(cells), bool)
+  if _is_series(cells) and cells.dtype == "string[pyarrow]":
+    with contextlib.suppress(ValueError):  # Twenty times faster than the rest.
+      cells = cells.mask(cells == "").astype("double[pyarrow]")
+  if _holds_numbers(cells) and cells.ndim == 1:
+    plain = cells.to_numpy(float, na_value=np.nan) if _is_series(cells) else cells
+    return np.asarray(plain, float), np.zeros(len(cells), bool)
   codes, texts = distinct(cells)
   found = [spelling.number(text, booleans) for text in texts]
   stray = np.array([number is None for number in found], bool)
   return np.array(found, float)[codes], stray[codes]
 
 
-def parse_vectors(cells: pd.Series, width: int) -> tuple[np.ndarray, np.ndarray]:
+def parse_vectors(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:
   """Returns `[n, width]` values, and which cells hold no list of that many numbers."""
   values, stray = np.full((len(cells), width), np.nan), np.zeros(len(cells), bool)
-  for row, (cell, absent) in enumerate(zip(cells, cells.isna(), strict=True)):
-    if isinstance(cell, np.ndarray) and cell.ndim == 1 and cell.dtype.kind in "biuf":
-      found = cell
-    else:
-      found = spelling.vector(cell)  # type: ignore[assignment]
+  for row, cell in enumerate(cells):
+    found = cell if _holds_numbers(cell) and cell.ndim == 1 else spelling.vector(cell)
     if found is None:
-      stray[row] = not absent and spelling.text(cell).lower() not in spelling.GAP_WORDS
+      stray[row] = spelling.text(cell).lower() not in spelling.GAP_WORDS
     elif len(found) == width:
       values[row] = found
     else:
@@ -74,9 +79,10 @@ def parse_vectors(cells: pd.Series, width: int) -> tuple[np.ndarray, np.ndarray]
   return values, stray
 
 
-def where(cells: pd.Series, name: str, marked: np.ndarray) -> str:
+def where(cells: Cells, name: str, marked: np.ndarray) -> str:
   """Names the first marked cell, for a message."""
   row = int(np.argmax(marked))
-  typed = str(cells.iloc[row])
-  shown = typed if len(typed) <= 60 else f"{typed[:57]}..."
-  return f"Row {cells.index[row]}, column {name!r}: {shown!r}"
+  typed = str(list(cells)[row])
+  shown = typed if len(typed) <= _LONGEST_QUOTE else f"{typed[:_LONGEST_QUOTE]}..."
+  called = cells.index[row] if _is_series(cells) else row
+  return f"Row {called}, column {name!r}: {shown!r}"

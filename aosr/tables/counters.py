@@ -55,7 +55,7 @@ def _climbs_evenly(numbers: np.ndarray) -> bool:
   steps = np.diff(numbers)
   line = np.linspace(numbers[0], numbers[-1], len(numbers))
   is_even = np.abs(numbers - line).max() < _EVEN_WITHIN * np.ptp(numbers)
-  return is_even and (np.all(steps > 0) or np.all(steps < 0))
+  return bool(is_even and (np.all(steps > 0) or np.all(steps < 0)))
 
 
 def is_counter(name: str, numbers: np.ndarray) -> bool:

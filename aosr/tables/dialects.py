@@ -1,59 +1,78 @@
 """How the lines of a text table split into cells."""
 
-import csv
 import dataclasses
+import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from aosr.tables import headers
 
 SPACES = " "
 _SEPARATORS = "\t;|,"  # The comma loses a full tie, since decimal commas line up too.
-_STAND_IN = "\x1f"  # For a separator of several characters, which csv does not take.
 _JUDGED_LINES = 200
 _DECIMAL = re.compile(r"\s*[+-]?[\d.]+(,\d+)?\s*")
+# A cell's opening quote, quoted text, closing quote, and other text.
+_Piece = tuple[str, str, str, str]
+
+
+def _is_open(pieces: list[_Piece]) -> bool:
+  opened, _, closed, _ = pieces[-1]
+  return opened != closed
+
+
+class Row(NamedTuple):
+  """A row's cells; its lines; and whether each quote closes at the end of its cell."""
+
+  cells: list[str]
+  lines: list[str]
+  sound: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-  """A separator, and whether the spaces after it are padding."""
+  """A separator, and whether the spaces after it are padding.
+
+  The csv module would refuse long cells, unless its limit were raised for everyone.
+  """
 
   delimiter: str
   padded: bool = True
 
-  def split(
-    self, lines: Iterable[str], strict: bool = False
-  ) -> Iterator[tuple[list[str], list[str]]]:
-    """Yields each row's cells and its lines, and reads no line before it is needed."""
-    taken: list[str] = []
-    long = len(self.delimiter) > 1
+  @functools.cached_property
+  def _between(self) -> re.Pattern[str]:
+    plain = re.escape(self.delimiter) + " *" * self.padded
+    return re.compile("[ \t]+" if self.delimiter == SPACES else plain)
 
-    def prepared() -> Iterator[str]:
-      for line in lines:
-        taken.append(line)
-        if self.delimiter == SPACES:
-          line = line.replace("\t", " ").strip(" \r\n")
-        if not line.endswith(("\n", "\r")):
-          line += "\n"  # It ends up in the last cell if a quote is left open.
-        yield line.replace(self.delimiter, _STAND_IN) if long else line
+  def _bare(self, line: str) -> str:
+    return line.strip(" \t\r\n") if self.delimiter == SPACES else line.rstrip("\r\n")
 
-    for row in csv.reader(
-      prepared(),
-      delimiter=_STAND_IN if long else self.delimiter,
-      skipinitialspace=self.padded,
-      strict=strict,
-    ):
-      yield [c.replace(_STAND_IN, self.delimiter) for c in row] if long else row, taken
-      taken = []
+  def _pieces(self, text: str) -> list[_Piece]:
+    between = self._between.pattern
+    cell = f'(?s){between}(?:(")((?:[^"]+|"")*+)("?))?(.*?)(?={between}|\\Z)'
+    return re.findall(cell, self.delimiter + self._bare(text))
 
-
-def is_blank(row: Sequence[str]) -> bool:
-  """Says whether no cell holds more than spaces."""
-  return not any(map(str.strip, row))
+  def split(self, lines: Iterable[str]) -> Iterator[Row]:
+    """Yields the rows, and reads no line before it is needed."""
+    lines = iter(lines)
+    for line in lines:
+      if '"' not in line:
+        yield Row(self._between.split(self._bare(line)), [line])
+        continue
+      taken, pieces = [line], self._pieces(line)
+      while _is_open(pieces) and (more := next(lines, "")):
+        taken.append(more)
+        pieces = self._pieces(f'"{more}')
+      if len(taken) > 1:
+        pieces = self._pieces("".join(taken))
+      cells = [quoted.replace('""', '"') + rest for _, quoted, _, rest in pieces]
+      trailed = len(taken) > 1 and any(closed and rest for _, _, closed, rest in pieces)
+      yield Row(cells, taken, not trailed and not _is_open(pieces))
 
 
 def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
-  return [row for row, _ in Dialect(delimiter).split(lines) if not is_blank(row)]
+  rows = Dialect(delimiter).split(lines)
+  return [row.cells for row in rows if "".join(row.cells).strip()]
 
 
 def _evenness(rows: list[list[str]]) -> float:
@@ -96,13 +115,7 @@ def _delimiter(lines: list[str], decimal: str | None) -> str:
 
 
 def choose(lines: list[str], delimiter: str | None, decimal: str | None) -> Dialect:
-  """Returns the dialect that gives the most rows the same number of cells.
-
-  Args:
-    lines: The file's first lines.
-    delimiter: The separator, if the user has named it.
-    decimal: The decimal mark, likewise.
-  """
+  """Returns the dialect that splits a file's first lines most evenly, unless told."""
   judged = [line for line in lines[:_JUDGED_LINES] if line.strip()]
   delimiter = delimiter or _delimiter(judged, decimal)
   last = judged[-1] if judged else ""

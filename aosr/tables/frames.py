@@ -1,17 +1,19 @@
 """What all the readers of tables share."""
 
 import dataclasses
+import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from aosr.notices import messages
-from aosr.tables import cells, spelling
+from aosr.tables import cells
 
-_DTYPES = {pa.string(): cells.TEXT, pa.large_string(): cells.TEXT}
+TEXT = pd.StringDtype("pyarrow")
+_DTYPES = {pa.string(): TEXT, pa.large_string(): TEXT}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,17 +66,13 @@ class Table:
 
 def column_names(given: Iterable[str]) -> list[str]:
   """Returns a name for every column, and gives each repeat a suffix."""
-  wanted = [name.strip() or f"column_{i}" for i, name in enumerate(given)]
-  taken, copies = set(wanted), dict.fromkeys(wanted, 0)
-  names, renamed = [], []
-  for name in wanted:
-    if copies[name]:
-      while (unique := f"{name}.{copies[name]}") in taken:
-        copies[name] += 1
-      taken.add(unique)
-      renamed.append(unique)
-    names.append(renamed[-1] if copies[name] else name)
-    copies[name] = copies[name] or 1
+  names = [name.strip() or f"column_{i}" for i, name in enumerate(given)]
+  taken, renamed = set(names), []
+  for i in np.flatnonzero(pd.Index(names).duplicated()):
+    suffixed = (f"{names[i]}.{copy}" for copy in itertools.count(1))
+    names[i] = next(name for name in suffixed if name not in taken)
+    taken.add(names[i])
+    renamed.append(names[i])
   if renamed:
     warnings.warn(
       "More than one column has the same name, so the later ones are called "
@@ -92,16 +90,21 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
   )
 
 
-def _typed(values: Sequence[Any]) -> pd.Series:
-  types = set(map(type, values)) - {type(None)}
-  if types == {float} or types == {int, float}:
-    return pd.Series(values, dtype=float)
-  if types in ({int}, {bool}) or list in types:
-    return pd.Series(values, dtype=object).infer_objects()
-  text = [value if isinstance(value, str) else spelling.text(value) for value in values]
-  return pd.Series(text, dtype=cells.TEXT)
-
-
-def from_values(columns: Iterable[Sequence[Any]]) -> pd.DataFrame:
-  """Returns a DataFrame of Python values. A column that mixes types becomes text."""
-  return pd.DataFrame(dict(enumerate(map(_typed, columns))))
+def without_empty_rows(
+  source: str, chunks: Iterable[pd.DataFrame]
+) -> Iterator[pd.DataFrame]:
+  """Leaves out the rows with no value at all, and says how many there were."""
+  skipped = 0
+  for chunk in chunks:
+    empty = np.ones(len(chunk), bool)
+    for _, column in chunk.items():
+      texts = column.str.strip() if column.dtype == TEXT else cells.as_text(column)
+      empty &= texts.fillna("").eq("").to_numpy(bool)
+      if not empty.any():
+        break
+    skipped += empty.sum()
+    yield chunk[~empty] if empty.any() else chunk
+  if skipped:
+    warnings.warn(
+      f"Skipped {skipped:,} row(s) of {source} with no value at all.", stacklevel=2
+    )

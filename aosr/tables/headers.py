@@ -1,7 +1,6 @@
 """Where a table starts among a file's first rows, and whether it has a header."""
 
 import collections
-import dataclasses
 import itertools
 import re
 import warnings
@@ -16,15 +15,6 @@ _SPARE_COLUMNS = 100  # For labels and ids, which do not count towards the limit
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 Row = Sequence[str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Start:
-  """The columns' names, whether the file gives them, and the first row of data."""
-
-  names: list[str]
-  named: bool
-  row: int
 
 
 def is_number(cell: str) -> bool:
@@ -101,11 +91,9 @@ def _first_row(
   filled = [sum(map(bool, row)) for row in top]
   first = next((i for i, n in enumerate(filled) if whole[i] and n > max(filled) / 2), 0)
   if told is not False:
-    for i in range(
-      first, min(first + 2, len(top))
-    ):  # Groups may stand above the names.
-      found = wanted & set(map(spelling.folded, top[i]))
-      if wanted and found == wanted and not (i > first and len(wanted) < 2):
+    # Groups may stand above the names, but one name alone could be a cell of data.
+    for i, row in enumerate(top[first : first + min(len(wanted), 2)], first):
+      if wanted <= set(map(spelling.folded, row)):
         return i, True
     if _is_header(rows[first:], expected, told):
       return first, True
@@ -136,15 +124,13 @@ def _has_row_names(rows: Sequence[Row], delimiter: str | None) -> bool:
 
 def find_start(
   source: str, rows: Sequence[Row], form: frames.Format, expected: Sequence[str]
-) -> Start:
-  """Finds the table among a file's first rows, which are trimmed and not blank.
+) -> tuple[list[str], bool, int]:
+  """Returns the columns' names, whether the file gives them, and where data starts.
 
-  Args:
-    source: What to call the file.
-    rows: Its first rows.
-    form: What the user has said of it.
-    expected: Names that mark a row as the header, if it holds them all.
+  `rows` are the file's first, trimmed. One with all the `expected` names is the header.
   """
+  positions = [i for i, row in enumerate(rows) if any(row)]
+  rows = [rows[i] for i in positions]
   if not rows:
     raise messages.InputError(f"{source} is empty.")
   width = usual_width(rows)
@@ -172,4 +158,4 @@ def find_start(
       f"Skipped {first} row(s) above the table in {source}: {skipped}.", stacklevel=2
     )
   given = header[:width] if named else [""] * width
-  return Start(frames.column_names(given), named, first + named)
+  return frames.column_names(given), named, positions[first] + named

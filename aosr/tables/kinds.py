@@ -1,13 +1,19 @@
-"""Judging what a training column holds, from its values."""
+"""Judging from the training rows what each column holds."""
 
 import collections
 import re
+import warnings
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
-from aosr.tables import spelling
+from aosr.notices import messages
+from aosr.tables import cells as cells_lib
+from aosr.tables import columns, counters, spelling
+from aosr.tables.schema import Column
 
+MAX_CATEGORIES = 1000
 _MOST = 0.9  # The share of a column that decides its kind, despite stray cells.
 _SAMPLE = 1000
 _MAX_GRADES = 12  # Up to this many values such as "36 months" are fair categories.
@@ -59,7 +65,7 @@ def is_dates(counts: Mapping[str, int]) -> bool:
   return bool(_mostly(_MOMENT, counts))
 
 
-def is_amounts(counts: Mapping[str, int]) -> bool:
+def _is_amounts(counts: Mapping[str, int]) -> bool:
   """Says whether a text column holds numbers with signs or units: $5, (0.5), 72 kg."""
   words = (name for name in counts if spelling.number(name) is None)
   if all(map(_WITH_SIGNS.fullmatch, words)):
@@ -81,3 +87,88 @@ def list_width(cells: pd.Series) -> int | None:
     if count >= _MOST * (len(found) - found.count([])):
       return width
   return None
+
+
+class _UnusableError(Exception):
+  """A column is to be left out. The arguments are the reason, and any advice."""
+
+
+def _outrun(example: object, advice: str = "") -> _UnusableError:
+  reason = (
+    f"holds dates or times (such as {str(example)!r}), which new rows will outrun"
+  )
+  return _UnusableError(reason, advice)
+
+
+def _leave_it_out() -> str:
+  return messages.either(python="drop it from x", command="leave it out with --ignore")
+
+
+def _refuse_counters(name: str, numbers: np.ndarray) -> None:
+  how = messages.either(python='.astype("Float64")', command=f"--numeric={name}")
+  advice = f" If it is a measurement, keep it with {how}."
+  if counters.is_clock(name, numbers):
+    raise _outrun(int(numbers[0]), advice)
+  if counters.is_counter(name, numbers):
+    reason = "looks like an id or a counter, which new rows will outrun"
+    raise _UnusableError(reason, advice)
+
+
+def _fit_categories(name: str, counts: dict[str, int]) -> Column:
+  if not counts:
+    raise _UnusableError("is empty", "")
+  commonest = max(counts, key=counts.__getitem__)
+  if is_free_text(counts):
+    advice = f" To learn from its words, pass {messages.option('text', name)}."
+    reason = f"looks like an id or free text (such as {commonest[:60]!r})"
+    raise _UnusableError(reason, advice)
+  if len(counts) > MAX_CATEGORIES:
+    raise messages.InputError(
+      f"Column {name!r} has {len(counts):,} categories; the limit is "
+      f"{MAX_CATEGORIES:,}. Merge the rare ones, or {_leave_it_out()}."
+    )
+  return Column(name, commonest, list(counts))
+
+
+def _fit_column(name: str, cells: pd.Series) -> Column:
+  if isinstance(cells.dtype, pd.CategoricalDtype):
+    return _fit_categories(name, cells_lib.category_counts(cells))
+  if width := list_width(cells):
+    columns.check_width(width)
+    lists = np.ma.masked_invalid(cells_lib.parse_vectors(cells, width)[0])
+    return Column(name, np.ma.filled(np.ma.median(lists, axis=0), 0.0).tolist())
+  values, stray = cells_lib.parse_numbers(cells)
+  numbers = values[np.isfinite(values)]
+  if len(numbers) > stray.sum():
+    if cells.dtype != pd.Float64Dtype():  # The user's mark of a measurement.
+      _refuse_counters(name, numbers)
+    return Column(name, float(np.median(numbers)))
+  if not stray.any():
+    raise _UnusableError("is empty", "")
+  if cells.dtype.kind in "mM" or is_dates(counts := cells_lib.category_counts(cells)):
+    raise _outrun(cells.iloc[stray.argmax()])
+  if set(counts) <= {"0", "1", *spelling.BOOLEANS, *spelling.GAP_WORDS}:
+    flags, _ = cells_lib.parse_numbers(cells, booleans=True)
+    return Column(name, float(np.nanmedian(flags)))
+  if _is_amounts(counts):
+    raise messages.InputError(
+      f"{cells_lib.where(cells, name, stray)} is a number with a sign or unit. Write "
+      f"the column as plain numbers, or {_leave_it_out()}; {columns.marking_advice()}."
+    )
+  return _fit_categories(name, counts)
+
+
+def fit_columns(frame: pd.DataFrame, allow_none: bool = False) -> list[Column]:
+  """Decides each column's type and its fill value, from training rows in file order."""
+  columns.check_width(frame.shape[1])
+  fitted = []
+  for name, (_, cells) in zip(columns.names_of(frame), frame.items(), strict=True):
+    try:
+      fitted.append(_fit_column(name, cells))
+    except _UnusableError as error:
+      why, advice = error.args
+      warnings.warn(f"Column {name!r} {why}, so it is left out.{advice}", stacklevel=2)
+  if not fitted and not allow_none:
+    raise messages.InputError("The table has no column that can serve as a feature.")
+  columns.check_width(sum(column.size for column in fitted))
+  return fitted

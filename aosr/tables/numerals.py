@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from aosr.notices import messages
-from aosr.tables import cells, spelling
+from aosr.tables import cells, frames, spelling
 
 _UNCLEAR = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 _POINTED = r".*\..*"
@@ -97,7 +97,7 @@ class Reader:
     if not found:
       return frame
     changed = {
-      name: cells.TEXT.__from_arrow__(e.rewritten(self._settle(name, frame[name], e)))
+      name: frames.TEXT.__from_arrow__(e.rewritten(self._settle(name, frame[name], e)))
       for name, e in found.items()
     }
     return pd.DataFrame({n: changed.get(n, c) for n, c in frame.items()}, frame.index)

@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import csv
 import dataclasses
 import gzip
 import io
@@ -55,7 +54,6 @@ _UNREAD = {
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _DAMAGED = (
   pa.ArrowException,
-  csv.Error,
   EOFError,
   zipfile.BadZipFile,
   zlib.error,
@@ -125,8 +123,6 @@ def _open(
   stack: contextlib.ExitStack,
 ) -> frames.Table:
   if path.is_dir():
-    if not columnar.parts_of(path):
-      raise messages.InputError(f"{path} holds no images and no Parquet files.")
     return columnar.read_folder(path)
   file, name = _unpacked(path, stack)
   suffix = name.suffix.lower()
@@ -226,15 +222,9 @@ def read_table(
   form = frames.Format(delimiter, decimal, header, skip_rows, encoding, sheet)
   text = [text] if isinstance(text, str) else list(text)
   with open_table(pathlib.Path(path), form, text) as table:
-    places = spelling.locate(text, table.names)
-    if missing := [name for name, i in zip(text, places, strict=True) if i is None]:
-      raise messages.InputError(
-        f"{path} has no column {messages.listed(missing)}; it has "
-        f"{messages.listed(table.names)}."
-      )
+    kept = {spelling.find_column(name, table.names, "text"): name for name in text}
     columns.check_width(len(table.names) - len(text))
     frame = pd.concat(table.chunks)
-  kept = {table.names[i]: name for name, i in zip(text, places, strict=True)}  # type: ignore[index]
   rest = numerals.Reader(decimal, table.delimiter).plain(frame.drop(columns=list(kept)))
   typed = {
     kept.get(name, name): frame[name] if name in kept else _as_numbers(name, rest[name])

@@ -1,6 +1,5 @@
 """Tables whose cells have types of their own: JSON records, and workbooks."""
 
-import datetime
 import itertools
 import json
 import warnings
@@ -13,22 +12,29 @@ from aosr.notices import messages
 from aosr.tables import frames, headers, spelling
 
 CHUNK_ROWS = 20_000
-Record = dict[str, Any]
+_EXACT_DIGITS = 15
 
 
-def _flat(record: Record, prefix: str = "") -> Record:
-  """Names the fields of a nested object `outer.inner`."""
-  flat: Record = {}
-  for name, value in record.items():
-    nested = isinstance(value, dict)
-    flat |= _flat(value, f"{prefix}{name}.") if nested else {prefix + name: value}
-  return flat
+def _typed(column: pd.Series) -> pd.Series:
+  """Turns a column that holds any text into text."""
+  if column.dtype != object or any(isinstance(cell, list) for cell in column):
+    return column
+  filled = column.mask(column == "").infer_objects()
+  if filled.dtype.kind in "biuf":
+    return filled
+  return column.map(spelling.untrimmed).astype(frames.TEXT)
 
 
-def _records(source: str, lines: Iterable[str], whole: bool) -> Iterator[Record]:
+def _integer(digits: str) -> int | str:
+  """Keeps a long id as text, since a gap would turn its column into floats."""
+  return int(digits) if len(digits) <= _EXACT_DIGITS else digits
+
+
+def _records(source: str, lines: Iterable[str], whole: bool) -> Iterator[dict]:
+  decoder = json.JSONDecoder(parse_int=_integer)
   for number, text in enumerate(["".join(lines)] if whole else lines):
     try:
-      found = json.loads(text) if text.strip() else []
+      found = decoder.decode(text) if text.strip() else []
     except json.JSONDecodeError as error:
       line = error.lineno if whole else number + 1
       raise messages.InputError(
@@ -38,40 +44,28 @@ def _records(source: str, lines: Iterable[str], whole: bool) -> Iterator[Record]
     for record in found if isinstance(found, list) else [found]:
       if not isinstance(record, dict):
         raise messages.InputError(f"{source}: {str(record)[:40]} is not a JSON object.")
-      yield _flat(record)
+      yield record
 
 
 def read_json(source: str, lines: Iterable[str], whole: bool) -> frames.Table:
   """Opens JSON Lines or, if `whole`, a list of objects. An absent field is a gap."""
   records = _records(source, lines, whole)
-  first = list(itertools.islice(records, CHUNK_ROWS))
-  fields = dict.fromkeys(itertools.chain.from_iterable(first))
-  if not fields:
+  batches = iter(lambda: list(itertools.islice(records, CHUNK_ROWS)), [])
+  first = pd.json_normalize(next(batches, []))
+  if first.empty:
     raise messages.InputError(f"{source} is empty.")
 
-  def chunks(batch: list[Record]) -> Iterator[pd.DataFrame]:
-    while batch:
-      if late := set(itertools.chain.from_iterable(batch)) - set(fields):
-        warnings.warn(
-          f"{source}: left out {messages.listed(sorted(late), 5)}, which none of the "
-          f"first {CHUNK_ROWS:,} records has.",
-          stacklevel=2,
-        )
-      yield frames.from_values(
-        [record.get(name) for record in batch] for name in fields
+  def chunk(frame: pd.DataFrame) -> pd.DataFrame:
+    if len(late := frame.columns.difference(first.columns)):
+      warnings.warn(
+        f"{source}: left out {messages.listed(late, 5)}, which none of the first "
+        f"{CHUNK_ROWS:,} records has.",
+        stacklevel=2,
       )
-      batch = list(itertools.islice(records, CHUNK_ROWS))
+    return frame.reindex(columns=first.columns).apply(_typed)
 
-  return frames.Table(frames.column_names(fields), chunks(first))
-
-
-def _cell(value: Any) -> Any:
-  """Undoes a workbook's storing all numbers as floats, and gaps as empty text."""
-  if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-    return int(value)
-  if isinstance(value, datetime.date | datetime.time):
-    return value.isoformat()
-  return None if isinstance(value, str) and not value.strip() else value
+  chunks = map(chunk, itertools.chain([first], map(pd.json_normalize, batches)))
+  return frames.Table(frames.column_names(first.columns), chunks)
 
 
 def _sheet(source: str, file: IO[bytes], name: str | None) -> list[list[Any]]:
@@ -108,15 +102,9 @@ def read_workbook(
   source: str, file: IO[bytes], form: frames.Format, expected: Sequence[str]
 ) -> frames.Table:
   """Opens a sheet of an Excel or OpenDocument workbook."""
-  sheet = _sheet(source, file, form.sheet)[form.skip_rows :]
-  rows = [
-    row for row in ([*map(_cell, r)] for r in sheet) if row.count(None) < len(row)
-  ]
-  if rows:
-    margin = min(next(i for i, c in enumerate(row) if c is not None) for row in rows)
-    rows = [row[margin:] for row in rows] if margin else rows
-  typed = [[*map(spelling.text, row)] for row in rows[: headers.SAMPLE_ROWS]]
-  start = headers.find_start(source, typed, form, expected)
-  body = rows[start.row :]
-  frame = frames.from_values([row[i] for row in body] for i in range(len(start.names)))
-  return frames.Table(start.names, iter([frame]), start.named)
+  sheet = pd.DataFrame(_sheet(source, file, form.sheet)[form.skip_rows :], dtype=object)
+  sheet = sheet.loc[:, sheet.ne("").any().cummax()]  # Without the left margin.
+  top = sheet[: headers.SAMPLE_ROWS].map(spelling.text).to_numpy().tolist()
+  names, named, start = headers.find_start(source, top, form, expected)
+  body = sheet.iloc[start:, : len(names)].apply(_typed)
+  return frames.Table(names, frames.without_empty_rows(source, [body]), named)

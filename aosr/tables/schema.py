@@ -37,6 +37,11 @@ class Column:
     """The number of features that the column becomes."""
     return len(self.categories) if self.categories else self.width or 1
 
+  @property
+  def takes_booleans(self) -> bool:
+    """Whether true and false are 1 and 0 here: the median is that of some flags."""
+    return self.fill in (0, 0.5, 1)
+
   def one_hot(self, places: Array) -> Array:
     """Maps places among the categories to float64 `[n, size]`, with NaN for a `GAP`."""
     xp = places.__array_namespace__()
@@ -80,6 +85,17 @@ class Schema:
     if self.kind == "table":
       return sum(column.size for column in self.columns or ())
     return self.shape[0] if self.kind == "features" else None
+
+  def as_table(self, width: int) -> "Schema | None":
+    """Returns the table that makes `width` features with no encoder, if there is one.
+
+    Text beside other columns becomes a column of lists, which are its embeddings.
+    """
+    if self.kind != "text" or not self.columns:
+      return self if self.kind == "table" else None
+    size = width - sum(column.size for column in self.columns)
+    embedded = Column(str(self.text), [0.0] * size)
+    return dataclasses.replace(self, kind="table", columns=[*self.columns, embedded])
 
   def joined(self, parts: list[Array]) -> Array:
     """Returns a table's features, given each column's with NaN for its gaps."""

@@ -1,21 +1,24 @@
 """What one cell means: a gap, a number, a list of numbers, a category or a label.
 
-These rules are plain Python, so that every way of predicting can share them.
+These rules need only NumPy, so that every way of predicting can share them.
 """
 
+import datetime
 import decimal
 import math
-import numbers
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from aosr.notices import messages
 
 # These are gaps only among numbers. Among categories, NA may be Namibia.
 GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"])
 BOOLEANS = {"false": 0, "true": 1}
+_ABSENT = frozenset(["None", "nan", "NaN", "NaT", "<NA>"])  # As each library prints it.
 _PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}－＋．", "--+.")
 _WHOLE = re.compile(r"(-?\d+)(?:\.0+|,00?)")
 
@@ -25,15 +28,23 @@ def folded(text: str) -> str:
   return unicodedata.normalize("NFKC", text).casefold()
 
 
-def text(value: Any) -> str:
-  """Returns a value as trimmed text, with "" for None and NaN."""
+def untrimmed(value: Any) -> str:
+  """Returns a value as text, with "" for every library's missing value."""
   if isinstance(value, str):
-    return value.strip()
+    return value
   if isinstance(value, bytes):
-    return value.decode(errors="backslashreplace").strip()
-  if isinstance(value, numbers.Real):  # One gap turns integer codes into floats.
-    return "" if value != value else str(value).removesuffix(".0")
-  return "" if value is None else str(value).strip()
+    return value.decode(errors="backslashreplace")
+  if isinstance(value, np.datetime64):
+    value = value.astype("datetime64[us]").item()
+  # One gap turns integer codes into floats, and pandas turns dates into midnights.
+  ending = " 00:00:00" if isinstance(value, datetime.datetime) else ".0"
+  typed = str(value).removesuffix(ending)
+  return "" if typed in _ABSENT else typed
+
+
+def text(value: Any) -> str:
+  """Returns a value as text without the spaces around it."""
+  return untrimmed(value).strip()
 
 
 def number(value: Any, booleans: bool = False) -> float | None:
@@ -52,11 +63,6 @@ def number(value: Any, booleans: bool = False) -> float | None:
     return None if "_" in typed else float(typed)  # Python would read 2024_01.
   except ValueError:
     return None
-
-
-def takes_booleans(fill: float) -> bool:
-  """Says whether a numeric column with this median may be a column of flags."""
-  return fill in (0, 0.5, 1)
 
 
 def vector(value: Any) -> list[float] | None:
@@ -123,7 +129,7 @@ def locate(wanted: list[str], names: list[str]) -> list[int | None]:
 
 
 def places(wanted: list[str], names: list[str]) -> list[int]:
-  """Locates a model's columns, and refuses a table that lacks any."""
+  """Locates columns, and refuses a table that lacks any."""
   found = locate(wanted, names)
   if missing := [name for name, i in zip(wanted, found, strict=True) if i is None]:
     raise messages.InputError(
@@ -131,3 +137,22 @@ def places(wanted: list[str], names: list[str]) -> list[int]:
       f"{messages.listed(missing)}. It has {messages.listed(names)}."
     )
   return [i for i in found if i is not None]
+
+
+def find_column(spec: str, names: Sequence[str], option: str) -> str:
+  """Returns the column that an option gives by name, or else by position."""
+  [place] = locate([spec.strip()], list(names))
+  if place is not None:
+    return names[place]
+  if is_position(spec) and -len(names) <= int(spec) < len(names):
+    return names[int(spec)]
+  advice = f" If the file has more columns, pass {messages.option('delimiter')}."
+  raise messages.InputError(
+    f"{option}: there is no column {spec!r} among {messages.listed(names)}."
+    + advice * (len(names) == 1)
+  )
+
+
+def is_position(spec: str) -> bool:
+  """Says whether a column is given by its number."""
+  return re.fullmatch(r"-?\d+", spec) is not None

@@ -14,13 +14,12 @@ _PROSE = r"\s|[^\x00-\u024f]"  # Several words, or a script that may not space t
 
 
 def as_frame(x: Any) -> pd.DataFrame | None:
-  """Returns a list, array or Series of strings as a table, and otherwise None."""
+  """Returns a table, or a list or Series of strings, as a DataFrame; or else None."""
+  if (frame := columns.as_frame(x)) is not None:
+    return frame
   if isinstance(x, str):
     raise messages.InputError("Pass a list of texts, even if there is only one.")
-  if isinstance(x, list | tuple):
-    is_flat = len(x) > 0 and np.ndim(x[0]) == 0
-  else:
-    is_flat = len(getattr(x, "shape", ())) == 1
+  is_flat = isinstance(x, list | tuple) or len(getattr(x, "shape", ())) == 1
   if is_flat and any(isinstance(item, str) for item in x):
     return pd.Series(x, dtype=object).to_frame("text")
   return None
@@ -34,20 +33,15 @@ def find(frame: pd.DataFrame, named: Any) -> str | None:
   """Returns the text column: the `named` one, or free text with only ids beside it."""
   names = columns.names_of(frame)
   if named is not None:
-    [place] = spelling.locate([str(named).strip()], names)
-    if place is None and len(names) > 1:
-      raise messages.InputError(
-        f"{messages.option('text')}: there is no column {named!r} among "
-        f"{messages.listed(names)}."
-      )
-    return names[place or 0]
+    spec = str(named) if len(names) > 1 else names[0]
+    return spelling.find_column(spec, names, messages.option("text"))
   prose = []
   for name, (_, column) in zip(names, frame.items(), strict=True):
     is_marked = isinstance(column.dtype, pd.CategoricalDtype)
     if column.dtype.kind != "O" or is_marked or kinds.list_width(column):
       return None
     counts = cells.category_counts(column)
-    varied = len(counts) >= min(_LEAST_DISTINCT * len(frame), columns.MAX_CATEGORIES)
+    varied = len(counts) >= min(_LEAST_DISTINCT * len(frame), kinds.MAX_CATEGORIES)
     wordy = pd.Series(list(counts), dtype=object).str.contains(_PROSE).mean() > 0.5
     if counts and kinds.is_dates(counts):
       continue
@@ -64,7 +58,7 @@ def describe(frame: pd.DataFrame, text: str, alone: bool) -> Schema:
   if alone or len(names) == 1:
     return Schema("text", (1,), [text], [], text=text)
   others = frame.loc[:, [name != text for name in names]]
-  fitted = columns.fit_columns(others, allow_none=True)
+  fitted = kinds.fit_columns(others, allow_none=True)
   return Schema("text", (len(names),), names, fitted, text=text)
 
 

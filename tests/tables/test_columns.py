@@ -10,7 +10,7 @@ import pytest
 
 from aosr.inputs import labels
 from aosr.notices import messages
-from aosr.tables import cells, columns, schema, spelling
+from aosr.tables import cells, columns, frames, kinds, schema, spelling
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled")
 WIDTH = np.arange(30) / 4 + 0.1
@@ -18,7 +18,7 @@ DAYS = pd.Series(pd.date_range("2024-01-27 09:30", periods=6).repeat(5))
 
 
 def fit(values):
-  return columns.fit_columns(pd.DataFrame({"a": values}))
+  return kinds.fit_columns(pd.DataFrame({"a": values}))
 
 
 def encode(fitted, values):
@@ -39,7 +39,7 @@ def test_a_stray_word_is_an_error_in_the_callers_terms():
 def test_ids_get_a_warning_and_categories_a_limit():
   for ids in (np.arange(30), [f"row{i}" for i in range(30)]):
     with pytest.warns(UserWarning, match="'key' looks like an id"):
-      columns.fit_columns(pd.DataFrame({"width": WIDTH, "key": ids}))
+      kinds.fit_columns(pd.DataFrame({"width": WIDTH, "key": ids}))
   with pytest.raises(ValueError, match="1,001 categories"):
     fit([f"c{i // 2}" for i in range(2002)])
 
@@ -111,7 +111,7 @@ DATE_FORMS += "|%Y-%m-%dT%H:%M:%S.%f+01:00|%a, %d %b %Y %H:%M:%S GMT|%d-%b-%y|%I
 )
 def test_dates_and_times_are_left_out(days):
   with pytest.warns(UserWarning, match="'day' holds dates or times"):
-    fitted = columns.fit_columns(pd.DataFrame({"width": WIDTH, "day": days}))
+    fitted = kinds.fit_columns(pd.DataFrame({"width": WIDTH, "day": days}))
   assert [column.name for column in fitted] == ["width"]
 
 
@@ -152,7 +152,7 @@ def test_whole_columns_follow_the_rule_for_one_cell():
   ]
   typed += ["1_0", "0x1", "1,5", "e", "1e", "1d3", "--1", "true"]
   for text in typed:
-    [value], [stray] = cells.parse_numbers(pd.Series([text], dtype=cells.TEXT))
+    [value], [stray] = cells.parse_numbers(pd.Series([text], dtype=frames.TEXT))
     np.testing.assert_equal(None if stray else value, spelling.number(text))
   assert [spelling.number(text) for text in typed[:8]] == [
     1,

@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -119,6 +121,19 @@ def test_a_comma_that_could_be_either_mark(tmp_path):
 def test_a_broken_table_is_refused(text, message, tmp_path):
   with pytest.raises(messages.InputError, match=message):
     read(tmp_path, text)
+
+
+def test_a_long_cell_is_read_with_no_change_to_the_csv_module(tmp_path):
+  letter = 'Dear "you",\n' + "so long " * 20_000
+  text = pd.DataFrame({"text": [letter, "hi"], "kind": [1, 2]}).to_csv(index=False)
+  assert read(tmp_path, text)["text"].tolist() == [letter, "hi"]
+  assert csv.field_size_limit() < len(letter)
+
+
+def test_json_keeps_long_ids_and_names_nested_fields(tmp_path):
+  text = '{"id": 9007199254740993, "at": {"x": 1}}\n{"at": {"x": 2.5}}\n'
+  found = read(tmp_path, text, text=["id"]).to_dict("list")
+  assert found == {"id": ["9007199254740993", ""], "at.x": [1, 2.5]}
 
 
 def test_parquet(tmp_path):
