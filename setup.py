@@ -6,10 +6,7 @@ import re
 import setuptools
 
 HERE = pathlib.Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_text())[
-  0
-]
-
+[VERSION] = re.findall(r'__version__ = "(.+)"', (HERE / "aosr/__init__.py").read_text())
 ONNX = ["ndonnx>=0.17", "onnx", "spox"]
 
 setuptools.setup(
@@ -20,6 +17,7 @@ setuptools.setup(
   long_description_content_type="text/markdown",
   python_requires=">=3.11",
   packages=setuptools.find_packages(include=["aosr", "aosr.*"]),
+  package_data={"aosr.evaluation": ["templates/*.html"]},
   install_requires=(HERE / "requirements.txt").read_text().splitlines(),
   extras_require={
     "tensorflow": [

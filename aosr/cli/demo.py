@@ -22,35 +22,27 @@ def _digits() -> figure.Figure:
   )
   known = np.isin(y_train, _KNOWN)
   model = estimator.OpenSetClassifier().fit(x_train[known], y_train[known])
-  found = model.predict_frame(x_test)
-  said, best, scores, _, rejected = (found[name].to_numpy() for name in found)
-  ours = metrics.open_set_metrics(y_test, said, best, scores, _KNOWN)
-  closed = linear_model.LogisticRegression(max_iter=1000).fit(
-    x_train[known] / 16, y_train[known]
-  )
-  guess, doubt = (
-    closed.predict(x_test / 16),
-    -closed.predict_proba(x_test / 16).max(axis=1),
-  )
-  theirs = metrics.open_set_metrics(y_test, guess, guess, doubt, _KNOWN)
+  ours = report.Evaluation(model, x_test, y_test)
+  closed = linear_model.LogisticRegression(max_iter=1000)
+  chances = closed.fit(x_train[known] / 16, y_train[known]).predict_proba(x_test / 16)
+  guess, doubt = chances.argmax(axis=1), -chances.max(axis=1)
+  theirs = report.shown(metrics.open_set_metrics(y_test, guess, guess, doubt, _KNOWN))
 
-  print(
-    f"Trained on the digits 0 to 5, and tested on {len(y_test)} images of all ten.\n"
-  )
-  lines = {report.MEANINGS[k][0]: f"{ours[k]:.3f}   {theirs[k]:.3f}" for k in ours}
+  print(f"Trained on the digits 0 to 5, and tested on {len(y_test)} images of all ten.")
+  print()
+  lines = {k: f"{v}   {theirs[k]}" for k, v in report.shown(ours.measured).items()}
   outputs.show({"": "aosr    closed-set (logistic regression)", **lines})
 
-  unseen = ~np.isin(y_test, _KNOWN)
+  said, unseen = model.predict(x_test), ours.unknown
+  rejected = said == model.unknown_label_
   strips = {
     "Known digits, accepted (with the predicted class)": ~unseen & ~rejected,
     "Unseen digits, rejected": unseen & rejected,
     "Known digits, wrongly rejected": ~unseen & rejected,
     "Unseen digits, wrongly accepted": unseen & ~rejected,
   }
-  pictures, captions = (
-    x_test.reshape(-1, 8, 8, 1) / 16,
-    np.where(rejected, "?", said.astype(str)),
-  )
+  pictures = x_test.reshape(-1, 8, 8, 1) / 16
+  captions = np.where(rejected, "?", said.astype(str))
   return plots.plot_images(
     {name: pictures[rows] for name, rows in strips.items()},
     captions={name: list(captions[rows]) for name, rows in strips.items()},
@@ -61,9 +53,7 @@ def _moons() -> figure.Figure:
   x, y = datasets.make_moons(2000, noise=0.1, random_state=0)
   model = estimator.OpenSetClassifier(known_rejection=0.01).fit(x, y)
   predictors = {
-    "Closed-set: every point gets a class": lambda x: model.predict_proba(x).argmax(
-      axis=1
-    ),
+    "Closed-set: every point gets a class": lambda x: model.predict_proba(x).argmax(1),
     "Open-set, at 1% known rejection": model.predict,
   }
   return plots.plot_regions(predictors, x, y)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import pathlib
+from collections.abc import Iterator
 
 import numpy as np
 from absl import flags
 
 from aosr.cli import group_files, opening, outputs, sources
 from aosr.cli import rows as rows_lib
-from aosr.files import atomic
 from aosr.insight import discovering, scanning
 from aosr.notices import messages
 
@@ -23,15 +23,13 @@ def _labels(count: int, classes: np.ndarray) -> np.ndarray:
   return np.array([f"{prefix}{i}" for i in range(count)], object)
 
 
-def _listing(found: discovering.Discovery, labels: np.ndarray) -> str:
-  lines = []
+def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
   for i, group in found.summary.head(_MOST_LISTED).iterrows():
-    size, closest = group["size"], group["best_known"]
-    lines.append(f"{labels[i]}: {size:,} rows, closest to {closest}")
-    lines += [f"  {group['reason']}"] if group["reason"] else []
+    yield f"{labels[i]}: {group['size']:,} rows, closest to {group['best_known']}"
+    if group["reason"]:
+      yield f"  {group['reason']}"
   if len(labels) > _MOST_LISTED:
-    lines.append(f"and {len(labels) - _MOST_LISTED:,} smaller groups")
-  return "\n".join(lines)
+    yield f"and {len(labels) - _MOST_LISTED:,} smaller groups"
 
 
 def run(values: flags.FlagValues) -> None:
@@ -54,7 +52,7 @@ def run(values: flags.FlagValues) -> None:
   found = discovering.among(batch)
   labels = _labels(len(found.summary), model.classes_)
   say = outputs.note if values.output == "-" else print
-  say("\n".join([discovering.outcome(batch, found), _listing(found, labels)]).rstrip())
+  say("\n".join([discovering.outcome(batch, found), *_listing(found, labels)]))
 
   if values.output:
     order = np.argsort(found.groups, kind="stable")[np.sum(found.groups < 0) :]
@@ -68,8 +66,5 @@ def run(values: flags.FlagValues) -> None:
     ids = [name for name in rows.ids if name in like.ids or name not in carried]
     names = dataclasses.replace(rows, ids=rows.ids[ids]).names()
     title = f"New groups in {pathlib.Path(values.data).name}"
-    page = group_report.render(
-      batch, found, labels=list(labels), names=names, title=title
-    )
-    atomic.write_text(values.report, page)
+    group_report.write(values.report, batch, found, list(labels), names, title)
     outputs.note(f"Wrote {values.report}.")

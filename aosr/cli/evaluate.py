@@ -8,9 +8,7 @@ import warnings
 from absl import flags
 
 from aosr.cli import labelled, opening, outputs
-from aosr.evaluation import metrics, report
-from aosr.files import atomic
-from aosr.inputs import labels
+from aosr.evaluation import promises, report
 
 
 def run(values: flags.FlagValues) -> None:
@@ -19,32 +17,20 @@ def run(values: flags.FlagValues) -> None:
     outputs.check_writable(values.report, values.data, values.model)
   model = opening.open_model(values)
   rows, y = labelled.read_for(model, values)
-  found = model.predict_frame(rows.x)
-  answers = (
-    found[name].to_numpy() for name in ("prediction", "best_known", "unknown_score")
-  )
-  measured = metrics.open_set_metrics(y, *answers, model.classes_)  # type: ignore[call-arg]
-  known = labels.indices(model.classes_, y) >= 0
-  unknown_rows = int((~known).sum())
-  rejected = int(found["is_unknown"].to_numpy()[known].sum())
-  if broken := metrics.broken_promise(model, int(known.sum()), rejected):
-    warnings.warn(broken, stacklevel=1)
+  found = report.Evaluation(model, rows.x, y)
+  if found.broken:
+    warnings.warn(found.broken, stacklevel=1)
   if values.report:
     title = f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}"
-    page = report.render(model, rows.x, y, found, names=rows.names(), title=title)
-    atomic.write_text(values.report, page)
+    found.write(values.report, title, rows.names())
     outputs.note(f"Wrote {values.report}.")
-  defined = {
-    name: None if math.isnan(value) else value for name, value in measured.items()
-  }
+  unknown_rows = int(found.unknown.sum())
   if values.json:
+    defined = {k: None if math.isnan(v) else v for k, v in found.measured.items()}
+    promise = {"known_rejection": model.known_rejection, "warning": found.broken}
     counts = {"rows": len(y), "unknown_rows": unknown_rows}
-    promise = {"known_rejection": model.known_rejection, "warning": broken}
     print(json.dumps(defined | promise | counts))
     return
-  facts = {
-    report.MEANINGS[k][0]: "n/a" if v is None else f"{v:.3f}"
-    for k, v in defined.items()
-  }
-  counted = f"{len(y):,}, of which {unknown_rows:,} unknown"
-  outputs.show({"Rows": counted, **facts, "Promise": outputs.promise(model)})
+  facts = {"Rows": f"{len(y):,}, of which {unknown_rows:,} unknown"}
+  facts |= report.shown(found.measured)
+  outputs.show(facts | {"Promise": promises.described(model)})

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from aosr.evaluation import promises
 from aosr.files import atomic
 from aosr.model import answers
 from aosr.notices import messages
@@ -38,18 +39,6 @@ def show(facts: Mapping[str, Any]) -> None:
     print(f"{name:<{width}}{value}")
 
 
-def promise(model: answers.Answers) -> str:
-  """Describes the requested rate, and the interval for this model's own."""
-  if model.known_rejection is None:
-    return "no promise (the argmax rule)"
-  low, high = model.rejection_interval()
-  scope = " in each class" * (model.calibration == "per_class")
-  return (
-    f"{100 * model.known_rejection:g}% requested{scope}; this model's is {low:.1%} to "
-    f"{high:.1%} (95% interval)"
-  )
-
-
 def summary(model: answers.Answers) -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
   accuracy = model.held_out_accuracy_
@@ -58,7 +47,7 @@ def summary(model: answers.Answers) -> dict[str, str]:
     "Rows": f"{model.class_counts_.sum():,}",
     "Calibration rows": f"{model.calibration_counts_.sum():,}",
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
-    "Known rejection": promise(model),
+    "Known rejection": promises.described(model),
   }
   if model.copies_:
     facts["Copies left out"] = f"{model.copies_:,}"

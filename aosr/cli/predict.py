@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from absl import flags
-from scipy import special
 
 from aosr.cli import csv_output, opening, outputs, rows, sources
+from aosr.evaluation import promises
 from aosr.insight import false_alerts
 from aosr.model import answers
 from aosr.notices import messages
@@ -26,8 +26,7 @@ def _verdict(
   if model.known_rejection is None:
     return said + "."
   said += f"; the promised rate for known classes is {100 * model.known_rejection:g}%."
-  # Both this model's own rate and this file's count scatter; allow for each.
-  if special.bdtrc(rejected - 1, total, model.rejection_interval(0.99)[1]) < 0.005:
+  if promises.broken(model, total, rejected):
     said += (
       " That is more than chance explains: it points to new classes, or to drift. "
       "aosr monitor says which."

@@ -7,14 +7,12 @@ Each maps the training rows' `Activations` and class indices to a function from
 import functools
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from scipy import spatial, special, stats
-from sklearn import metrics, preprocessing
+from sklearn import metrics, neighbors, preprocessing
 
 from aosr.evaluation.networks import Activations
 from aosr.notices import messages
-from aosr.parallel import streaming as row_maps
 
 Score = Callable[[Activations], np.ndarray]
 Baseline = Callable[[Activations, np.ndarray], Score]
@@ -188,29 +186,13 @@ def relative_mahalanobis(train: Activations, labels: np.ndarray) -> Score:
   return lambda rows: own(rows.features) - background(rows.features)
 
 
-@functools.cache
-def _finder(k: int) -> Callable[[jax.Array, jax.Array], jax.Array]:
-  """Returns a function that gives the positions of each row's k nearest references."""
-
-  def find(references: jax.Array, rows: jax.Array) -> jax.Array:
-    closeness = 2 * rows @ references.T - (references**2).sum(axis=1)[None, :]
-    # Slicing the result here would make XLA sort whole rows, 25 times slower.
-    return jax.lax.top_k(closeness, k)[1]
-
-  return find
-
-
 def nearest_neighbor(train: Activations, labels: np.ndarray, *, k: int = 1) -> Score:
   """The distance to the k-th nearest normalised training row (Sun et al., 2022)."""
-  references = preprocessing.normalize(train.features)
-  center = references.mean(axis=0)  # Centred rows lose fewer digits in the search.
-  finder = _finder(min(k, len(references)))
-  find = row_maps.RowMap(jax.tree_util.Partial(finder, references - center), 256)
+  search = neighbors.NearestNeighbors(n_neighbors=min(k, len(train)), algorithm="brute")
+  search.fit(preprocessing.normalize(train.features))
 
   def score(rows: Activations) -> np.ndarray:
-    unit = preprocessing.normalize(rows.features)
-    kth = find(unit - center)[:, -1]
-    return np.linalg.norm(unit - references[kth], axis=1)
+    return search.kneighbors(preprocessing.normalize(rows.features))[0][:, -1]
 
   return score
 

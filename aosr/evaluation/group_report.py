@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import figure, patheffects
-from sklearn import manifold, preprocessing
+from sklearn import manifold, preprocessing, utils
 
 from aosr.evaluation import pages, plots
+from aosr.files import atomic
 from aosr.insight import discovering, scanning, space
 
 _MOST_SHOWN = 100
@@ -16,6 +17,8 @@ _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
 _POINTS_EACH = 25
 _MOST_COLUMNS = 9
 _LABEL_STEPS = (9, -10, 20, -21, 31, -32)  # In points.
+_HEADER = {"label": "group", "size": "rows", "best_known": "closest class"}
+_HEADER["reason"] = "what sets it apart"
 
 
 def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
@@ -81,54 +84,38 @@ def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> No
     taken.append(box)
 
 
-def _members(batch: scanning.Batch, group: pd.Series, names: Sequence[Any]) -> str:
-  """Shows a group's typical rows: as pictures, sentences or the columns that matter."""
+def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
+  """Returns a group's typical rows, with the columns that matter, and their images."""
   rows, schema = group["typical"], batch.fitted.schema
-  called = [names[row] for row in rows]
-  if schema.kind == "images":
-    return pages.cards(batch.inputs[rows], ([name] for name in called))
-  shown = pd.DataFrame(index=rows)
+  shown = pd.DataFrame({"row": [names[row] for row in rows]})
   if schema.kind == "text":
-    shown[schema.text] = batch.inputs["text"][rows]
+    shown.insert(1, schema.text, batch.inputs["text"][rows], allow_duplicates=True)
   if group["columns"]:
-    is_frame = isinstance(batch.x, pd.DataFrame)
-    cells = batch.x.iloc[rows] if is_frame else pd.DataFrame(np.asarray(batch.x)[rows])
-    cells = cells.set_axis(rows)
+    cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
     first = [name for name in group["columns"] if name in cells]
     order = list(dict.fromkeys([*first, *cells]))[:_MOST_COLUMNS]
-    shown = shown.join(cells[[name for name in order if name not in shown]])
-  lines = zip(called, shown.astype(object).to_numpy(), strict=True)
-  return pages.table(["row", *shown], ([name, *cells] for name, cells in lines))
+    shown = pd.concat([shown, cells[[n for n in order if n != schema.text]]], axis=1)
+  return shown, np.asarray(batch.inputs[rows]) if schema.kind == "images" else None
 
 
-def render(
+def write(
+  path: atomic.Path,
   batch: scanning.Batch,
   found: discovering.Discovery,
-  *,
   labels: Sequence[str],
   names: Sequence[Any],
   title: str,
-) -> str:
-  """Returns the page, given what to call each group, and each of the batch's rows."""
+) -> None:
+  """Writes the page, given what to call each group, and each of the batch's rows."""
   summary = found.summary.assign(label=labels)
-  body = [pages.paragraph(discovering.outcome(batch, found))]
-  if summary.empty:
-    return pages.page(title, body)
-  how = (
-    f"A sample of up to {_MOST_MAPPED} groups and as many known classes, laid out by "
-    "t-SNE. What touches is alike; longer distances mean little."
+  groups = summary.head(_MOST_SHOWN).to_dict("records")
+  pages.write(
+    path,
+    "groups.html",
+    title=title,
+    outcome=discovering.outcome(batch, found),
+    map=groups and _map(batch, found),
+    most_mapped=_MOST_MAPPED,
+    overview=pages.filled(summary[list(_HEADER)].rename(columns=_HEADER)),
+    groups=[(group, *_members(batch, group, names)) for group in groups],
   )
-  picture = pages.plot(_map(batch, found), "The groups among the known classes")
-  overview = summary[["label", "size", "best_known", "reason"]].to_numpy(object)
-  header = "group", "rows", "closest class", "what sets it apart"
-  width = len(header) - (not any(summary["reason"]))  # Pictures have no reason.
-  body += [
-    pages.section("Map", picture + pages.paragraph(how, note=True)),
-    pages.section("Groups", pages.table(header[:width], overview[:, :width])),
-  ]
-  for _, group in summary.head(_MOST_SHOWN).iterrows():
-    label, size, closest = group[["label", "size", "best_known"]]
-    heading = f"{label}: {size:,} rows, closest to {closest}"
-    reason = pages.paragraph(group["reason"], note=True) if group["reason"] else ""
-    body.append(pages.section(heading, reason + _members(batch, group, names)))
-  return pages.page(title, body)

@@ -4,17 +4,11 @@ A label outside `classes` counts as unknown, whether it is true or predicted. A 
 that the data leave undefined is NaN.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 from sklearn import metrics
 
 from aosr.inputs import labels
-from aosr.notices import messages
-
-_LEVEL = 0.005
 
 
 def _indices(classes: ArrayLike, *arrays: ArrayLike) -> list[np.ndarray]:
@@ -64,9 +58,9 @@ def closed_set_accuracy(
 def auroc(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the chance that an unknown row outscores a known one; ties count half."""
   unknown = np.asarray(is_unknown, bool)
-  return (
-    np.nan if _one_sided(unknown) else float(metrics.roc_auc_score(unknown, scores))
-  )
+  if _one_sided(unknown):
+    return np.nan
+  return float(metrics.roc_auc_score(unknown, scores))
 
 
 def aupr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
@@ -125,21 +119,3 @@ def open_set_metrics(
     "measured_known_rejection": known_rejection(y_true, y_pred, classes),
     "unknown_recall": unknown_recall(y_true, y_pred, classes),
   }
-
-
-def broken_promise(model: Any, known_rows: int, rejected_rows: int) -> str | None:
-  """Explains it if a model rejected more of some known rows than chance allows."""
-  if model.known_rejection is None or not known_rows:
-    return None
-  # Both this model's own rate and the count scatter; allow for each.
-  highest = model.rejection_interval(1 - 2 * _LEVEL)[1]
-  if stats.binom.sf(rejected_rows - 1, known_rows, highest) >= _LEVEL:
-    return None
-  command = "aosr calibrate --model=... --data=... --output=..."
-  return (
-    f"{rejected_rows / known_rows:.1%} of the known rows were rejected, which exceeds "
-    f"the promised {100 * model.known_rejection:g}%. The promise covers rows drawn "
-    "like the calibration rows; these have drifted, or mix the classes otherwise. To "
-    "restore it, label a few hundred such rows, chosen at random, and run "
-    f"{messages.either(python='model.calibrate(x, y)', command=command)}."
-  )

@@ -64,22 +64,12 @@ def plot_tradeoff(
   axes.plot(*metrics.roc_curve(unknown, scores)[:2], color=KNOWN)
   if rejected is not None:
     said = np.asarray(rejected, bool)
-    axes.plot(
-      said[~unknown].mean(),
-      said[unknown].mean(),
-      "o",
-      color=UNKNOWN,
-      label="this model",
-    )
+    point = said[~unknown].mean(), said[unknown].mean()
+    axes.plot(*point, "o", color=UNKNOWN, label="this model")
     axes.legend(frameon=False, loc="lower right")
   axes.set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
-  axes.set(
-    xlabel="known rows rejected",
-    ylabel="unknown rows caught",
-    xlim=(0, 1),
-    ylim=(0, 1.02),
-  )
-  axes.set_xticks([0, 0.01, 0.05, 0.1, 0.25, 0.5, 1])
+  axes.set(xlabel="known rows rejected", ylabel="unknown rows caught")
+  axes.set(xlim=(0, 1), ylim=(0, 1.02), xticks=[0, 0.01, 0.05, 0.1, 0.25, 0.5, 1])
   for axis in (axes.xaxis, axes.yaxis):
     axis.set_major_formatter(ticker.PercentFormatter(1, 0))
   axes.grid(alpha=0.3)
@@ -93,9 +83,8 @@ def plot_class_rejection(
   classes = np.asarray(classes)
   truth, said = (labels.indices(classes, np.asarray(y)) for y in (y_true, y_pred))
   counts = np.bincount(truth[truth >= 0], minlength=len(classes))
-  shares = np.bincount(
-    truth[(truth >= 0) & (said < 0)], minlength=len(classes)
-  ) / counts.clip(1)
+  rejected = np.bincount(truth[(truth >= 0) & (said < 0)], minlength=len(classes))
+  shares = rejected / counts.clip(1)
   present = np.flatnonzero(counts)
   shown = present[np.argsort(-shares[present], kind="stable")][:_MOST_CLASSES]
   fig, axes = _axes(height=1.3 + 0.2 * max(len(shown), 8))
@@ -134,9 +123,8 @@ def plot_confusion(
   for i, j in np.argwhere(counts):
     color = "white" if shares[i, j] > 0.4 else "black"
     axes.text(j, i, counts[i, j], ha="center", va="center", size=8, color=color)
-  axes.set_xticks(
-    range(len(names)), names, rotation=50, ha="right", rotation_mode="anchor"
-  )
+  slanted = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"}
+  axes.set_xticks(range(len(names)), names, **slanted)
   axes.set_yticks(range(len(names)), names)
   axes.set(xlabel="predicted", ylabel="true")
   if len(shown) < len(classes):
@@ -159,9 +147,8 @@ def plot_images(
       axes.set_axis_off()
       if i < len(images):
         values = pixels.unit_range(images[i]).clip(0, 1)
-        axes.imshow(
-          values if values.shape[-1] == 3 else values[..., 0], "gray", vmin=0, vmax=1
-        )
+        values = values if values.shape[-1] == 3 else values[..., 0]
+        axes.imshow(values, "gray", vmin=0, vmax=1)
         if captions:
           axes.set_title(literal(captions[name][i], 12), size=8)
   return fig
@@ -175,22 +162,19 @@ def plot_regions(
   """Draws each named predictor's decision regions around 2-D training rows."""
   x = np.asarray(x)
   classes, index = np.unique(y, return_inverse=True)
-  low, high = x.min(axis=0), x.max(axis=0)
-  grid = np.meshgrid(
-    *np.linspace(low - (high - low) / 4, high + (high - low) / 4, 240).T
-  )
-  palette = np.array(
-    [colors.to_rgb(f"C{c % 10}") for c in range(len(classes))] + [(0.6,) * 3]
-  )
+  margin = np.ptp(x, axis=0) / 4
+  low, high = x.min(axis=0) - margin, x.max(axis=0) + margin
+  grid = np.meshgrid(*np.linspace(low, high, 240).T)
+  points = np.stack(grid, axis=-1).reshape(-1, 2)
+  palette = colors.to_rgba_array([*(f"C{c}" for c in range(len(classes))), "0.6"])
+  tints = 0.68 + 0.32 * palette
   fig = figure.Figure((4.2 * len(predictors), 3.3), layout="constrained")
   panels = fig.subplots(1, len(predictors), squeeze=False).ravel()
   for axes, (name, predict) in zip(panels, predictors.items(), strict=True):
-    said = labels.indices(
-      classes, np.asarray(predict(np.stack(grid, -1).reshape(-1, 2)))
-    )
-    axes.pcolormesh(*grid, (0.68 + 0.32 * palette)[said.reshape(240, 240)])
+    said = labels.indices(classes, np.asarray(predict(points)))
+    axes.pcolormesh(*grid, tints[said.reshape(grid[0].shape)])
     axes.scatter(*x[:800].T, c=palette[index[:800]], s=3, linewidths=0)
     axes.set(title=literal(name, 50), xticks=[], yticks=[])
-  grey = patches.Patch(color=0.68 + 0.32 * palette[-1], ec="grey", label="unknown")
+  grey = patches.Patch(color=tints[-1], ec="grey", label="unknown")
   panels[-1].legend(handles=[grey], loc="upper right")
   return fig

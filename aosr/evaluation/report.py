@@ -1,6 +1,6 @@
-"""One self-contained HTML page that shows how a model did on labelled rows."""
+"""How a model did on labelled rows: as figures, and as one self-contained HTML page."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,50 +8,84 @@ import pandas as pd
 from sklearn import utils
 
 from aosr import estimator
-from aosr.evaluation import metrics, pages, plots
+from aosr.evaluation import metrics, pages, plots, promises
 from aosr.files import atomic
 from aosr.inputs import conforming, labels
 
-_MOST_LABELS = 100
 _MISTAKES = 12
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
   "fpr_at_95_tpr": ("FPR at 95% TPR", "known rows rejected to catch 95% of unknowns"),
   "oscr": ("OSCR", "accuracy, averaged over all thresholds"),
-  "closed_set_accuracy": (
-    "Closed-set accuracy",
-    "on known rows, with nothing rejected",
-  ),
-  "measured_known_rejection": (
-    "Known rejection",
-    "known rows that were called unknown",
-  ),
-  "unknown_recall": ("Unknown recall", "unknown rows that were called unknown"),
+  "closed_set_accuracy": ("Closed-set accuracy", "on known rows, with none rejected"),
+  "measured_known_rejection": ("Known rejection", "known rows called unknown"),
+  "unknown_recall": ("Unknown recall", "unknown rows called unknown"),
 }
 
 
-def _unseen_labels(found: pd.DataFrame) -> str:
-  """Lists each unseen label's recall, those with the most missed rows first."""
-  lines = []
-  for label, rows in found[found["index"] < 0].groupby("truth", sort=False):
-    missed = rows.loc[~rows["is_unknown"], "best_known"]
-    taken_for = missed.value_counts().index[0] if len(missed) else ""
-    recall = f"{rows['is_unknown'].mean():.1%}"
-    lines.append((label, len(rows), recall, len(missed), taken_for))
-  lines.sort(key=lambda line: -line[3])
-  header = "label", "rows", "recall", "missed", "most often taken for"
-  rest = f"And {len(lines) - _MOST_LABELS:,} more." * (len(lines) > _MOST_LABELS)
-  return pages.table(header, lines[:_MOST_LABELS]) + pages.paragraph(rest, note=True)
+def shown(measured: dict[str, float]) -> dict[str, str]:
+  """Returns `open_set_metrics` as people read them."""
+  return {
+    MEANINGS[key][0]: "n/a" if np.isnan(value) else f"{value:.3f}"
+    for key, value in measured.items()
+  }
 
 
-def _examples(model: estimator.OpenSetClassifier, x: Any, rows: pd.DataFrame) -> str:
-  """Shows some rows of `x`, with the model's explanation of each."""
-  x = utils._safe_indexing(x, rows.index.to_numpy())
-  schema, why = model._fitted().schema, model.explain(x).set_axis(rows.index)
-  position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
-  shown = pd.DataFrame(
-    {
+class Evaluation:
+  """A model's answers for rows `x`, beside their labels `y`.
+
+  Attributes:
+    measured: The `open_set_metrics`.
+    unknown: Whether each row's label is none of the model's classes.
+    broken: A warning, if more known rows were rejected than the promise allows.
+  """
+
+  def __init__(self, model: estimator.OpenSetClassifier, x: Any, y: Any) -> None:
+    found, classes = model.predict_frame(x), model.classes_
+    answers = found["prediction"], found["best_known"], found["unknown_score"]
+    self.measured = metrics.open_set_metrics(y, *answers, classes)
+    truth = labels.indices(classes, y)
+    self.unknown = truth < 0
+    rejected = found["is_unknown"][~self.unknown]
+    self.broken = promises.broken(model, len(rejected), int(rejected.sum()))
+    right = labels.indices(classes, found["best_known"].to_numpy()) == truth
+    self._found = found.assign(truth=y, unseen=self.unknown, right=right)
+    self._model, self._x = model, x
+
+  def _plots(self) -> dict[str, Any]:
+    model, found = self._model, self._found
+    scores, rejected = found.unknown_score, found.is_unknown
+    rate, threshold = model.known_rejection, None
+    if model.calibration == "overall" and rate is not None:
+      threshold = (scores[rejected].min() + scores[~rejected].max()) / 2
+    histograms = plots.plot_scores(self.unknown, scores, threshold=threshold)
+    drawn = {"Unknown scores": histograms}
+    if self.unknown.any() and not self.unknown.all():
+      tradeoff = plots.plot_tradeoff(self.unknown, scores, rejected=rejected)
+      drawn["What other thresholds would give"] = tradeoff
+    said = found.truth, found.prediction, model.classes_
+    drawn["Rejection by class"] = plots.plot_class_rejection(*said, rate=rate)
+    return drawn | {"Confusion matrix": plots.plot_confusion(*said)}
+
+  def _unseen_labels(self) -> pd.DataFrame:
+    """Lists each unseen label's recall, those with the most missed rows first."""
+    lines = []
+    for label, rows in self._found[self.unknown].groupby("truth", sort=False):
+      missed = rows.best_known[~rows.is_unknown]
+      taken_for = missed.value_counts().index[0] if len(missed) else ""
+      recall = f"{rows.is_unknown.mean():.1%}"
+      lines.append((label, len(rows), recall, len(missed), taken_for))
+    header = ["label", "rows", "recall", "missed", "most often taken for"]
+    return pd.DataFrame(sorted(lines, key=lambda line: -line[3]), columns=header)
+
+  def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
+    """Returns some rows with the model's explanation of each, and their images."""
+    x = utils._safe_indexing(self._x, rows.index.to_numpy())
+    schema = self._model._fitted().schema
+    why = self._model.explain(x).set_axis(rows.index)
+    position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
+    columns = {
       "row": rows["name"],
       "text": conforming.conform(schema, x)["text"] if schema.kind == "text" else "",
       "true label": rows["truth"],
@@ -60,104 +94,41 @@ def _examples(model: estimator.OpenSetClassifier, x: Any, rows: pd.DataFrame) ->
       "nearest example": why["example"].where(why["example"] != "", position),
       "why": why["reason"],
     }
-  )
-  shown = shown.loc[:, (shown.astype(object) != "").any()]
-  if schema.kind != "images":
-    return pages.table(shown, shown.to_numpy(object))
-  captions = ([f"{k}: {v}" for k, v in row.items()] for row in shown.to_dict("records"))
-  return pages.cards(np.asarray(x), captions)
+    images = np.asarray(x) if schema.kind == "images" else None
+    return pages.filled(pd.DataFrame(columns)), images
 
+  def _mistakes(self, names: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """Yields each kind of mistake, with the rows that the model was surest of first."""
+    found = self._found.reset_index(drop=True).assign(name=list(names))
+    accepted = found.query("not is_unknown").sort_values("unknown_score")
+    rejected = found.query("is_unknown").sort_values("unknown_score", ascending=False)
+    kinds = {
+      "Unknown rows that were accepted": accepted.query("unseen"),
+      "Known rows given the wrong class": accepted.query("not (unseen or right)"),
+      "Known rows that were rejected": rejected.query("not unseen"),
+    }
+    for heading, rows in kinds.items():
+      if len(rows):
+        yield heading, len(rows), *self._examples(rows.head(_MISTAKES))
 
-def _mistakes(model: estimator.OpenSetClassifier, x: Any, found: pd.DataFrame) -> str:
-  """Lists each kind of mistake, with the rows that the model was surest of first."""
-  accepted = found[~found["is_unknown"]].sort_values("unknown_score")
-  kinds = {
-    "Unknown rows that were accepted": accepted[accepted["index"] < 0],
-    "Known rows given the wrong class": accepted[
-      (accepted["index"] >= 0) & ~accepted["right"]
-    ],
-    "Known rows that were rejected": found[
-      found["is_unknown"] & (found["index"] >= 0)
-    ].sort_values("unknown_score", ascending=False),
-  }
-  parts = [
-    f"<h3>{title} ({min(len(rows), _MISTAKES)} of {len(rows):,})</h3>"
-    + _examples(model, x, rows.head(_MISTAKES))
-    for title, rows in kinds.items()
-    if len(rows)
-  ]
-  return "".join(parts) or "<p>There are none.</p>"
-
-
-def render(
-  model: estimator.OpenSetClassifier,
-  x: Any,
-  y: np.ndarray,
-  predictions: pd.DataFrame,
-  *,
-  names: Sequence[Any],
-  title: str,
-) -> str:
-  """Returns the page, given `model.predict_frame(x)` for rows labelled `y`."""
-  classes, rate = model.classes_, model.known_rejection
-  said, best, scores, rejected = (
-    predictions[name].to_numpy()
-    for name in ("prediction", "best_known", "unknown_score", "is_unknown")
-  )
-  index = labels.indices(classes, y)
-  unknown = index < 0
-  measured = metrics.open_set_metrics(y, said, best, scores, classes)
-  rows = [
-    (name, "n/a" if np.isnan(measured[key]) else f"{measured[key]:.3f}", meaning)
-    for key, (name, meaning) in MEANINGS.items()
-  ]
-  intro = f"{(~unknown).sum():,} rows of the model's {len(classes):,} classes, and "
-  intro += f"{unknown.sum():,} of classes it has not seen."
-  if rate is not None:
-    low, high = model.rejection_interval()
-    intro += (
-      f" The requested known rejection is {100 * rate:g}%; this model's own rate lies "
-      f"between {low:.1%} and {high:.1%}, with 95% confidence."
+  def write(self, path: atomic.Path, title: str, names: Sequence[Any] = ()) -> None:
+    """Writes the page. `names` are what to call the rows, in place of their index."""
+    measured = pd.DataFrame(MEANINGS.values(), columns=["metric", "meaning"])
+    measured.insert(1, "value", measured["metric"].map(shown(self.measured)))
+    pages.write(
+      path,
+      "report.html",
+      title=title,
+      broken=self.broken,
+      known=np.sum(~self.unknown),
+      unknown=np.sum(self.unknown),
+      classes=len(self._model.classes_),
+      promise=promises.described(self._model),
+      measured=measured,
+      plots=self._plots(),
+      unseen=self._unseen_labels(),
+      mistakes=self._mistakes(names or self._found.index),
     )
-  if not unknown.any():
-    intro += " With no unknown rows, the unknown label scores 0 within macro-F1."
-  threshold = None
-  if (
-    model.calibration == "overall"
-    and rate is not None
-    and rejected.any()
-    and not rejected.all()
-  ):
-    threshold = (scores[rejected].min() + scores[~rejected].max()) / 2
-  tradeoff = '<p class="note">This needs both known and unknown rows.</p>'
-  if unknown.any() and not unknown.all():
-    tradeoff = pages.plot(
-      plots.plot_tradeoff(unknown, scores, rejected=rejected), "Trade-off"
-    )
-  histogram = plots.plot_scores(unknown, scores, threshold=threshold)
-  by_class = plots.plot_class_rejection(y, said, classes, rate=rate)
-  found = predictions.reset_index(drop=True).assign(
-    name=list(names), truth=y, index=index, right=labels.indices(classes, best) == index
-  )
-  of_known = rejected[~unknown]
-  broken = metrics.broken_promise(model, len(of_known), int(of_known.sum()))
-  body = [
-    pages.warning(broken) if broken else "",
-    pages.paragraph(intro),
-    pages.table(("metric", "value", "meaning"), rows),
-    '<div class="plots">',
-    pages.section("Unknown scores", pages.plot(histogram, "Score histograms")),
-    pages.section("What other thresholds would give", tradeoff),
-    pages.section("Rejection by class", pages.plot(by_class, "Rejection by class")),
-    pages.section(
-      "Confusion matrix",
-      pages.plot(plots.plot_confusion(y, said, classes), "Confusion"),
-    ),
-    "</div>",
-    pages.section("Unseen labels", _unseen_labels(found)) if unknown.any() else "",
-    pages.section("Most confident mistakes", _mistakes(model, x, found)),
-  ]
-  return pages.page(title, body)
 
 
 def write_report(
@@ -169,7 +140,4 @@ def write_report(
   title: str = "Open-set evaluation",
 ) -> None:
   """Evaluates `model` on rows or images `x` with labels `y`, and writes the page."""
-  predictions = model.predict_frame(x)
-  y = labels.check(y, len(predictions))
-  page = render(model, x, y, predictions, names=predictions.index, title=title)
-  atomic.write_text(path, page)
+  Evaluation(model, x, labels.check(y, np.size(y))).write(path, title)
