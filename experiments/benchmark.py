@@ -25,14 +25,12 @@ class Config(harness.Config):
     only: Keeps the rows whose name holds this text. One is named "cold starts".
     scale: Multiplies every size.
     repeats: Warm runs of each short job.
-    release: A checkout of an earlier release, to set the cold starts beside.
     small_fits: How many fits of different shapes show whether memory levels off.
   """
 
   only: str = ""
   scale: float = 1.0
   repeats: int = 3
-  release: str = ""
   small_fits: int = 100
 
   def rows(self, count: int) -> int:

@@ -1,7 +1,4 @@
-"""What users meet first, in fresh processes, beside an earlier release. Needs Linux.
-
-The scripts here use only released names, so that either version can run them.
-"""
+"""What users meet first, in fresh processes, beside a peer's. It needs Linux."""
 
 import json
 import os
@@ -21,7 +18,6 @@ from experiments import table_sets
 _PRELUDE = """
 import json, re, time, warnings
 import numpy as np
-import aosr
 warnings.simplefilter("ignore")
 def seconds(work):
   start = time.perf_counter()
@@ -34,30 +30,42 @@ def latency(work):
   return 1e3 * np.median([seconds(work) for _ in range(500)])
 def say(found):
   print(json.dumps(found))
-open_model = getattr(aosr, "load_predictor", None) or aosr.load
+"""
+# How each library makes, saves and opens a model.
+_OURS = """
+import aosr
+new_model = lambda: aosr.OpenSetClassifier()
+save = lambda model: model.save("m.aosr")
+open_model = lambda: aosr.load_predictor("m.aosr")
+"""
+_PEER = """
+import joblib
+from sklearn.neural_network import MLPClassifier as new_model
+save = lambda model: joblib.dump(model, "m.joblib")
+open_model = lambda: joblib.load("m.joblib")
 """
 _FITS = """
 x, y = np.load("x.npy"), np.load("y.npy")
-model, fewer = aosr.OpenSetClassifier(), len(x) * 15 // 16
+model, fewer = new_model(), len(x) * 15 // 16
 first = seconds(lambda: model.fit(x, y))
-model.save("m.aosr")
+save(model)
 then = seconds(lambda: model.fit(x[:fewer], y[:fewer]))
 say({"first fit on Letter, s": first, "then on 15,000 of its rows, s": then})
 """
 _ONE_ANSWER = """
-open_model("m.aosr").predict(np.ones((1, {width})))
+open_model().predict(np.ones((1, {width})))
 say({{"its peak memory, MB": megabytes("VmHWM")}})
 """
 _WARM_ROW = """
-model, row = open_model("m.aosr"), np.load("x.npy")[:1].astype("f4")
-found = {"one warm row, ms": latency(lambda: model.predict(row))}
-if hasattr(aosr, "load_predictor"):
-  import onnxruntime
-  from aosr.cli import main
-  main.main(["export", "--model=m.aosr", "--output=m.onnx"])
-  session = onnxruntime.InferenceSession("m.onnx")
-  found["the same in ONNX Runtime, ms"] = latency(lambda: session.run(None, {"x": row}))
-say(found)
+model, row = open_model(), np.load("x.npy")[:1].astype("f4")
+say({"one warm row, ms": latency(lambda: model.predict(row))})
+"""
+_ONNX_ROW = """
+import onnxruntime
+session = onnxruntime.InferenceSession("m.onnx")
+dtype = "f8" if session.get_inputs()[0].type == "tensor(double)" else "f4"
+inputs = {"x": np.load("x.npy")[:1].astype(dtype)}
+say({"the same in ONNX Runtime, ms": latency(lambda: session.run(None, inputs))})
 """
 _MANY_FITS = """
 found, rng = {{}}, np.random.default_rng(0)
@@ -72,64 +80,57 @@ say(found)
 """
 
 
-class _Version:
-  """Runs Python on one checkout, in a folder and with a cache of its own."""
-
-  def __init__(self, checkout: pathlib.Path, folder: str) -> None:
-    kept = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
-    self._environment = kept | {"PYTHONPATH": str(checkout), "XDG_CACHE_HOME": folder}
-    self._folder = folder
-
-  def run(self, *arguments: str) -> tuple[float, str]:
-    """Returns a process's seconds, and what it printed."""
-    start = time.perf_counter()
-    command, where = [sys.executable, *arguments], self._folder
-    printed = subprocess.check_output(
-      command, cwd=where, env=self._environment, text=True
-    )
-    return time.perf_counter() - start, printed
-
-  def script(self, code: str) -> dict[str, float]:
-    """Returns what a script measured of itself."""
-    return json.loads(self.run("-c", _PRELUDE + code)[1])
+def _python(folder: str, *arguments: str) -> tuple[float, str]:
+  """Returns the seconds and the output of a process whose caches lie in `folder`."""
+  kept = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
+  checkout = str(pathlib.Path(aosr.__file__).parents[1])
+  environment = kept | {"PYTHONPATH": checkout, "XDG_CACHE_HOME": folder}
+  start, command = time.perf_counter(), [sys.executable, *arguments]
+  printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
+  return time.perf_counter() - start, printed
 
 
-def _measure(config: Any, checkout: pathlib.Path, many_fits: bool) -> dict[str, float]:
+def _script(folder: str, code: str) -> dict[str, float]:
+  """Returns what a script measured of itself."""
+  return json.loads(_python(folder, "-c", _PRELUDE + code)[1])
+
+
+def _of_library(folder: str, library: str, width: int) -> dict[str, float]:
+  found = _script(folder, library + _FITS)
+  code = _PRELUDE + library + _ONE_ANSWER.format(width=width)
+  taken, printed = min(_python(folder, "-c", code) for _ in range(2))
+  found |= {"start, load and answer one row, s": taken, **json.loads(printed)}
+  return found | _script(folder, library + _WARM_ROW)
+
+
+def _of_command(folder: str) -> dict[str, float]:
+  def seconds(line: str) -> float:
+    return _python(folder, "-m", "aosr", *line.split())[0]
+
+  seconds("export --model=m.aosr --output=m.onnx")
+  predict = "predict --model=m.aosr --data=small.csv"
+  return _script(folder, _ONNX_ROW) | {
+    "`aosr demo`, s": seconds("demo"),
+    "`aosr demo` again, s": seconds("demo"),
+    "`aosr predict` on 200 rows, s": min(seconds(predict), seconds(predict)),
+  }
+
+
+def table(config: Any) -> tuple[list[dict[str, Any]], str]:
+  """Returns the records, and a table of aosr beside `MLPClassifier`."""
   (x, y), _ = table_sets.train_and_test(config, "letter", 0)
   x, y = np.asarray(x)[: config.rows(len(x))], np.asarray(y, str)[: config.rows(len(x))]
   with tempfile.TemporaryDirectory() as folder:
     np.save(f"{folder}/x.npy", x)
     np.save(f"{folder}/y.npy", y)
     pd.DataFrame(x[:200]).add_prefix("c").to_csv(f"{folder}/small.csv", index=False)
-    version = _Version(checkout, folder)
-    found = version.script(_FITS)
-    for title in ("`aosr demo`, s", "`aosr demo` again, s"):
-      found[title] = version.run("-m", "aosr", "demo")[0]
-    predict = ("-m", "aosr", "predict", "--model=m.aosr", "--data=small.csv")
-    found["`aosr predict` on 200 rows, s"] = min(
-      version.run(*predict) for _ in range(2)
-    )[0]
-    code = _PRELUDE + _ONE_ANSWER.format(width=x.shape[1])
-    taken, printed = min(version.run("-c", code) for _ in range(2))
-    found |= {"start, load and answer one row, s": taken, **json.loads(printed)}
-    found |= version.script(_WARM_ROW)
-    if many_fits:
-      found |= version.script(_MANY_FITS.format(count=config.small_fits))
-  return found
-
-
-def table(config: Any) -> tuple[list[dict[str, Any]], str]:
-  """Returns the records, and a table of this version beside `config.release`."""
-  ours = _measure(config, pathlib.Path(aosr.__file__).parents[1], config.small_fits > 0)
-  theirs = {}
-  if config.release:
-    theirs = _measure(config, pathlib.Path(config.release).resolve(), False)
-    theirs["the same in ONNX Runtime, ms"] = theirs["one warm row, ms"]
-  records = [{"work": k, "now": v, "release": theirs.get(k)} for k, v in ours.items()]
-  lines = ["| Work | Now | The release | Ratio |", "|" + " --- |" * 4]
-  for work, now in ours.items():
-    beside = (
-      f"{theirs[work]:.3g} | {theirs[work] / now:.1f}" if work in theirs else " | "
-    )
-    lines.append(f"| {work} | {now:.{3 if now < 100 else 5}g} | {beside} |")
+    peer = _of_library(folder, _PEER, x.shape[1])
+    ours = _of_library(folder, _OURS, x.shape[1]) | _of_command(folder)
+    if config.small_fits:
+      ours |= _script(folder, _OURS + _MANY_FITS.format(count=config.small_fits))
+  records = [{"work": k, "aosr": v, "peer": peer.get(k)} for k, v in ours.items()]
+  lines = ["| Work | aosr | `MLPClassifier` |", "|" + " --- |" * 3]
+  for work, own in ours.items():
+    beside = f"{peer[work]:.3g}" if work in peer else ""
+    lines.append(f"| {work} | {own:.{3 if own < 100 else 5}g} | {beside} |")
   return records, "\n".join(lines)

@@ -24,7 +24,7 @@ def onnx_embedder(encoder: sentences.SentenceEncoder, batch: int) -> Embed:
   """Returns all-MiniLM-L6-v2 in ONNX Runtime, on batches of texts of like length."""
   import onnxruntime
 
-  session = onnxruntime.InferenceSession(published.paths(ONNX, None)[0])
+  session = onnxruntime.InferenceSession(published.download(ONNX, ONNX.files[0]))
 
   def embed(texts: Sequence[str]) -> np.ndarray:
     ids = encoder.tokenizer(texts)

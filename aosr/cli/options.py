@@ -154,7 +154,7 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
     if missing := [f"--{name}" for name in required if not values[name].value]:
       raise ValueError(f"aosr {command} needs {' and '.join(missing)}")
     for name in _LISTS.keys() & values:  # Each may be repeated, and may hold commas.
-      lists = map(flags.ListParser().parse, values[name].value)
+      lists = map(flags.ListParser().parse, getattr(values, name))
       values[name].value = [item for items in lists for item in items]
   except (flags.Error, ValueError) as error:
     said = str(error).rstrip(".")

@@ -52,13 +52,6 @@ def download(source: Source, name: str) -> pathlib.Path:
     ) from error
 
 
-def paths(source: Source, folder: Folder) -> list[pathlib.Path]:
-  """Returns the source's files: in `folder`, or else from the hub."""
-  if folder:
-    return [pathlib.Path(folder, name) for name in source.files]
-  return [download(source, name) for name in source.files]
-
-
 @functools.cache
 def embedder(network: nn.Module) -> Callable[[Any, Any], Any]:
   """Returns a function of parameters and inputs, which equal networks compile once."""
@@ -81,7 +74,9 @@ class Encoder:
     cost = f"{cls.source.megabytes} MB to download, unless cached"
     origin = f"from {folder}" if folder else cost
     progress.note(f"Using the pretrained encoder {cls.name} ({origin}).")
-    return paths(cls.source, folder)
+    if folder:
+      return [pathlib.Path(folder, name) for name in cls.source.files]
+    return [download(cls.source, name) for name in cls.source.files]
 
   def __getstate__(self) -> dict[str, Any]:  # What is cached holds devices.
     return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
