@@ -6,7 +6,7 @@ from typing import Any
 __version__ = "1.0.0"
 
 _EXPORTS = {
-  "core.conformal": ("conformal_p_values",),
+  "classifiers.heads": ("Head",),
   "core.exact": ("kulsif",),
   "core.image_samplers": ("image_sampler",),
   "core.kernels": ("gaussian_kernel",),
@@ -14,27 +14,25 @@ _EXPORTS = {
   "core.ratio": ("DensityRatio",),
   "core.risks": ("auxiliary_risk", "proxy_risk"),
   "core.samplers": ("box_sampler", "mixture_sampler"),
-  "core.scores": ("fit_fusion",),
+  "core.scores": ("choose_references", "conformal_p_values", "fit_fusion"),
   "core.weights": (
     "WeightParameters",
     "auxiliary_weight",
     "unknown_weight",
     "weight_parameters",
   ),
+  "detector.scaling": ("fit_scaling",),
   "encoders.convnets": ("ImageClassifier",),
   "encoders.dinov2": ("load_pretrained",),
   "estimator": ("OpenSetClassifier", "load"),
-  "learning.batches": ("Batches",),
-  "learning.checkpoints": ("Checkpoint",),
-  "learning.heads": ("Head",),
-  "learning.steps": ("Objective", "train_head"),
-  "learning.training": ("train",),
   "parallel.sweeps": ("sweep",),
   "predictor": ("load_predictor",),
-  "recipe.neighbors": ("choose_references",),
-  "recipe.ratios": ("select_kulsif",),
-  "recipe.scaling": ("fit_scaling",),
-  "recipe.weighting": ("distance_coordinate",),
+  "training.batches": ("Batches",),
+  "training.checkpoints": ("Checkpoint",),
+  "training.loop": ("train",),
+  "training.ratios": ("select_kulsif",),
+  "training.steps": ("Objective", "train_head"),
+  "training.weighting": ("distance_coordinate",),
 }
 _SUBMODULES = ("data", "evaluation", "theory")
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -1,5 +1,6 @@
 """`OpenSetClassifier`, the scikit-learn face of the library."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -8,26 +9,20 @@ import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
+from aosr.detector import promise
+from aosr.detector.encoding import Outputs
 from aosr.encoders import registry
 from aosr.files import atomic
 from aosr.images import image_sources
 from aosr.inputs import conforming, labels
 from aosr.insight import discovering, explaining, false_alerts, monitoring
-from aosr.model import answers, promise
-from aosr.model.arrays import Outputs
+from aosr.model import answers, calibrating, fitting, planning, running
 from aosr.model.fitted import Fitted
-from aosr.notices import messages, progress
-from aosr.parallel import hosts
-from aosr.parallel import scoring as on_devices
-from aosr.recipe import fitting, holdout, planning
+from aosr.notices import progress
 from aosr.recipe.parts import Part
-from aosr.storage import models, version2
+from aosr.storage import models
 
 _NO_X = {"x": metadata_routing.UNUSED}
-
-
-def _counts(index: np.ndarray, classes: np.ndarray) -> np.ndarray:
-  return np.bincount(hosts.gather(index), minlength=len(classes))
 
 
 class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimator):
@@ -43,6 +38,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     calibration: "overall", or "per_class" to keep the promise within every class.
     calibration_fraction: The share of rows held out to calibrate. By default a tenth,
       up to 2,500 rows; a fifth of small data; more, up to half, if the rate needs it.
+    independent: Whether rows are independent draws. If not, `fit` looks for copies,
+      near copies and runs, and calibrates on rows that have no relative in training.
     unknown_label: By default -1 for numeric labels and "unknown" for text.
     text: A table's column of free text. It is found by itself if it is the only one.
     recipe: "default", "theory" (the appendix) or "published" (the authors' code).
@@ -77,7 +74,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   Attributes:
     classes_: The known labels, sorted.
     class_counts_: The number of rows of each that `fit` was given.
-    copies_: The number of rows that `fit` left out as copies of others.
+    copies_: The number of rows that `fit` recognised as copies of others.
+    related_: A sentence on the related rows that it found, or None.
     unknown_label_: The label that `predict` gives unknowns.
     settings_: Every part's value, with those that the data chose.
     pool_weights_: Each unlabelled row's weight as an unknown, 0 to 1; None without any.
@@ -95,6 +93,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     known_rejection: float | None = 0.05,
     calibration: str = "overall",
     calibration_fraction: float | None = None,
+    independent: bool = False,
     unknown_label: Any = None,
     text: str | None = None,
     recipe: str = "default",
@@ -126,6 +125,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     self.known_rejection = known_rejection
     self.calibration = calibration
     self.calibration_fraction = calibration_fraction
+    self.independent = independent
     self.unknown_label = unknown_label
     self.text = text
     self.recipe = recipe
@@ -162,6 +162,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     unlabeled: Any = None,
     groups: Any = None,
     add: Any = None,
+    held_out: Any = None,
+    ids: Any = None,
   ) -> Self:
     """Trains on most rows, and calibrates on the rest.
 
@@ -173,56 +175,42 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       groups: An id for each row. A group stays on one side of the calibration split.
       add: A pair `(x, y)` of further rows that train but never calibrate, because they
         were not chosen at random.
+      held_out: `(x, y)` or `(x, y, groups)`: rows to calibrate on. All of `x` trains.
+      ids: What `explain` is to call each row, with those of `add`.
     """
-    params = self.get_params(deep=False)
-    plan = planning.plan(params, x, y, unlabeled, groups, add)
-    held = plan.calibration_x, plan.calibration_labels, plan.calibration_groups
-    promise.check_counts(self._rule(), plan.classes, _counts(held[1], plan.classes))
-    promise.check_groups(self._rule(), plan.calibration_groups or 0)
-    with progress.shown(self.verbose):
-      result = fitting.fit(plan.job)
-      calibration = holdout.measure(result.model, *held)
-    promise.check_accuracy(calibration)
-    settings = {"recipe": self.recipe, "seed": plan.job.seed}
-    reports = {
-      "settings": settings | result.settings.describe(),
-      "metadata": {},
-      "class_counts": plan.class_counts,
-      "pool_weights": result.pool and result.pool.weights,
-      "pool_unknown_share": result.pool and result.pool.unknown_share,
-      "copies": plan.copies,
+    extras = {
+      "unlabeled": unlabeled,
+      "groups": groups,
+      "add": add,
+      "held_out": held_out,
     }
-    parts = plan.schema, result.model, calibration, plan.classes, plan.unknown_label
-    examples = plan.examples() if result.model.scorer.references else None
-    self._adopt(Fitted(params, *parts, examples, reports))
-    return self
-
-  def calibrate(self, x: Any, y: Any = None) -> Self:
-    """Replaces the calibration rows with known-class rows that it did not train on."""
-    validation.check_is_fitted(self)
-    x, y = image_sources.labelled(conforming.check(x), y)
-    x, y = conforming.conform(self._schema, x), labels.check(y, len(x))
-    index = labels.indices(self.classes_, y)
-    if (index < 0).any():
-      unseen = messages.listed(np.unique(y[index < 0]))
-      raise messages.InputError(
-        f"Calibration rows must be of known classes, and {unseen} are not."
-      )
-    counts = _counts(index, self.classes_)
-    promise.check_counts(self._rule(), self.classes_, counts)
-    promise.check_mix(self._rule(), self.classes_, counts, self.class_counts_)
     with progress.shown(self.verbose):
-      self._calibration = holdout.measure(self._model, x, index)
+      plan = planning.plan(self.get_params(deep=False), x, y, ids=ids, **extras)
+      self._adopt(fitting.fit(plan))
     return self
 
-  def _name_examples(self, names: Sequence[Any]) -> None:
-    self._examples = self._examples and self._examples.named(names)
+  def calibrate(self, x: Any, y: Any = None, *, groups: Any = None) -> Self:
+    """Replaces the calibration rows with known-class rows that it did not train on.
+
+    `groups` is as in `fit`. Without it, rows are taken to be as closely related as the
+    groups of the last calibration were, if that had any.
+    """
+    validation.check_is_fitted(self)
+    rows = planning.calibration_rows(self._schema, self.classes_, x, y, groups)
+    rule, counts = self._rule(), fitting.counts(rows.labels, self.classes_)
+    promise.check_counts(rule, self.classes_, counts)
+    promise.check_mix(rule, self.classes_, counts, self.class_counts_)
+    with progress.shown(self.verbose):
+      found = calibrating.measure(self._model, rows, None, self.independent)
+    self._calibration = promise.as_related_as(self._calibration, found)
+    promise.check_groups(rule, self._calibration)
+    return self
 
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
       x = conforming.conform(self._schema, x)
-      return on_devices.stream(self._model, x, reduce, "Scoring")
+      return running.collect(self._model, x, lambda _, outputs: reduce(outputs))
 
   def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:
     """Returns `p_value <= known_rejection`. It can gate a classifier of your own.
@@ -244,15 +232,18 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     or text; columns, up to three of a table's, the most responsible first; and reason,
     their values beside the usual ones.
     """
-    return explaining.explain(self._fitted(), x)
+    with progress.shown(self.verbose):
+      return explaining.explain(self._fitted(), x)
 
   def discover(self, x: Any) -> discovering.Discovery:
     """Groups the rejected inputs into candidate classes."""
-    return discovering.discover(self._fitted(), x)
+    with progress.shown(self.verbose):
+      return discovering.discover(self._fitted(), x)
 
   def monitor(self, x: Any, baseline: Any = None) -> monitoring.State:
     """Tests whether more of `x` is rejected than promised, or than of `baseline`."""
-    return monitoring.monitor(self._fitted(), x, baseline)
+    with progress.shown(self.verbose):
+      return monitoring.monitor(self._fitted(), x, baseline)
 
   def score(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
     """Returns the accuracy. For a label outside `classes_`, unknown is right."""
@@ -272,16 +263,20 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
 
   def _fitted(self) -> Fitted:
     validation.check_is_fitted(self)
-    reports = {name: getattr(self, f"{name}_") for name in version2.REPORTS}
-    parts = self._schema, self._model, self._calibration
-    params = self.get_params(deep=False)
-    return Fitted(
-      params, *parts, self.classes_, self.unknown_label_, self._examples, reports
-    )
+    reports = {name: getattr(self, f"{name}_") for name in self._state.reports}
+    changed = {"params": self.get_params(deep=False), "calibration": self._calibration}
+    return dataclasses.replace(self._state, reports=reports, **changed)
 
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. It holds some scaled training rows."""
     models.save(path, self._fitted())
+
+
+def of(fitted: Fitted) -> OpenSetClassifier:
+  """Returns the estimator with a fitted state."""
+  model = OpenSetClassifier(**fitted.params)
+  model._adopt(fitted)
+  return model
 
 
 def load(
@@ -298,11 +293,10 @@ def load(
   saved = models.load(
     path,
     restore_encoder=lambda state, shape: registry.restore(state, encoder, shape),
-    own_terms={messages.described(term): term for term in terms if callable(term)},
+    own_terms=list(filter(callable, terms)),
   )
   params: dict[str, Any]
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}
-  model = OpenSetClassifier(**params | {k: v for k, v in own.items() if v is not None})
-  model._adopt(saved)
-  return model
+  params |= {name: value for name, value in own.items() if value is not None}
+  return of(dataclasses.replace(saved, params=params))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from aosr.detector.encoding import Encoding, Outputs
 from aosr.files import atomic
 from aosr.model import answers
-from aosr.model.arrays import Outputs
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 from aosr.storage import models
@@ -57,8 +57,8 @@ class Predictor(answers.Answers):
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     features, parts = self._features(x), []
     for start in range(0, max(len(features), 1), _BLOCK_ROWS):
-      scaled = self._model.scaled(features[start : start + _BLOCK_ROWS])
-      parts.append(reduce(self._model.scorer(scaled).checked()))
+      _, outputs = self._model(Encoding(features[start : start + _BLOCK_ROWS]))
+      parts.append(reduce(outputs))
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -87,6 +87,7 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
     model = aosr.OpenSetClassifier(
       known_rejection=None,
       calibration_fraction=0,
+      independent=True,
       epochs=config.epochs or None,
       random_state=seed,
       **parts,

@@ -20,7 +20,7 @@ from matplotlib import figure
 import aosr
 from aosr import theory
 from aosr.notices import progress
-from aosr.recipe import ratios
+from aosr.training import ratios
 from experiments import harness
 
 _CELLS, _BETA, _FINE = 32, 1.0, 16

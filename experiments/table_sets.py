@@ -30,11 +30,16 @@ PARQUET = (
   "vowel",
   "yeast",
 )
+# Each has a column `split`: earlier rows, and then later ones or another run.
+TIMED = ("gas_drift", "tennessee_eastman")
+# These are in the order of their collection: by mouse, speaker, writer or year.
+ORDERED = ("mice_protein", "vowel", *TIMED, "digits", "wine", "yeast")
 REAL_TABLES = ("letter", "dry_bean", "digits", "iris", "wine", *PARQUET)
 EMBEDDINGS = ("clinc25", "clinc50", "clinc75")
 GENERATED = ("heavy_tailed", "unbalanced")
-ALL = (*REAL_TABLES, *EMBEDDINGS, *GENERATED, "fashion_pca")
+ALL = (*REAL_TABLES, *TIMED, *EMBEDDINGS, *GENERATED, "fashion_pca")
 _KNOWN_PERCENT = 60
+_TEST_SHARE = 0.3
 Part = tuple[Any, np.ndarray]  # An array or a DataFrame, and its labels.
 
 
@@ -67,7 +72,7 @@ def _whole(config: harness.Config, name: str) -> Part:
     file = folder / "Dry_Bean_Dataset.csv"
     x, y = labelled(pd.read_csv(file, sep=None, engine="python"), "Class")
     return x.to_numpy(float), y
-  if name in PARQUET:
+  if name in (*PARQUET, *TIMED):
     return labelled(pd.read_parquet(folder / f"tables/{name}.parquet"), "label")
   if name in ("digits", "iris", "wine"):
     return getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -79,8 +84,18 @@ def _whole(config: harness.Config, name: str) -> Part:
   raise ValueError(f"{name} is not among {', '.join(ALL)}.")
 
 
-def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, Part]:
-  """Returns a set's own split, or else a random 70 to 30 one."""
+def train_and_test(
+  config: harness.Config, name: str, seed: int, order: str = "shuffled"
+) -> tuple[Part, Part]:
+  """Returns a set's own split, or else a 70 to 30 one.
+
+  Args:
+    config: The flags.
+    name: The set.
+    seed: Of the split.
+    order: "shuffled" splits at random. "kept" does too, but leaves the training rows in
+      the file's order. "later" tests on the end of each class.
+  """
   if name in EMBEDDINGS:
     with np.load(pathlib.Path(config.data, "clinc150_minilm.npz")) as file:
       x = np.concatenate([file["x_test"], file["x_oos"]])
@@ -90,14 +105,20 @@ def train_and_test(config: harness.Config, name: str, seed: int) -> tuple[Part, 
   if name == "letter":
     cut = len(x) * 4 // 5
     return (x[:cut], y[:cut]), (x[cut:], y[cut:])
-  if name == "nsl_kdd":
+  if name in ("nsl_kdd", *TIMED):
     x, part = labelled(x, "split")
     train = part == "train"
     return (x[train], y[train]), (x[~train], y[~train])
-  x, x_test, y, y_test = model_selection.train_test_split(
-    x, y, test_size=0.3, random_state=seed, stratify=y
+  train, test = model_selection.train_test_split(
+    np.arange(len(y)), test_size=_TEST_SHARE, random_state=seed, stratify=y
   )
-  return (x, y), (x_test, y_test)
+  if order == "later":
+    by_class = pd.Series(y).groupby(y)
+    early = by_class.cumcount() < (1 - _TEST_SHARE) * by_class.transform("size")
+    train, test = np.flatnonzero(early), np.flatnonzero(~early)
+  train = train if order == "shuffled" else np.sort(train)
+  rows = x.iloc if isinstance(x, pd.DataFrame) else x
+  return (rows[train], y[train]), (rows[test], y[test])
 
 
 def known_classes(name: str, y: np.ndarray, seed: int) -> np.ndarray:
@@ -120,9 +141,11 @@ def split(name: str, train: Part, test: Part, known: Any) -> comparison.Protocol
   return comparison.Protocol(x[kept], y[kept], x_test[seen], y_test[seen], unknowns)
 
 
-def protocol(config: harness.Config, name: str, seed: int) -> comparison.Protocol:
+def protocol(
+  config: harness.Config, name: str, seed: int, order: str = "shuffled"
+) -> comparison.Protocol:
   """Returns one class split."""
-  (x, y), (x_test, y_test) = train_and_test(config, name, seed)
+  (x, y), (x_test, y_test) = train_and_test(config, name, seed, order)
   known = known_classes(name, y, seed)
   if name == "fashion_pca":
     pca = decomposition.PCA(50, random_state=0).fit(x[np.isin(y, known)])

@@ -18,16 +18,21 @@ class Config(runs.Config):
     sets: The tables and embeddings. The paper preset lists them all.
     study: baselines compares the default with other methods; parts changes or leaves
       out one of its parts at a time.
+    protocol: shuffled splits the rows at random. later tests on each class's last rows,
+      and by default takes the tables that are in the order of their collection. kept
+      splits at random, and leaves the training rows in the file's order.
     epochs: The default recipe's passes over the rows; 0 leaves its own.
   """
 
   seeds: int = 5
   sets: tuple[str, ...] = table_sets.REAL_TABLES + table_sets.EMBEDDINGS
   study: str = "baselines"
+  protocol: str = "shuffled"
   epochs: float = 0.0
 
 
 PRESETS = {"cpu": Config(), "paper": Config(seeds=10, sets=table_sets.ALL)}
+_PROTOCOLS = "shuffled", "later", "kept"
 _CHANGES: dict[str, dict[str, Any]] = {
   "mu=0": {"mu": 0.0},
   "no weights": {"weighting": "none"},
@@ -48,11 +53,11 @@ def rivals(
 
 def _without(model: Any, term: Any, trial: comparison.Trial) -> comparison.Predictor:
   """The fitted model with one term of its score left out. Nothing is refitted."""
-  scorer = model._model.scorer
-  others = tuple(other for other in scorer.terms if other is not term)
+  detector = model._model.detector
+  others = [other for other in detector.terms if other is not term]
   changed = copy.copy(model)
   changed._model = dataclasses.replace(
-    model._model, scorer=dataclasses.replace(scorer, terms=others)
+    model._model, detector=dataclasses.replace(detector, terms=others)
   )
   return functools.partial(methods.answer, changed)
 
@@ -66,13 +71,13 @@ def parts(epochs: float, trial: comparison.Trial) -> dict[str, comparison.Method
     **{title: methods.recipe(**usual, **part) for title, part in _CHANGES.items()},
     **{
       f"no {term.name} term": functools.partial(_without, model, term)
-      for term in model._model.scorer.terms
+      for term in model._model.detector.terms
     },
   }
 
 
 def _measure(config: Config, name: str) -> Iterable[runs.Record]:
-  protocol = functools.partial(table_sets.protocol, config, name)
+  protocol = functools.partial(table_sets.protocol, config, name, order=config.protocol)
   study = functools.partial(parts, config.epochs)
   if config.study == "baselines":  # Trees take minutes on embeddings.
     trees = name not in table_sets.EMBEDDINGS
@@ -84,6 +89,10 @@ def run(config: Config) -> None:
   """Runs the study on each set."""
   if config.study not in ("baselines", "parts"):
     raise ValueError(f"--study must be baselines or parts, not {config.study!r}.")
+  if config.protocol not in _PROTOCOLS:
+    raise ValueError(f"--protocol must be among {_PROTOCOLS}, not {config.protocol!r}.")
+  if config.protocol == "later" and config.sets in (p.sets for p in PRESETS.values()):
+    config = dataclasses.replace(config, sets=table_sets.ORDERED)
   results = runs.results(config, functools.partial(_measure, config), table_sets.ALL)
   averaged, tables = summaries.with_mean(results), {}
   if config.study == "baselines":
@@ -91,6 +100,11 @@ def run(config: Config) -> None:
   elif "default" in set(results["method"]):
     tables["Change in AUROC"] = summaries.changes(averaged, "auroc")
     tables["Change in accuracy"] = summaries.changes(averaged, "closed_set_accuracy")
+  if "default" in set(results["method"]):
+    told = results[results["method"] == "default"]
+    told = told.assign(error=told["held_out_accuracy"] - told["closed_set_accuracy"])
+    title = "Held-out accuracy minus the real one"
+    tables[title] = comparison.table(told, "error", "unknowns", "method")
   tables |= summaries.metric_tables(averaged, sets_in_rows=True)
   summaries.save(config, results, tables)
 

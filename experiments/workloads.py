@@ -17,7 +17,7 @@ from scipy import linalg, spatial
 from sklearn import neighbors, neural_network, preprocessing
 
 import aosr
-from aosr.recipe import ratios, weighting
+from aosr.training import ratios, weighting
 from experiments import double_moon, table_sets
 
 Job = tuple[Callable[[], Any], Callable[[Any], str]]

@@ -32,6 +32,13 @@ def blobs(n=600, seed=0, classes=(0, 1, 2)):
   return CENTERS[y] + rng.normal(size=(n, 4)), y
 
 
+def answers(n, seed, columns):
+  """Yes/no columns, each of which departs from its class's usual one time in seven."""
+  y, usual = np.arange(n) % 3, np.random.default_rng(0).random((3, columns)) < 0.5
+  departs = np.random.default_rng(seed + 1).random((n, columns)) < 1 / 7
+  return np.float32(usual[y] ^ departs), y
+
+
 def stripes(n=180, seed=0, classes=(0, 1, 2), side=8, channels=1):
   """Noisy images with one bright band; class 3 is a diagonal."""
   rng = np.random.default_rng(seed)

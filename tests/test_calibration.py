@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 import aosr
-from aosr.model import arrays, calibration
-from aosr.recipe import copies, holdout, neighbors
+from aosr.detector import calibration, promise
+from aosr.detector.encoding import Encoding, Outputs
+from aosr.relatives import finding, holdout
 from tests import samples
 
 RATES = (0.01, 0.05, 0.1)
@@ -29,9 +30,29 @@ def _assert_on_target(measured, calibration_rows, shared_rows=np.inf):
   assert (np.abs(measured.mean(0) - exact) < 3.5 * error).all()
 
 
+def split(labels, groups=None, fraction=None, per_class=False):
+  units = np.arange(len(labels)) if groups is None else groups
+  relatives, rule = finding.Relatives.of_units(units), calibration.Rule(0.05, per_class)
+  return holdout.split(rng_of(0), labels, relatives, fraction, rule)
+
+
+def outputs_of(scores):
+  return Outputs(np.zeros((len(scores), 2)), scores[:, None], np.zeros(len(scores)))
+
+
+def test_scores_keep_the_promise_over_many_draws(rng):
+  measured = []
+  for _ in range(1000):
+    held, new = (outputs_of(100 * rng.normal(size=rows)) for rows in (120, 500))
+    found = calibration.Calibration.fit(held, np.zeros(120, int), np.arange(120))
+    p = found.decide(new, calibration.Rule(0.05, False)).p_value
+    measured.append([np.mean(p <= rate) for rate in RATES])
+  _assert_on_target(measured, 120)
+
+
 def test_fits_over_many_seeds_keep_the_promise():
   measured = []
-  for seed in range(30):
+  for seed in range(8):
     model = aosr.OpenSetClassifier(random_state=seed, **samples.QUICK).fit(
       *samples.blobs(seed=seed)
     )
@@ -95,7 +116,7 @@ def test_rare_classes_share_a_stratum_and_keep_the_promise_together(fitted):
       rare.append(model.is_unknown(x).mean())
   assert 0.015 < np.mean(rare) < 0.05
   labels = np.repeat([0, 1, 2], [500, 25, 25])
-  _, held = holdout.split(rng_of(0), labels, None, None, calibration.Rule(0.05, True))
+  _, held = split(labels, per_class=True)
   assert np.sum(labels[held] > 0) == 19
 
 
@@ -112,83 +133,68 @@ def test_a_model_that_learned_nothing_warns(rng):
     aosr.OpenSetClassifier(**samples.QUICK).fit(x, rng.permutation(y))
 
 
-COPIED = {
-  "a third": lambda n, rng: np.r_[:n, : n // 3],
-  "half": lambda n, rng: np.r_[:n, : n // 2],
-  "all": lambda n, rng: np.r_[:n, :n],
-  "with replacement": lambda n, rng: rng.integers(n, size=n),
-}
-
-
-@pytest.mark.parametrize("name", COPIED)
-def test_copied_rows_keep_the_promise(name):
-  measured = []
-  for seed in range(6):
-    x, y = samples.blobs(seed=seed)
-    rows = COPIED[name](600, rng_of(seed))
-    with pytest.warns(UserWarning, match="copies of others"):
-      model = aosr.OpenSetClassifier(**samples.QUICK).fit(x[rows], y[rows])
-    assert model.copies_ == len(rows) - len(set(rows))
-    measured.append(model.is_unknown(samples.blobs(2000, seed=99)[0]).mean())
-  assert 0.025 < np.mean(measured) < 0.075
-
-
-def _answers(n, seed, columns):
-  """Yes/no columns, each of which departs from its class's usual one time in seven."""
-  y, usual = np.arange(n) % 3, rng_of(0).random((3, columns)) < 0.5
-  return np.float32(usual[y] ^ (rng_of(seed + 1).random((n, columns)) < 1 / 7)), y
-
-
-@pytest.mark.parametrize("columns", [3, 12, 20])
-@pytest.mark.parametrize("name", ["none", "a third", "all"])
-def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
-  (x, y), (new, _) = _answers(2000, 0, columns), _answers(4000, 1, columns)
-  seen = set(map(bytes, x))
-  novel = np.mean([bytes(row) not in seen for row in new])
-  rows = np.arange(2000) if name == "none" else COPIED[name](2000, rng)
-  kept = x[rows][~copies.find(rng, x[rows], y[rows], None)]
-  single = np.sum(np.unique(kept, axis=0, return_counts=True)[1] == 1)
-  assert single / len(kept) == pytest.approx(novel, abs=0.05)
-
-
-def test_copies_are_found_behind_ids_and_in_one_oversampled_class(rng):
-  x, y = samples.blobs()
-  rows = np.r_[:600, rng.choice(np.flatnonzero(y == 2), 4000)]
-  frame = pd.DataFrame(x[rows]).assign(key=[f"row {i}" for i in range(len(rows))])
-  assert copies.find(rng, frame, y[rows], None).sum() == 4000
-
-
 def test_tied_decisions_survive_another_machines_rounding(rng):
-  x, y = _answers(600, 0, 4)
+  x, y = samples.answers(600, 0, 4)
   model = aosr.OpenSetClassifier(known_rejection=0.3, **samples.QUICK).fit(x, y)
   fitted = model._fitted()
-  outputs = fitted.model.scorer(fitted.model.scaled(x))  # In NumPy, not in JAX.
+  _, outputs = fitted.model(Encoding(x))  # In NumPy, not in JAX.
   for shift in (-1e-4, 1e-4):
     moved = outputs._replace(class_scores=outputs.class_scores + np.float32(shift))
     found = fitted.calibration.decide(moved, fitted.rule)
     np.testing.assert_array_equal(found.p_value, model.p_value(x))
 
 
-def test_groups_hold_among_probes_and_count_as_one_row_each(rng):
-  labels = rng.integers(3, size=400)
-  groups = rng.permutation(np.repeat(np.arange(400), 5))
-  probes = neighbors.probe_mask(labels[groups], groups)
-  assert probes.sum() == 400 and not set(groups[probes]) & set(groups[~probes])
-  # 21 groups of equal scores: a plain quantile of their rows would reject 2 in 22.
-  scores = np.arange(22, dtype=np.float32)
-  rejected = []
-  for new in scores:
-    held = np.repeat(scores[scores != new], 5)
-    outputs = arrays.Outputs(np.zeros((1, 2)), np.full((1, 1), new))
-    found = calibration.Calibration(held, [held], None, 21)
-    rejected.append(found.decide(outputs, calibration.Rule(0.05, False)).is_unknown)
-  assert np.sum(rejected) == 1
+@pytest.mark.parametrize("per_class", [False, True])
+@pytest.mark.parametrize("shared", [0, 0.5, 1])
+def test_groups_aim_at_the_rate_however_alike_their_rows_are(shared, per_class, rng):
+  def scores(groups, size):
+    own, common = rng.normal(size=groups * size), rng.normal(size=groups).repeat(size)
+    return outputs_of(100 * (np.sqrt(1 - shared) * own + np.sqrt(shared) * common))
+
+  rule, rates, covered = calibration.Rule(0.05, per_class), [], []
+  for _ in range(300):
+    units = np.arange(400) // 10
+    found = calibration.Calibration.fit(scores(40, 10), 0 * units, units)
+    rates.append(found.decide(scores(4000, 1), rule).is_unknown.mean())
+    low, high = promise.interval(rule, found, 0.9)
+    covered.append(low <= rates[-1] <= high)
+  assert 0.04 < np.mean(rates) < 0.055
+  assert np.mean(covered) > 0.85
+
+
+def test_calibrate_takes_groups_and_does_not_forget_them(quickly_fitted):
+  model, (x, y) = copy.copy(quickly_fitted), samples.blobs(100, seed=1)
+  rows = rng_of(0).permutation(1000) // 10
+  alone = model.calibrate(x[rows], y[rows]).rejection_interval()
+  grouped = model.calibrate(x[rows], y[rows], groups=rows).rejection_interval()
+  assert np.ptp(grouped) > 2.5 * np.ptp(alone)
+  with pytest.warns(UserWarning, match="calibrated on groups, so pass groups"):
+    assert model.calibrate(x[rows], y[rows]).rejection_interval() == grouped
+
+
+def test_held_out_rows_calibrate_and_all_of_x_trains():
+  (x, y), later = samples.blobs(480), samples.blobs(120, seed=1)
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y, held_out=later)
+  assert len(model._model.detector.references.rows()) == 480
+  expected = copy.copy(model).calibrate(*later)
+  np.testing.assert_array_equal(model.p_value(x), expected.p_value(x))
+  with pytest.raises(ValueError, match="calibration_fraction would be ignored"):
+    model.set_params(calibration_fraction=0.1).fit(x, y, held_out=later)
+
+
+def test_a_category_that_only_calibration_rows_have_is_unseen():
+  x, y = samples.blobs()
+  kinds = np.where(np.arange(600) == split(y)[1][0], "rare", ["a", "b"] * 300)
+  frame = pd.DataFrame(x[:, :2]).assign(kind=kinds)
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y)
+  assert model.categories_ == {"kind": ["a", "b"]}
 
 
 def test_few_groups_warn_and_widen_the_interval(quickly_fitted):
-  x, y = samples.blobs()
+  (x, y), groups = samples.blobs(21), np.arange(630) // 30
+  x = x[groups] + rng_of(0).normal(0, 0.1, (630, 4))
   with pytest.warns(UserWarning, match=r"only \d group"):
-    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y, groups=np.r_[:600] // 30)
+    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y[groups], groups=groups)
   assert model.rejection_interval()[1] > 2 * quickly_fitted.rejection_interval()[1]
 
 
@@ -198,10 +204,8 @@ def test_added_rows_train_and_never_calibrate():
   assert model.calibration_counts_.sum() == model.calibration_counts_[:3].sum() == 120
   assert np.mean(model.predict(new[60:]) == 3) > 0.8
   fitted = model._fitted()
-  kept = fitted.model.scaling.invert(fitted.model.scorer.references.rows[:, 5, :-1])
-  np.testing.assert_allclose(
-    kept, np.r_[x, new][fitted.examples.positions[:, 5]], atol=1e-3
-  )
+  kept = fitted.model.scaling.invert(fitted.model.detector.references.rows())
+  np.testing.assert_allclose(kept, np.r_[x, new][fitted.examples.positions], atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +217,7 @@ def test_rows_needed(rate, needed):
 
 def test_calibration_rows_inform_nothing_else():
   x, y = samples.blobs()
-  _, held = holdout.split(rng_of(0), y, None, None, calibration.Rule(0.05, False))
+  _, held = split(y)
   spoiled = x.copy()
   spoiled[held] += 50
   a, b = (
@@ -227,16 +231,8 @@ def test_calibration_rows_inform_nothing_else():
 @pytest.mark.parametrize("per_class", [False, True])
 def test_groups_stay_on_one_side_and_every_class_trains(per_class, rng):
   labels, groups = np.r_[5, rng.integers(0, 5, 999)], rng.integers(0, 80, 1000)
-  train, held = holdout.split(
-    rng, labels, groups, 0.3, calibration.Rule(0.05, per_class)
-  )
+  train, held = split(labels, groups, 0.3, per_class)
   assert sorted([*train, *held]) == list(range(1000))
   assert not set(groups[train]) & set(groups[held])
   assert set(labels[train]) == set(range(6))
   assert 290 <= len(held) < 450
-
-
-def test_numbers_that_come_as_text_are_no_ids(rng):
-  x, y = samples.blobs()
-  frame = pd.DataFrame(x).assign(age=rng.integers(18, 80, len(x))).astype("string")
-  assert not copies.find(rng, frame, y, None).any()

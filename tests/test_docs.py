@@ -125,11 +125,10 @@ def test_the_format_page_has_every_key(fitted, tmp_path):
   fitted.save(tmp_path / "m.aosr")
   with zipfile.ZipFile(tmp_path / "m.aosr") as archive:
     content = json.loads(archive.read("manifest.json"))["content"]
-  records = [v for k, v in content.items() if k not in ("params", "settings")]
-  records += [content, *content["terms"], *content["head"]]
-  keys = {key for record in records if isinstance(record, dict) for key in record}
+  del content["params"], content["reports"]["settings"]
+  keys = set(re.findall(r'"(\w+)": ', json.dumps(content)))
   page = (DOCS / "format.md").read_text()
-  assert [key for key in keys - {"$array"} if f"`{key}`" not in page] == []
+  assert [key for key in keys if f"`{key}`" not in page] == []
 
 
 @pages

@@ -1,5 +1,7 @@
 import copy
+import gc
 import pickle
+import weakref
 
 import jax
 import numpy as np
@@ -32,12 +34,15 @@ def test_the_outputs_agree_with_each_other(fitted):
   assert (logits.shape, proba.shape) == ((400, 4), (400, 3))
   np.testing.assert_allclose(proba.sum(1), 1)
   np.testing.assert_array_equal(fitted.is_unknown(X_TEST), p <= 0.05)
-  np.testing.assert_array_equal(
-    fitted.predict(X_TEST), np.where(p <= 0.05, -1, proba.argmax(1))
-  )
+  best = fitted.predict_frame(X_TEST)["best_known"]
+  np.testing.assert_array_equal(fitted.predict(X_TEST), np.where(p <= 0.05, -1, best))
+  np.testing.assert_array_equal(best[p > 0.05], proba.argmax(1)[p > 0.05])
   assert (np.diff(p[np.argsort(fitted.unknown_score(X_TEST))]) <= 0).all()
   by_argmax = copy.copy(fitted).set_params(known_rejection=None)
-  np.testing.assert_array_equal(by_argmax.is_unknown(X_TEST), logits.argmax(1) == 3)
+  np.testing.assert_array_equal(by_argmax.predict(X_TEST) % 4, logits.argmax(1))
+  classifier = fitted._model.classifier
+  own = classifier.head(classifier.scale(classifier.encode(X_TEST))).logits
+  np.testing.assert_allclose(logits, own, atol=1e-3)
   assert fitted.predict(X_TEST[:0]).shape == (0,)
 
 
@@ -103,13 +108,30 @@ def test_a_term_of_ones_own_joins_the_score_and_is_given_again(
 ):
   model = quick(scoring=first_feature).fit(X, Y)
   added = model.unknown_score(X) - quickly_fitted.unknown_score(X)
-  assert np.corrcoef(added, model._model.scaled(X).features[:, 0])[0, 1] > 0.9999
+  assert np.corrcoef(added, model._model.scaling(X)[:, 0])[0, 1] > 0.9999
   assert added.std() == pytest.approx(1, abs=0.1)
   model.save(path := tmp_path / "m.aosr")
   reopened = aosr.load(path, scoring=first_feature)
   np.testing.assert_array_equal(reopened.p_value(X), model.p_value(X))
   with pytest.raises(ValueError, match=r"first_feature.*scoring=function"):
     aosr.load(path)
+
+
+def test_two_terms_of_one_name_keep_their_places(tmp_path):
+  scoring = [lambda rows: rows.features[:, 0], lambda rows: 9 + rows.distances]
+  model = quick(scoring=scoring).fit(X, Y)
+  model.save(path := tmp_path / "m.aosr")
+  reopened = aosr.load(path, scoring=scoring)
+  np.testing.assert_array_equal(reopened.p_value(X), model.p_value(X))
+
+
+def test_a_model_that_has_answered_is_freed(quickly_fitted):
+  model = pickle.loads(pickle.dumps(quickly_fitted))
+  model.predict(X)
+  detector = weakref.ref(model._model.detector)
+  del model
+  gc.collect()
+  assert detector() is None
 
 
 @pytest.mark.parametrize(

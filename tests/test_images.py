@@ -10,9 +10,9 @@ import pytest
 
 import aosr
 from aosr import evaluation
+from aosr.classifiers import fine_tuning
 from aosr.files import archive
-from aosr.learning import training
-from aosr.recipe import fine_tuning, weighting
+from aosr.training import loop, weighting
 from tests import samples
 
 X, Y = samples.stripes()
@@ -94,7 +94,7 @@ def test_the_logit_margin_joins_the_score_of_symmetric_images_alone(symmetric, r
   x = np.where(symmetric & (rng.random((180, 1, 1, 1)) < 0.5), X[:, :, ::-1], X)
   options = samples.QUICK_IMAGES | {"encoder": samples.Mine(), "mirror": None}
   model = aosr.OpenSetClassifier(**options).fit(x, Y)
-  assert ("logit_margin" in [t.name for t in model._model.scorer.terms]) == symmetric
+  assert ("logit_margin" in [t.name for t in model._model.detector.terms]) == symmetric
   assert_works(model)
 
 
@@ -143,7 +143,7 @@ def run_with_checkpoints(path):
   x, y = samples.stripes()
   objective = aosr.Objective(aosr.ImageClassifier(samples.Mine(), 4), 400, 0.01)
   checkpoint = path and aosr.Checkpoint(path, {"run": 1}, interval=0)
-  return training.train(
+  return loop.train(
     objective, aosr.Batches(x / np.float32(255), y, 0), checkpoint=checkpoint
   )
 
@@ -162,7 +162,5 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
   assert 0 < archive.read(path, "checkpoint")[1]["state"][".step"] < 400
   objective = aosr.Objective(aosr.ImageClassifier(samples.Mine(), 4), 400, 0.01)
   data = aosr.Batches(X / np.float32(255), Y, 0)
-  resumed = training.train(
-    objective, data, checkpoint=aosr.Checkpoint(path, {"run": 1})
-  )
+  resumed = loop.train(objective, data, checkpoint=aosr.Checkpoint(path, {"run": 1}))
   np.testing.assert_equal(resumed, run_with_checkpoints(None))

@@ -18,14 +18,16 @@ ORDER = [
   "notices",
   "files",
   "tables",
-  "model",
+  "detector",
   "core",
   "parallel",
   "images theory",
-  "inputs storage",
-  "learning",
-  "encoders",
+  "encoders inputs relatives",
   "recipe",
+  "training",
+  "classifiers",
+  "model",
+  "storage",
   "insight",
   "data estimator predictor",
   "evaluation",
@@ -71,6 +73,18 @@ def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
   assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 4
 
 
+def test_no_two_files_share_a_name():
+  names = [path.name for path in FILES.values() if path.name != "__init__.py"]
+  assert [name for name in names if names.count(name) > 1] == []
+
+
+def test_each_file_that_the_architecture_page_names_exists():
+  page = (samples.ROOT / "docs/architecture.md").read_text().split("## Adding")[0]
+  named = set(re.findall(r"\b([a-z]+)/(\w+)(?![\w.])", page))
+  assert len(named) > 10
+  assert [pair for pair in named if ".".join(("aosr", *pair)) not in FILES] == []
+
+
 def test_the_architecture_page_has_the_same_layers():
   table = (samples.ROOT / "docs/architecture.md").read_text().split("\n## ")[1]
   cells = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
@@ -79,11 +93,9 @@ def test_the_architecture_page_has_the_same_layers():
 
 def test_libraries_stay_in_their_layers():
   assert libraries("core") == {"chex", "jax"}
-  assert libraries("model") == {
-    "numpy",
-    "pandas",
-    "scipy",
-  }  # The last two only on demand.
+  # The last two only on demand.
+  assert libraries("detector") == {"numpy", "scipy", "threadpoolctl"}
+  assert "detector" not in map(folder, holding("hosts."))
   assert holding("import tensorflow_datasets") == {"aosr.images.pipelines"}
   assert not holding("import experiments") | holding("from experiments")
   for call in ("jax.pmap(", "jax.process_", "multihost_utils", "jax.local_devices"):

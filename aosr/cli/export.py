@@ -3,8 +3,8 @@
 from absl import flags
 
 from aosr.cli import outputs
+from aosr.detector import promise
 from aosr.files import atomic
-from aosr.model import promise
 from aosr.notices import messages
 from aosr.storage import models
 

@@ -131,10 +131,10 @@ def run(values: flags.FlagValues) -> None:
   model = estimator.OpenSetClassifier(
     encoder=encoder, random_state=values.seed, **params
   )
-  model.fit(train.x, y[~withheld], unlabeled=pool, groups=train.groups, add=add)
+  model.fit(
+    train.x, y[~withheld], unlabeled=pool, groups=train.groups, add=add, ids=names
+  )
   layout.store(model)
-  if model.settings_["encoder"] is None or rows.x.ndim == 4:  # Texts name themselves.
-    model._name_examples(names)
   model.save(values.model)
 
   facts = outputs.summary(model)

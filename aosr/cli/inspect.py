@@ -12,7 +12,7 @@ from aosr.storage import models
 
 def run(values: flags.FlagValues) -> None:
   """Prints what a model expects, knows and promises."""
-  model = predictor.Predictor(models.load_without_code(values.model))
+  model = predictor.Predictor(models.load(values.model))
   layout = rows.Layout.of(model)
   if values.json:
     described = {

@@ -32,7 +32,7 @@ def open_quickly(values: flags.FlagValues) -> answers.Answers:
   """Loads --model to answer for --data: without JAX, wherever that is faster."""
   data = values.data
   if os.path.isfile(data) and os.path.getsize(data) <= _SMALL_FILE_BYTES:
-    fitted = models.load_without_code(values.model)
+    fitted = models.load(values.model)
     if fitted.schema.kind in ("table", "features"):
       return _as_asked(predictor.Predictor(fitted), values)
   return open_model(values)

@@ -1,78 +1,100 @@
-"""A fitted model's distances and score as jitted functions, for your own loops."""
+"""The detector's parts as jitted functions, for your own loops."""
 
-import dataclasses
 import functools
 
 import chex
 import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
-from aosr.model import distances, terms
+from aosr.detector import calibration, references, terms
 
 _BLOCK_ENTRIES = 2**22
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class References(distances.References):
-  """Training rows by class. It maps `[k, d]` rows to log distances, `[k, C]`."""
-
-  @jax.jit
-  def __call__(self, x: ArrayLike) -> jax.Array:
-    classes, each, width = self.rows.shape
-    x = reductions.as_float(x)
-    chex.assert_shape(x, (None, width - 1))
-    block_rows = max(256, _BLOCK_ENTRIES // (classes * each))
-    with jax.default_matmul_precision("highest"):
-      return reductions.map_blocks(super().__call__, x, block_rows)
+for _part in (references.References, terms.Term):
+  jax.tree_util.register_dataclass(_part)
 
 
-def _values(
-  logits: jax.Array, distances: jax.Array, logit_margin: bool
-) -> dict[terms.Term, jax.Array]:
-  classes = logits.shape[1] - 1
-  own, pooled = distances[:, :classes], distances[:, classes:]
-  evidence = terms.Evidence(None, logits, own, own, own)
-  names = ("head", "distance", "logit_margin" if logit_margin else "margin")
-  values = {terms.TERMS[name]: terms.TERMS[name].function(evidence) for name in names}
-  return values | ({terms.POOL: own - pooled} if pooled.shape[1] else {})
+@jax.jit
+def _distances(kept: references.References, x: ArrayLike) -> jax.Array:
+  count, size, width = kept.blocks.shape
+  x = reductions.as_float(x)
+  chex.assert_shape(x, (None, width - 1))
+  with jax.default_matmul_precision("highest"):
+    return reductions.map_blocks(kept, x, max(256, _BLOCK_ENTRIES // (count * size)))
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fusion:
-  """Maps logits `[n, C+1]` and log distances to each class's unknown score, `[n, C]`.
+def choose_references(
+  x: ArrayLike,
+  labels: ArrayLike,
+  num_classes: int,
+  *,
+  limit: int = references.MAX_REFERENCES,
+) -> jax.tree_util.Partial:
+  """Keeps the first rows of each class, an equal share of `limit` each.
 
-  It adds the standardised terms `head`, `distance` and `margin`. If the distances have
-  one more column, for a pool's unknown rows, it adds `pool` too.
+  Args:
+    x: Scaled training rows in random order, `[n, d]`.
+    labels: Their class indices, `[n]`. Each class needs a row.
+    num_classes: C.
+    limit: The cap on rows, which bounds the cost of a prediction. A class may always
+      keep 8.
 
-  Attributes:
-    center: Each term's mean on known rows.
-    scale: Each term's standard deviation.
-    logit_margin: Whether `logit_margin` takes the place of `margin`.
+  Returns:
+    A pytree that maps `[k, d]` rows to their log distances to each class, `[k, C]`.
   """
+  rows, index = jax.device_get((jnp.asarray(x, jnp.float32), jnp.asarray(labels)))
+  first = references.leading(index, num_classes, limit)
+  kept = references.References.fit(rows[first], index[first], num_classes)
+  return jax.tree_util.Partial(_distances, kept)
 
-  center: jax.Array
-  scale: jax.Array
-  logit_margin: bool = dataclasses.field(metadata=terms.STATIC)
 
-  @jax.jit
-  def __call__(self, logits: jax.Array, distances: jax.Array) -> jax.Array:
-    values = _values(logits, distances, self.logit_margin)
-    fitted = [
-      dataclasses.replace(term, center=center, scale=scale)
-      for term, center, scale in zip(values, self.center, self.scale, strict=True)
-    ]
-    return terms.fuse(fitted, list(values.values()))
+def _evidence(logits: jax.Array, distances: jax.Array) -> terms.Evidence:
+  return terms.Evidence(None, jnp.asarray(logits), *[jnp.asarray(distances)] * 3)
+
+
+@jax.jit
+def _fuse(
+  fitted: list[terms.Term], logits: jax.Array, distances: jax.Array
+) -> jax.Array:
+  return terms.fuse(fitted, _evidence(logits, distances))
 
 
 @functools.partial(jax.jit, static_argnames="logit_margin")
 def fit_fusion(
   logits: jax.Array, distances: jax.Array, *, logit_margin: bool = False
-) -> Fusion:
-  """Standardises the score's terms on known rows that are not among the references."""
-  values = _values(logits, distances, logit_margin)
-  fitted = [term.standardized(value) for term, value in values.items()]
-  center = jax.numpy.stack([term.center for term in fitted])
-  return Fusion(center, jax.numpy.stack([term.scale for term in fitted]), logit_margin)
+) -> jax.tree_util.Partial:
+  """Standardises the terms `head`, `distance` and `margin`, to add them up.
+
+  Args:
+    logits: Of known rows that are not among the references, `[n, C+1]`.
+    distances: Their log distances to each class, `[n, C]`.
+    logit_margin: Whether `logit_margin` takes the place of `margin`.
+
+  Returns:
+    A pytree that maps such logits and distances to each class's unknown score.
+  """
+  names = "head", "distance", "logit_margin" if logit_margin else "margin"
+  known = _evidence(logits, distances)
+  return jax.tree_util.Partial(_fuse, [terms.Term.named(n).fit(known) for n in names])
+
+
+@jax.jit
+def conformal_p_values(calibration_scores: ArrayLike, scores: ArrayLike) -> jax.Array:
+  """Returns `(1 + #{calibration_scores >= score}) / (n + 1)` for each score.
+
+  If a row is exchangeable with the calibration rows, its p-value is at most `a` with
+  probability at most `a`. Ties count against rejection, which keeps that true.
+
+  Args:
+    calibration_scores: Scores of held-out known rows, `[n]`; higher is more unknown.
+    scores: Any shape.
+
+  Returns:
+    P-values in `(0, 1]`, shaped like `scores`.
+  """
+  reference = reductions.as_float(calibration_scores)
+  chex.assert_rank(reference, 1)
+  p_values = calibration.p_values(jnp.sort(reference), reductions.as_float(scores))
+  return p_values.astype(reference.dtype)

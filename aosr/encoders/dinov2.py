@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
+from aosr.detector.encoding import Encoding
 from aosr.encoders import published, transformer
 from aosr.images import pixels
-from aosr.model.arrays import Encoding
 from aosr.notices import messages
 from aosr.parallel import streaming
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from aosr.detector.encoding import Encoding
 from aosr.images import pixels
-from aosr.model.arrays import Encoding
 from aosr.notices import messages
 
 _BATCH = 256

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from aosr.model import scoring
-from aosr.model.arrays import Encoding
+from aosr.detector.encoding import Encoder, Encoding
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextAndColumns:
   """Encodes records of `text` and `columns`: the columns, and then the embedding."""
 
-  sentences: scoring.Encoder
+  sentences: Encoder
 
   def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
     """Returns the features."""

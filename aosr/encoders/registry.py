@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from aosr.detector.encoding import Encoder
 from aosr.encoders import (
   convnets,
   dinov2,
@@ -11,10 +12,9 @@ from aosr.encoders import (
   sentences,
   trained,
 )
-from aosr.model import scoring
 from aosr.notices import messages
 
-# Each is a `scoring.Encoder` that also has `takes` (the kind of input), `load(folder)`
+# Each is a `Encoder` that also has `takes` (the kind of input), `load(folder)`
 # and `restore(state)`. Its name here is the `kind` in its state.
 PRETRAINED: dict[str, Any] = {
   "dinov2-small": dinov2.PretrainedEncoder,
@@ -45,11 +45,11 @@ def takes(encoder: Any) -> str:
   return PRETRAINED[encoder].takes if is_pretrained(encoder) else "images"
 
 
-def _for_rows(encoder: Any) -> scoring.Encoder:
+def _for_rows(encoder: Any) -> Encoder:
   return joined.TextAndColumns(encoder) if encoder.takes == "text" else encoder
 
 
-def frozen(encoder: Any, folder: Any) -> scoring.Encoder:
+def frozen(encoder: Any, folder: Any) -> Encoder:
   """Returns a pretrained encoder by name, or else wraps a user's function."""
   if is_pretrained(encoder):
     return _for_rows(PRETRAINED[encoder].load(folder))
@@ -58,7 +58,7 @@ def frozen(encoder: Any, folder: Any) -> scoring.Encoder:
 
 def restore(
   state: dict[str, Any] | None, own: Any, shape: tuple[int, ...]
-) -> scoring.Encoder | None:
+) -> Encoder | None:
   """Rebuilds a saved encoder, given the user's `own` if the model had one."""
   name = (state or {}).get("network", "")
   if name.startswith(messages.CUSTOM) and own is None:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from aosr.detector.encoding import Encoding
 from aosr.encoders import bert, published, tokens
-from aosr.model.arrays import Encoding
 from aosr.notices import messages, progress
 from aosr.parallel import streaming
 

@@ -9,17 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from aosr.detector.encoding import Encoding
 from aosr.encoders import convnets
 from aosr.images import pixels
-from aosr.learning import steps
-from aosr.model.arrays import Encoding
 from aosr.notices import messages
 from aosr.parallel import streaming
 
 
 @functools.lru_cache(16)
 def _describer(network: convnets.ImageClassifier, mirror: bool) -> Callable[..., Any]:
-  def describe(variables: steps.Variables, x: jax.Array) -> Any:
+  def describe(variables: dict[str, Any], x: jax.Array) -> Any:
     views = [x, x[:, :, ::-1]] if mirror else [x]
     outputs = [network.apply(variables, view, method="describe") for view in views]
     return jax.tree.map(lambda *parts: jnp.mean(jnp.stack(parts), axis=0), *outputs)
@@ -42,7 +41,7 @@ class TrainedEncoder:
   """
 
   network: convnets.ImageClassifier
-  variables: steps.Variables
+  variables: dict[str, Any]
   mean: np.ndarray
   deviation: np.ndarray
   mirror: bool

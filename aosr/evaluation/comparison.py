@@ -1,5 +1,6 @@
 """Comparing methods on a protocol, over seeds, at one rate of known rejection."""
 
+import collections
 import dataclasses
 import pathlib
 import tempfile
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aosr.detector import calibration
 from aosr.evaluation import metrics, trials
 from aosr.evaluation.methods import Method as Method
 from aosr.evaluation.methods import Prediction as Prediction
@@ -18,10 +20,9 @@ from aosr.evaluation.methods import scorer as scorer
 from aosr.evaluation.networks import Activations
 from aosr.evaluation.trials import Trial as Trial
 from aosr.inputs import labels
-from aosr.model import calibration
 from aosr.notices import messages, progress
 
-_SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction")
+_SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction", "independent")
 Rows = Any  # An array, a DataFrame or `Activations`.
 Methods = Mapping[str, Method] | Callable[[Trial], Mapping[str, Method]]
 
@@ -53,7 +54,7 @@ class Outcome:
   """One method's decisions on the test rows and one unknown set, at one rate.
 
   Attributes:
-    run: The seed, the method, the unknown set and the rate, by name.
+    run: The seed, method, unknown set, held-out accuracy and rate, by name.
     classes: The known labels. The next three are indices into them; -1 is unknown.
     truth: Each row's class.
     said: The decision.
@@ -94,17 +95,25 @@ def _trial(
 
 
 def _decide(
-  trial: Trial, data: Protocol, name: str, predict: Predictor, rates: list[float]
+  trial: Trial, data: Protocol, name: str, stages: list[Predictor], rates: list[float]
 ) -> Iterator[Outcome]:
+  """Calibrates the method's first fit, and tests its last."""
   fresh = trial.held_out if data.x_calibration is None else data.x_calibration
-  ascending = np.sort(predict(fresh)[1])
+  (named, held), predict = stages[0](fresh), stages[-1]
+  is_own = data.x_calibration is None and len(held)
+  accuracy = np.mean(named == trial.held_labels) if is_own else np.nan
+  units = trial.held_units if data.x_calibration is None else np.arange(len(held))
+  effect = calibration.design_effect(held, units)
+  calibrated = calibration.Calibration(np.sort(held), [], None, own_rows=effect)
   known, indices = predict(data.x_test), labels.indices(trial.classes, data.y_test)
   for unknowns, rows in data.unknowns.items():
     best, scores = map(np.concatenate, zip(known, predict(rows), strict=True))
     truth = np.concatenate([indices, np.full(len(rows), -1)])
-    p_values = calibration.p_values(ascending, scores)
     run = {"seed": trial.seed, "method": name, "unknowns": unknowns}
+    run["held_out_accuracy"] = accuracy
     for rate in rates:
+      own_rows = calibrated.counted_as(calibration.Rule(rate, False), len(held))
+      p_values = calibration.p_values(calibrated.overall, scores, own_rows)
       said = np.where(p_values <= rate, -1, best)
       at_rate = run | {"known_rejection": rate}
       yield Outcome(at_rate, trial.classes, truth, said, best, scores)
@@ -125,11 +134,13 @@ def outcomes(
     for seed in seeds:
       data = protocol(seed)
       trial = _trial(data, seed, min(rates), work_dir or scratch, shared)
-      chosen = methods(trial) if callable(methods) else methods
       # All are fitted first, since the trial keeps what it computes of test rows.
-      predictors = {name: method(trial) for name, method in chosen.items()}
-      for name, predict in predictors.items():
-        yield from _decide(trial, data, name, predict, list(rates))
+      predictors = collections.defaultdict(list)
+      for stage in dict.fromkeys([trial, trial.last_stage()]):
+        for name, method in (methods(stage) if callable(methods) else methods).items():
+          predictors[name].append(method(stage))
+      for name, stages in predictors.items():
+        yield from _decide(trial, data, name, stages, list(rates))
 
 
 def compare(
@@ -154,8 +165,8 @@ def compare(
     known_rejection: One rate, or several.
     work_dir: Keeps image checkpoints, so that a stopped comparison resumes.
     verbose: Whether to show progress bars.
-    **shared: encoder, encoder_epochs, label_smoothing, mirror, encoder_weights or
-      calibration_fraction, for every method that does not set its own.
+    **shared: encoder, encoder_epochs, label_smoothing, mirror, encoder_weights,
+      calibration_fraction or independent, for every method that does not set its own.
 
   Returns:
     One row for each seed, method, unknown set and rate, with every metric.

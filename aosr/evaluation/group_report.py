@@ -38,7 +38,7 @@ def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarr
 def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
   """Draws the largest groups among the known classes that most rows are closest to."""
   classes, known = batch.fitted.classes, {}
-  if batch.fitted.model.scorer.references is not None:
+  if batch.fitted.model.detector.references is not None:
     closest = batch.decisions.best_known[found.groups >= 0]
     counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]

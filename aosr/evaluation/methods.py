@@ -81,7 +81,7 @@ def scorer(baseline: baselines.Baseline, **encoder: Any) -> Method:
 
 def _final_neighbor(trial: Trial, **parts: Any) -> Predictor:
   """Nearest neighbour in the image network that the default recipe ends with."""
-  network = networks.of_encoder(trial.fit("default", parts)._model.encoder)
+  network = networks.of_encoder(trial.fit("default", parts)._model.classifier.encoder)
   return _scored(baselines.nearest_neighbor, network, trial)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.learning import heads, steps
+from aosr.classifiers import heads
+from aosr.training import steps
 
 _WIDTHS = (192, 192)
 _LEARNING_RATE = 6e-3

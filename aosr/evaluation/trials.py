@@ -1,5 +1,6 @@
 """One run's training rows, and the fitted things that its methods share."""
 
+import copy
 import functools
 import hashlib
 import pathlib
@@ -10,27 +11,16 @@ import numpy as np
 import pandas as pd
 
 from aosr import estimator
+from aosr.classifiers import fine_tuning
 from aosr.evaluation import matrices, networks
 from aosr.evaluation.networks import Activations
-from aosr.inputs import conforming
+from aosr.model import calibrating, fitting, planning
 from aosr.notices import messages
-from aosr.recipe import fine_tuning, planning
+from aosr.relatives.holdout import Split
 
 _TRAINING = ("encoder", "encoder_epochs", "label_smoothing", "mirror")
 ENCODER_SETTINGS = (*_TRAINING, "encoder_weights")
 NO_CALIBRATION: dict[str, Any] = {"known_rejection": None, "calibration_fraction": 0}
-
-
-def _held_out(plan: planning.Plan, x: Any) -> Any:
-  """Returns the plan's calibration rows in the form that they were given."""
-  if not isinstance(x, pd.DataFrame):
-    return plan.calibration_x
-  rest = np.setdiff1d(np.arange(len(x)), plan.positions)
-  if plan.copies:  # The rest holds those too.
-    coded = conforming.conform(plan.schema, x.iloc[rest])
-    place = {row.tobytes(): i for i, row in zip(rest, coded, strict=True)}
-    rest = np.array([place[row.tobytes()] for row in plan.calibration_x], int)
-  return x.iloc[rest]
 
 
 class Trial:
@@ -45,39 +35,58 @@ class Trial:
     seed: The run's seed.
     classes: The labels that the indices stand for.
     held_out: The rows that calibrate: those that the estimator would hold out.
-    plan: What the estimator decides before it trains.
+    held_labels: Their class indices.
+    held_units: Those of one unit are related.
   """
 
   def __init__(
     self, x: Any, y: Any, seed: int, work_dir: Any = None, **params: Any
   ) -> None:
     x = x if isinstance(x, pd.DataFrame | Activations) else np.asarray(x)
-    self._x, self._y = x.features if isinstance(x, Activations) else x, y
+    self._given, self._y, self.seed = x, y, seed
+    self._x = x.features if isinstance(x, Activations) else x
     self._params, self._work_dir = params | {"random_state": seed}, work_dir
-    self._cache: dict[Any, Any] = {}
-    self.plan = plan = self._plan(self._params)
+    self._shared: dict[Any, Any] = {}  # What holds for any split.
+    plan = self._plan(self._params)
     if plan.schema.kind == "text":
       raise messages.InputError("To compare methods on texts, pass their embeddings.")
-    self.x = (
-      x.iloc[plan.positions] if isinstance(x, pd.DataFrame) else x[plan.positions]
-    )
-    self.labels, self.seed, self.classes = plan.job.labels, seed, plan.classes
-    self.held_out = _held_out(plan, self._x)
+    self.classes, self._labels = plan.classes, plan.rows.labels
+    self._stages = calibrating.split(self._fitted_plan({}))[0].stages()
+    self._use(self._stages[0])
     if isinstance(x, Activations) and x.logits.shape[1:] != self.classes.shape:
       raise messages.InputError(
         f"The logits need a column for each of the {len(self.classes)} classes of "
         f"y_train, in sorted order; their shape is {x.logits.shape}."
       )
 
-  def _once(self, key: Any, compute: Callable[[], Any]) -> Any:
-    if key not in self._cache:
-      self._cache[key] = compute()
-    return self._cache[key]
+  def _use(self, split: Split) -> None:
+    rows = self._given.iloc if isinstance(self._given, pd.DataFrame) else self._given
+    self.x, self.held_out = rows[split.train], rows[split.held]
+    self.labels, self.held_labels = self._labels[split.train], self._labels[split.held]
+    self.held_units = split.units[split.held]
+    self._split, self._own = split, dict[Any, Any]()
+
+  def last_stage(self) -> "Trial":
+    """Returns the trial whose fits are tested: this one, unless rows come in runs.
+
+    Then every method trains again, on the calibration rows too, as the estimator does.
+    """
+    if len(self._stages) == 1:
+      return self
+    whole = copy.copy(self)
+    whole._use(self._stages[-1])
+    return whole
+
+  def _once(self, key: Any, compute: Callable[[], Any], shared: bool = False) -> Any:
+    cache = self._shared if shared else self._own
+    if key not in cache:
+      cache[key] = compute()
+    return cache[key]
 
   def _mapped(self, function: Callable[[Any], Any], x: Any) -> Any:
     """Returns `function(x)`, computed once."""
     # Holding x keeps its id its own.
-    return self._once((function, id(x)), lambda: (x, function(x)))[1]
+    return self._once((function, id(x)), lambda: (x, function(x)), shared=True)[1]
 
   def _merged(self, own: dict[str, Any]) -> dict[str, Any]:
     """A method that names its own encoder inherits no setting of the run's encoder."""
@@ -85,66 +94,66 @@ class Trial:
     dropped = ENCODER_SETTINGS if "encoder" in given else ()
     return {k: v for k, v in self._params.items() if k not in dropped} | given
 
-  def _plan(self, params: dict[str, Any]) -> planning.Plan:
+  def _plan(self, params: dict[str, Any], x: Any = None) -> planning.Plan:
     every = estimator.OpenSetClassifier(**params).get_params(deep=False)
-    return planning.plan(every, self._x, self._y)
+    x = self._x if x is None else x
+    key = "plan", repr(params), id(x)
+    return self._once(key, lambda: planning.plan(every, x, self._y), shared=True)
 
-  def _resolved(self, own: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """Returns the settings of a fit with an encoder, and that encoder if frozen."""
-    if self._x.ndim == 2:
-      return {}, None
-
-    def resolve() -> tuple[dict[str, Any], Any]:
-      job = self._plan(self._merged(own)).job
-      return job.settings.describe(), job.encoder
-
-    return self._once(("settings", repr(own)), resolve)
+  def _fitted_plan(self, own: dict[str, Any], **more: Any) -> planning.Plan:
+    """Returns the plan of a fit. With a frozen encoder, it is one on the features."""
+    params = self._merged(own) | more
+    if self._plan(self._merged(own)).encoder is None:
+      return self._plan(params)
+    params = {k: v for k, v in params.items() if k not in ENCODER_SETTINGS}
+    return self._plan(params, self.inputs(self._x, **own))
 
   def training(self, **own: Any) -> dict[str, Any]:
     """Returns the settings of a fit that trains an image encoder; otherwise nothing."""
-    settings, frozen = self._resolved(own)
-    return settings if frozen is None else {}
+    if self._x.ndim == 2 or (plan := self._plan(self._merged(own))).encoder:
+      return {}
+    return plan.resolved(len(self.labels)).describe()
 
   def _encoder_id(self, own: dict[str, Any]) -> str:
     """Returns text that is equal for settings that give the same encoder."""
-    params, settings = self._merged(own), self._resolved(own)[0]
-    chosen = [settings.get(name, params.get(name)) for name in ENCODER_SETTINGS]
+    params, training = self._merged(own), self.training(**own)
+    chosen = [training.get(name, params.get(name)) for name in ENCODER_SETTINGS]
     given = params.get("encoder")
     return repr([chosen, None if isinstance(given, str) else given])
 
-  def _with_work_dir(self, own: dict[str, Any]) -> dict[str, Any]:
+  def _work_folder(self, own: dict[str, Any]) -> dict[str, Any]:
     """Methods with the same encoder settings share a checkpoint, so it trains once."""
     if self._work_dir is None or not self.training(**own):
-      return self._merged(own)
+      return {}
     name, encoder = f"seed{self.seed}", self._encoder_id(own)
     if encoder != self._encoder_id({}):
       name += "-" + hashlib.sha256(encoder.encode()).hexdigest()[:8]
-    return self._merged(own) | {"work_dir": pathlib.Path(self._work_dir, name)}
+    return {"work_dir": pathlib.Path(self._work_dir, name)}
 
   def inputs(self, x: Any, **own: Any) -> Any:
     """Returns what a recipe is given: `x`, or its features under a frozen network."""
     if isinstance(x, Activations):
       return x.features
-    frozen = self._resolved(own)[1]
-    if frozen is None:
+    params = self._merged(own)
+    if self._x.ndim == 2 or (frozen := self._plan(params).encoder) is None:
       return x
     encode = self._once(
-      ("encode", self._encoder_id(own)),
+      ("encode", repr([params.get(name) for name in ENCODER_SETTINGS])),
       lambda: lambda rows: frozen.encode(rows, "Encoding").features,
+      shared=True,
     )
-    return self._mapped(encode, x)
+    if x is self._x or not (x is self.x or x is self.held_out):
+      return self._mapped(encode, x)
+    rows = self._split.train if x is self.x else self._split.held
+    return self._mapped(encode, self._x)[rows]
 
   def fit(self, name: str, parts: dict[str, Any]) -> estimator.OpenSetClassifier:
     """Fits a recipe, once. The estimator takes `inputs(x, **parts)`."""
     own = parts | {"recipe": name}
 
     def fit() -> estimator.OpenSetClassifier:
-      params = self._with_work_dir(own)
-      if self._resolved(own)[1] is None:  # It holds out the same rows itself.
-        return estimator.OpenSetClassifier(**params).fit(self._x, self._y)
-      params = {k: v for k, v in params.items() if k not in ENCODER_SETTINGS}
-      model = estimator.OpenSetClassifier(**params | NO_CALIBRATION)
-      return model.fit(self.inputs(self.x, **own), self.classes[self.labels])
+      plan = self._fitted_plan(own, **self._work_folder(own))
+      return estimator.of(fitting.fit_split(plan, self._split))
 
     return self._once(("fit", repr(self._merged(own))), fit)
 
@@ -160,7 +169,7 @@ class Trial:
 
   def activations(self, x: Any, **own: Any) -> Activations:
     """Returns what the run's closed-set network makes of `x`, computed once."""
-    if own and not self._resolved(own)[0]:
+    if own and self._x.ndim == 2:
       raise messages.InputError(f"{', '.join(own)} would be ignored: it is for images.")
     if isinstance(x, Activations):
       return x
@@ -169,7 +178,8 @@ class Trial:
 
   def _network(self, own: dict[str, Any]) -> networks.Network:
     if self.training(**own):
-      job = fine_tuning.with_encoder(self._plan(self._with_work_dir(own)).job)
+      plan = self._fitted_plan(own, **self._work_folder(own))
+      job = fine_tuning.with_encoder(fitting.job_of(plan, self._split))
       return networks.of_encoder(job.encoder)
     mlp = networks.train_mlp(self.columns(self.x, **own), self.labels, self.seed)
     return lambda x: mlp(self.columns(x, **own))

@@ -14,7 +14,7 @@ import numpy as np
 from aosr.files import atomic
 from aosr.notices import messages
 
-VERSION = 2
+VERSION = 3
 _MANIFEST, _CHECKSUM, _ARRAY = "manifest.json", "sha256", "$array"
 
 

@@ -1,14 +1,14 @@
 """Comparing rows with the references, to find which columns raise their scores."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics, preprocessing
 
+from aosr.detector.encoding import Encoding
 from aosr.insight import phrasing
+from aosr.model import running
 from aosr.model.fitted import Fitted
-from aosr.parallel import scoring as on_devices
 
 MOST_NAMED = 3
 _LEAST_SHARE = 0.1  # Of the first column's effect, for another to be named.
@@ -39,10 +39,8 @@ class Comparer:
 
   def __init__(self, fitted: Fitted) -> None:
     self.fields = phrasing.fields(fitted)
-    self._encoder = fitted.model.encoder
-    self._model = dataclasses.replace(fitted.model, encoder=None)
-    kept = fitted.model.scorer.references
-    self._references = np.concatenate(kept.rows)[:, :-1] if kept else np.empty((0, 0))
+    self._model, kept = fitted.model, fitted.model.detector.references
+    self._references = kept.rows() if kept else np.empty((0, 0))
     self._starts = [field.features.start for field in self.fields]
 
   def __call__(
@@ -55,8 +53,7 @@ class Comparer:
     nearest = metrics.pairwise_distances_argmin(scaled, self._references)
     if not self.fields:
       return Comparison(nearest, nothing, nothing)
-    features = self._encoder.encode(inputs).features if self._encoder else inputs
-    features = np.asarray(features, float)
+    features = np.asarray(self._model.classifier.encode(inputs).features, float)
     before, odd = (
       self._score(features),
       np.flatnonzero(np.broadcast_to(rejected, len(scaled))),
@@ -77,8 +74,7 @@ class Comparer:
     return self._model.scaling.invert(self._references[nearest])
 
   def _score(self, features: np.ndarray) -> np.ndarray:
-    outputs = on_devices.outputs(self._model.scorer, self._model.scaled(features))
-    return outputs.class_scores.min(axis=1)
+    return running.run(self._model, Encoding(features))[1].class_scores.min(axis=1)
 
   def _effects(
     self, features: np.ndarray, nearest: np.ndarray, before: np.ndarray
@@ -116,7 +112,7 @@ class Comparer:
 
   def _across(self, scaled: np.ndarray, restored: np.ndarray) -> Any:
     """Finds each row's nearest reference, but for the field that was put back."""
-    directions = scaled - self._model.scaled(restored).features
+    directions = scaled - self._model.scaling(restored)
     return _nearest_across(scaled, directions, self._references)
 
   def _nearest_but_for_one(

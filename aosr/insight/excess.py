@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from aosr.model.calibration import Calibration, Decisions, Rule
+from aosr.detector.calibration import Calibration, Decisions, Rule
 
 LEVEL = 0.01
 _STRICTER = 5
@@ -32,22 +32,16 @@ def against_promise(found: Decisions, calibration: Calibration, rule: Rule) -> f
   class whose rate is least certain decides.
   """
   assert rule.rate is not None
-  strata = calibration.strata(rule) if rule.per_class else [calibration.overall]
-  own_rows, groups = calibration.own_rows(rule), calibration.groups
-  # Rows that come in groups say only as much as their groups do.
-  worth = groups / len(calibration.overall) if groups else 1.0
 
-  def chance(flags: np.ndarray, rate: float, rows: int) -> float:
-    rank = np.sum((np.arange(rows) + own_rows) / (rows + own_rows) <= rate)
-    if not rank:
-      return 1.0
-    count, total = int(flags.sum() * worth), int(np.ceil(len(flags) * worth))
-    law = stats.betabinom(total, rank * worth, (rows + 1 - rank) * worth)
-    return law.pmf(np.arange(count, total + 1)).sum()
+  def chance(flags: np.ndarray, rate: float) -> float:
+    # Related rows say only as much as their units do.
+    count = int(flags.sum() * calibration.worth)
+    rows = int(np.ceil(len(flags) * calibration.worth))
+    laws = (stats.betabinom(rows, k, n - k) for _, k, n in calibration.laws(rule, rate))
+    return max((law.pmf(np.arange(count, rows + 1)).sum() for law in laws), default=1)
 
-  tests = zip(_flags(found, rule), (rule.rate, rule.rate / _STRICTER), strict=True)
-  sizes = set(map(len, strata))
-  return _least([max(chance(*test, rows) for rows in sizes) for test in tests])
+  rates = rule.rate, rule.rate / _STRICTER
+  return _least(list(map(chance, _flags(found, rule), rates)))
 
 
 def against_baseline(found: Decisions, baseline: Decisions, rule: Rule) -> float:

@@ -48,9 +48,7 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
 
 def _examples(fitted: Fitted, nearest: np.ndarray) -> dict[str, Any]:
   """Returns the nearest references' positions in training, and their names."""
-  positions, names = np.full(len(nearest), -1), {}
-  if fitted.examples is not None:
-    positions = np.ravel(fitted.examples.positions)[nearest]
-    names = fitted.examples.names or {}
-  called = [names.get(position, "") for position in positions.tolist()]
+  kept = fitted.examples
+  positions = kept.positions[nearest] if kept else np.full(len(nearest), -1)
+  called = [kept.names[i] if kept and kept.names else "" for i in nearest]
   return {"nearest": positions, "example": called}

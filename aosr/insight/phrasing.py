@@ -38,7 +38,7 @@ class _Usual(NamedTuple):
 
 def fields(fitted: Fitted) -> list[Field]:
   """Returns the columns that can be named. Images, embeddings and text have none."""
-  if fitted.model.scorer.references is None:
+  if fitted.model.detector.references is None:
     return []
   schema, width = fitted.schema, fitted.model.scaling.width
   if schema.kind == "features" and width < _EMBEDDING_WIDTH:
@@ -137,8 +137,8 @@ class Wording:
 
   def _usual_values(self, closest: int) -> _Usual:
     model = self._fitted.model
-    assert model.scorer.references is not None
-    rows = model.scaling.invert(model.scorer.references.rows[closest, :, :-1])
+    assert model.detector.references is not None
+    rows = model.scaling.invert(model.detector.references.rows(closest))
     low, high = self._rounded(
       np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
     )

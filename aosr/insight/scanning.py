@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from aosr.detector import promise
+from aosr.detector.calibration import Decisions
 from aosr.inputs import conforming
-from aosr.model import promise
-from aosr.model.calibration import Decisions
+from aosr.model import running
 from aosr.model.fitted import Fitted
-from aosr.notices import progress
-from aosr.parallel import scoring as on_devices
 from aosr.tables import columns
 
-_CHUNK_ENTRIES = 2**22
-_CHUNK_ROWS = 1024
 _ACCEPTED_SAMPLE = 20_000
 
 
@@ -28,19 +25,9 @@ def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
 
 def scan(fitted: Fitted, inputs: Any) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
   """Yields the place, scaled rows and decisions of each chunk, and at least one."""
-  model, rule = fitted.model, fitted.rule
-  promise.check_counts(rule, fitted.classes, fitted.calibration.counts)
-  width = model.scaling.width + 2 * len(fitted.classes)
-  size = _CHUNK_ROWS * max(1, _CHUNK_ENTRIES // (_CHUNK_ROWS * width))
-  with progress.shown(fitted.params["verbose"]):
-    bar = progress.bar("Scoring" if len(inputs) > size else None, len(inputs))
-  with bar:
-    for start in range(0, max(len(inputs), 1), size):
-      place = slice(start, start + size)
-      scaled = model.scaled(inputs[place])
-      outputs = on_devices.outputs(model.scorer, scaled)
-      yield place, scaled.features, fitted.calibration.decide(outputs, rule)
-      bar.update(len(scaled.features))
+  promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+  for place, scaled, outputs in running.scan(fitted.model, inputs):
+    yield place, scaled.features, fitted.calibration.decide(outputs, fitted.rule)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,9 +84,10 @@ class Batch:
 
   def known(self) -> np.ndarray:
     """Returns `[C, r, d]` references; without any, the batch stands in as one class."""
-    references = self.fitted.model.scorer.references
-    if references is not None:
-      return np.asarray(references.rows)[..., :-1]
+    if references := self.fitted.model.detector.references:
+      classes = [references.rows(c) for c in range(len(self.fitted.classes))]
+      shape = max(map(len, classes)), self.scaled.shape[1]
+      return np.stack([np.resize(rows, shape) for rows in classes])
     rejected = some(self.scaled, _ACCEPTED_SAMPLE)
     return np.concatenate([self.accepted, rejected])[None]
 

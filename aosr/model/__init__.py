@@ -1,1 +1,1 @@
-"""A fitted model, in arithmetic that runs on any array library. Nothing here trains."""
+"""A classifier with its detector: fitting the two, running them, and answering."""

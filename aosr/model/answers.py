@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aosr.model import promise
-from aosr.model.arrays import Outputs
-from aosr.model.calibration import Decisions, Rule
+from aosr.detector import promise
+from aosr.detector.calibration import Decisions, Rule
+from aosr.detector.encoding import Outputs
 from aosr.model.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -35,12 +35,13 @@ class Answers:
   settings_: dict[str, Any]
   metadata_: dict[str, Any]
   copies_: int
+  related_: str | None
   class_counts_: np.ndarray
   pool_unknown_share_: float | None
 
   def _adopt(self, fitted: Fitted) -> None:
+    self._state, self._calibration = fitted, fitted.calibration
     self._schema, self._model = fitted.schema, fitted.model
-    self._calibration, self._examples = fitted.calibration, fitted.examples
     self.classes_, self.unknown_label_ = fitted.classes, fitted.unknown_label
     for name, value in fitted.reports.items():
       setattr(self, f"{name}_", value)
@@ -92,7 +93,7 @@ class Answers:
     return self._decisions(x).unknown_score
 
   def predict_proba(self, x: Any) -> np.ndarray:
-    """Returns `[n, C]` probabilities of `classes_`, given that the input is known."""
+    """Returns the softmax of the known classes' logits, `[n, C]`."""
     known = self.logits(x)[:, :-1].astype(float)
     odds = np.exp(known - known.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
@@ -105,8 +106,8 @@ class Answers:
     """Returns the interval in which this model's own rejection rate lies.
 
     The promise holds on average over calibration sets; one model's rate scatters
-    around it. The interval takes calibration rows, or their groups, to be independent.
-    Ties lower the rate. Per class, it is the widest of the intervals, and starts at 0.
+    around it, and more so if those rows are related. It is the rate on new, unrelated
+    rows. Ties lower it. Per class, it is the widest of the intervals, and starts at 0.
     """
     return promise.interval(self._rule(), self._calibration, confidence)
 
@@ -117,7 +118,7 @@ class Answers:
 
   @property
   def held_out_accuracy_(self) -> float | None:
-    """Closed-set accuracy on the calibration rows; None if there are none."""
+    """Closed-set accuracy on new, unrelated rows; None with no calibration rows."""
     return self._calibration.accuracy
 
   @property

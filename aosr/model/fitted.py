@@ -1,13 +1,12 @@
 """All that a fit produces."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from aosr.model.calibration import Calibration, Rule
-from aosr.model.scoring import Model
+from aosr.detector.calibration import Calibration, Rule
+from aosr.model.scorer import Model
 from aosr.tables.schema import Schema
 
 
@@ -16,19 +15,12 @@ class Examples:
   """Which training rows the references are.
 
   Attributes:
-    positions: Each one's position in the `x` given to `fit`, `[C, r]`.
-    names: By position, each one's id, file name or text, if it has any.
+    positions: Each one's position in the `x` given to `fit`, class by class.
+    names: Each one's id, file name or text, if rows have any.
   """
 
   positions: np.ndarray
-  names: dict[int, str] | None = None
-
-  def named(self, names: Sequence[Any] | Mapping[int, Any]) -> "Examples":
-    """Keeps the references' names, given those of the rows of `x` by position."""
-    kept = np.unique(self.positions).tolist()
-    return Examples(
-      self.positions, {position: str(names[position]) for position in kept}
-    )
+  names: list[str] | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -30,12 +30,15 @@ def share(total: int) -> int:
 
 
 def _over_all(fn: Function) -> Function:
-  return jax.pmap(fn, AXIS)
+  mapped = jax.pmap(fn, AXIS)
+  # Since JAX 0.8 a bare `pmap` never frees its programs, but one within a `jit` does.
+  frees = hosts.count() == 1 and jax.__version_info__ >= (0, 8)
+  return jax.jit(mapped) if frees else mapped
 
 
 def _over_local(fn: Function) -> Function:
   if hosts.count() == 1:
-    return jax.pmap(fn)
+    return _over_all(fn)
 
   # Across processes, `pmap` must be given the same devices in all of them.
   def on_one(*blocks: Any) -> Any:

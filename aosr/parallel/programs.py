@@ -1,9 +1,10 @@
-"""Compiled programs, of which a process keeps only so many.
+"""Compiled programs, of which a process keeps only the latest.
 
-JAX keeps every program of a `pmap`, even once the function is gone. A process that fits
-models of ever new shapes would run out of memory, or of memory maps.
+A process that fits models of ever new shapes would otherwise run out of memory, or of
+memory maps.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,18 +12,16 @@ import jax
 import numpy as np
 
 Function = Callable[..., Any]
-_MOST_PROGRAMS = 60  # Those of about a dozen fits.
-_programs: dict[Any, Function] = {}
+_MOST_PROGRAMS = 40  # Those of about eight fits.
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(transform: Function, fn: Function, *signature: Any) -> Function:
+  # JAX keeps a program for as long as its function lives, so each gets its own.
+  return transform(functools.wraps(fn)(lambda *arguments: fn(*arguments)))
 
 
 def call(transform: Function, fn: Function, *arguments: Any) -> Any:
   """Returns `transform(fn)(*arguments)`, for a transform such as `jax.jit`."""
   leaves, structure = jax.tree.flatten(arguments)
-  signature = transform, fn, structure, *map(np.shape, leaves)
-  program = _programs.get(signature)
-  if program is None:
-    if len(_programs) >= _MOST_PROGRAMS:
-      _programs.clear()
-      jax.clear_caches()  # JAX has no way to drop one `pmap` alone.
-    program = _programs[signature] = transform(fn)
-  return program(*arguments)
+  return _program(transform, fn, structure, *map(np.shape, leaves))(*arguments)

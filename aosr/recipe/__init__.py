@@ -1,1 +1,1 @@
-"""The steps of a fit. `fitting.fit` runs them in order."""
+"""The settings of a fit: the recipes, and the parts that a user can change."""

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from aosr.core import image_samplers, risks, samplers
+from aosr.detector import scaling, terms
 from aosr.encoders import registry
-from aosr.model import terms
 from aosr.notices import messages
-from aosr.recipe import scaling
 
 Part = str | Callable[..., Any]
 
@@ -59,7 +58,7 @@ def check(name: str, value: Any) -> None:
     "risk": tuple(RISKS),
     "encoder": registry.names(),
     "scaling": scaling.KINDS,
-    "scoring": ("fused", *terms.TERMS),
+    "scoring": ("fused", *(name for name in terms.TERMS if name != "pool")),
   }
   if name in choices:
     several = name == "scoring" and isinstance(value, tuple | list) and len(value) > 0
@@ -77,7 +76,7 @@ def check(name: str, value: Any) -> None:
   elif name == "head_widths":
     valid = isinstance(value, tuple | list | np.ndarray) and all(map(_is_count, value))
     wanted = "a sequence of positive integers"
-  elif name == "mirror":
+  elif name in ("mirror", "independent"):
     valid, wanted = isinstance(value, bool | np.bool_), "True or False"
   elif name in ("drop_fraction", "label_smoothing", "calibration_fraction"):
     valid, wanted = is_number(value) and 0 <= value < 1, "at least 0 and below 1"

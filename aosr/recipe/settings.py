@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from aosr.detector import references, terms
 from aosr.encoders import registry
-from aosr.model import terms
 from aosr.notices import messages
-from aosr.recipe import neighbors, parts
+from aosr.recipe import parts
 from aosr.recipe.parts import Part
 from aosr.tables.schema import Schema
 
@@ -24,11 +24,17 @@ _CODED_TERMS = {
   "coded_distance": 1.0,
   "hidden_distance": 1.5,
 }
+# A head learns its few runs by heart, so on new ones it says less than distances do.
+_RUN_TERMS = {
+  "head": 0.2,
+  "distance": 2.0,
+  "coded_distance": 1.5,
+  "hidden_distance": 1.0,
+}
 # Distances tell a new glyph best, and logits a new kind of object. `mirror` tells which
 # the images show, since only an object keeps its class in a mirror.
 _GLYPH_TERMS = {"head": 0.25, "distance": 1.0}
 _OBJECT_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 2.0}
-_PLAIN_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +102,7 @@ class Settings:
   label_smoothing: float = 0.1
   learning_rate: float = 6e-3
   batch_size: int = 128
-  max_references: int = neighbors.MAX_REFERENCES
+  max_references: int = references.MAX_REFERENCES
   mirror: bool | None = None
   fine_tune: bool = False
   coded: bool = False
@@ -105,20 +111,22 @@ class Settings:
     """Returns the settings as JSON values."""
     return {name: messages.described(value) for name, value in vars(self).items()}
 
-  def score_terms(self) -> tuple[terms.Term, ...]:
+  def score_terms(self, in_runs: bool = False) -> tuple[terms.Term, ...]:
     """Returns the score's terms. A user's function alone joins the fused ones."""
     chosen = self.scoring
     if not isinstance(chosen, tuple | list):
       chosen = ["fused", chosen] if callable(chosen) else [chosen]
     if self.fine_tune:
       fused = _OBJECT_TERMS if self.mirror else _GLYPH_TERMS
+    elif self.coded:
+      fused = _RUN_TERMS if in_runs else _CODED_TERMS
     else:
-      fused = _CODED_TERMS if self.coded else _PLAIN_TERMS
+      fused = terms.PLAIN_WEIGHTS
 
     def term(part: Any) -> terms.Term:
       if callable(part):
-        return terms.Term(messages.described(part), terms.Own(part))
-      return dataclasses.replace(terms.TERMS[part], weight=fused.get(part, 1.0))
+        return terms.Term(messages.described(part), own=part)
+      return terms.Term.named(part, fused.get(part, 1.0))
 
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)

@@ -9,6 +9,7 @@ import ndonnx as ndx
 import onnx
 from spox.opset.ai.onnx import v21 as operators
 
+from aosr.detector.encoding import Encoding
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 from aosr.tables.schema import Column
@@ -58,7 +59,7 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph from a model's columns or embeddings to its decisions."""
   inputs, features = _inputs(fitted)
-  outputs = fitted.model.scorer(fitted.model.scaled(features))
+  _, outputs = fitted.model(Encoding(features))
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
   if clashes := inputs.keys() & decisions.keys():
     raise messages.InputError(

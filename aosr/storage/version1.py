@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr.model import calibration
+from aosr.detector import calibration
 
 Content = dict[str, Any]
 _UNCHANGED = (

@@ -1,6 +1,7 @@
 """The form of a model's inputs."""
 
 import dataclasses
+import itertools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -96,6 +97,18 @@ class Schema:
     size = width - sum(column.size for column in self.columns)
     embedded = Column(str(self.text), [0.0] * size)
     return dataclasses.replace(self, kind="table", columns=[*self.columns, embedded])
+
+  def narrowed(self, is_seen: np.ndarray) -> tuple["Schema", np.ndarray]:
+    """Drops the categories whose features are not seen, and marks those that stay."""
+    columns, kept, start = [], np.ones(len(is_seen), bool), 0
+    for column in self.columns or ():
+      own, start = slice(start, start + column.size), start + column.size
+      if column.categories and is_seen[own].any():
+        kept[own] = is_seen[own]
+        categories = list(itertools.compress(column.categories, kept[own]))
+        column = dataclasses.replace(column, categories=categories)
+      columns.append(column)
+    return dataclasses.replace(self, columns=columns), kept
 
   def joined(self, parts: list[Array]) -> Array:
     """Returns a table's features, given each column's with NaN for its gaps."""

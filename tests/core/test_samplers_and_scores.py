@@ -5,7 +5,7 @@ import pytest
 from scipy import spatial
 
 import aosr
-from aosr.model import calibration
+from aosr.detector import calibration
 from tests import samples
 
 KEY = jax.random.key(0)
@@ -58,16 +58,24 @@ def test_image_sampler_turns_images_only_if_allowed(rotations, rng):
 
 def test_references_blend_the_nearest_row_with_the_mean():
   references = aosr.choose_references(X[:48], Y[:48], 3, limit=48)
-  queries = samples.blobs(7, seed=1)[0]
+  queries, floor = samples.blobs(7, seed=1)[0], references.args[0].floor
   for c in range(3):
     own = X[:48][Y[:48] == c]
     near, central = (
-      np.log(spatial.distance.cdist(queries, rows).min(1) ** 2 + references.floor) / 2
+      np.log(spatial.distance.cdist(queries, rows).min(1) ** 2 + floor) / 2
       for rows in (own, [own.mean(0)])
     )
     expected = near * 2 / 3 + central / 3
     np.testing.assert_allclose(references(queries)[:, c], expected, atol=1e-4)
-  assert aosr.choose_references(X, Y, 3, limit=30).rows.shape[:2] == (3, 10)
+  assert len(aosr.choose_references(X, Y, 3, limit=30).args[0].rows()) == 30
+
+
+def test_a_small_class_keeps_its_own_rows_and_their_mean(rng):
+  x, y = np.float32(rng.normal(size=(3020, 4))), np.repeat([0, 1], [20, 3000])
+  kept = aosr.choose_references(x, y, 2).args[0]
+  np.testing.assert_array_equal(kept.rows(0), x[:20])
+  np.testing.assert_allclose(kept.means, [x[:20].mean(0), x[20:].mean(0)], atol=1e-6)
+  assert kept.blocks[..., 0].size < 1.2 * len(x)
 
 
 @pytest.mark.parametrize("logit_margin", [False, True])

@@ -3,7 +3,7 @@ import pytest
 
 import aosr
 from aosr.images import lazy_rows
-from aosr.learning import checkpoints
+from aosr.training import checkpoints
 
 
 def spooled(x):

@@ -9,9 +9,11 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import aosr
+from aosr.classifiers import fine_tuning
 from aosr.cli import main
 from aosr.images import image_sources, lazy_rows
-from aosr.recipe import fine_tuning, image_defaults, planning
+from aosr.model import planning
+from aosr.recipe import image_defaults
 from tests import samples
 
 X, Y = samples.stripes()
@@ -129,13 +131,13 @@ def test_auto_and_the_warning_that_names_it(tmp_path, recwarn):
   x, y = samples.stripes(30, side=80, channels=3)
   photos = examples([image[: 80 - 40 * (i == 0)] for i, image in enumerate(x)], y)
   found = plan(photos, encoder="auto", encoder_weights=tmp_path)
-  assert (found.job.settings.encoder, found.schema.shape[0]) == ("dinov2-small", 256)
-  assert plan(X, Y, encoder="auto").job.settings.encoder == "tiny"
-  assert plan(*samples.blobs(), encoder="auto").job.encoder is None
+  assert (found.resolved(1).encoder, found.schema.shape[0]) == ("dinov2-small", 256)
+  assert plan(X, Y, encoder="auto").resolved(1).encoder == "tiny"
+  assert plan(*samples.blobs(), encoder="auto").encoder is None
   assert plan(photos, encoder="small").schema.shape == (64, 64, 3)
   assert not [w for w in recwarn if "photos" in str(w.message)]
   with pytest.warns(UserWarning, match="encoder='auto' uses dinov2-small"):
-    assert plan(x, y).job.settings.encoder == "small"
+    assert plan(x, y).resolved(1).encoder == "small"
 
 
 def test_the_command_streams_a_set_by_name(splits, tmp_path, capsys):

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,10 +13,8 @@ TRAINING, LABELS = table(600, 0)
 
 def test_the_nearest_row_is_the_nearest_that_the_model_keeps(fitted):
   x, training = samples.blobs(50, 1, range(4))[0], samples.blobs()[0]
-  kept = np.unique(fitted._examples.positions)
-  apart = distance.cdist(
-    *(fitted._model.scaled(a).features for a in (x, training[kept]))
-  )
+  kept = np.unique(fitted._state.examples.positions)
+  apart = distance.cdist(*(fitted._model.scaling(a) for a in (x, training[kept])))
   why = fitted.explain(x)
   plain = why["nearest"] == kept[apart.argmin(axis=1)]
   assert plain[~why["is_unknown"]].all()  # A rejected row may have one wild cell.
@@ -110,8 +106,8 @@ def test_an_unseen_category_is_named_even_beside_wilder_cells():
 
 
 def test_examples_have_the_names_that_they_were_given(on_table):
-  model = copy.copy(on_table)
-  model._name_examples([f"row {i}" for i in range(600)])
+  model = aosr.OpenSetClassifier(**samples.QUICK)
+  model.fit(TRAINING, LABELS, ids=[f"row {i}" for i in range(600)])
   why = model.explain(table(5, 3)[0])
   assert list(why["example"]) == [f"row {i}" for i in why["nearest"]]
   assert on_table.explain(TRAINING[:0]).shape == (0, why.shape[1])

@@ -4,8 +4,8 @@ import dataclasses
 import numpy as np
 import pytest
 
+from aosr.detector import calibration
 from aosr.insight import excess, false_alerts
-from aosr.model import calibration
 from tests import samples
 from tests.insight.conftest import table
 

@@ -44,7 +44,7 @@ def test_a_model_reopens_whole_and_saves_the_same_bytes(fitted, saved, tmp_path)
 
 
 def _newer(path):
-  rewrite(path, lambda _, data: data.replace(b'"version": 2', b'"version": 99'))
+  rewrite(path, lambda _, data: data.replace(b'"version": 3', b'"version": 99'))
 
 
 DAMAGE = {

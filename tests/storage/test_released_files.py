@@ -41,7 +41,7 @@ def test_a_saved_checkpoint_is_resumed(path, tmp_path):
   model = aosr.OpenSetClassifier(**kinds.MODULE, work_dir=tmp_path)
   model.fit(*kinds.data("module")).save(tmp_path / "m.aosr")
   then, now = (
-    archive.read(file, "model")[1]["encoder"]["variables"]
+    aosr.load(file, encoder=kinds.MODULE["encoder"])._model.classifier.encoder.variables
     for file in (path.with_name("module.aosr"), tmp_path / "m.aosr")
   )
   np.testing.assert_equal(now, then)

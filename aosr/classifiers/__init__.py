@@ -1,0 +1,1 @@
+"""What gives features and class scores: a dense head, or a whole network."""

@@ -1,0 +1,166 @@
+"""From scores to p-values and decisions."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from aosr.detector.encoding import Array, Outputs
+from aosr.notices import messages
+
+# Calibration scores are raised by this. A row that ties with some of them then stays
+# below them, however another machine rounds its score.
+TIE_MARGIN = 0.01
+_HIGH = 0.8  # Above this quantile, scores cluster in units as those at a threshold do.
+
+
+def p_values(ascending: Array, scores: Array, own_rows: float = 1) -> Array:
+  """Returns `(own_rows + #{ascending >= score}) / (own_rows + n)` for each score."""
+  xp = scores.__array_namespace__()
+  above = len(ascending) - xp.searchsorted(xp.asarray(ascending), scores)
+  widest_float = xp.asarray(1.0).dtype
+  return (xp.astype(above, widest_float) + own_rows) / (len(ascending) + own_rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+  """The promised rate of known rejection, if any, and whether it is per class."""
+
+  rate: float | None
+  per_class: bool
+
+  @classmethod
+  def of(cls, known_rejection: Any, calibration: Any) -> "Rule":
+    """Checks the estimator's two arguments."""
+    rate = known_rejection
+    if rate is not None and not (
+      isinstance(rate, numbers.Real) and 0 < float(rate) < 1
+    ):
+      raise messages.InputError(
+        f"{messages.option('known_rejection')} must be above 0 and below 1, not "
+        f"{rate!r}."
+      )
+    if calibration not in ("overall", "per_class"):
+      raise messages.InputError(
+        f"{messages.option('calibration')} must be 'overall' or 'per_class', not "
+        f"{calibration!r}."
+      )
+    return cls(None if rate is None else float(rate), calibration == "per_class")
+
+  @property
+  def rows_needed(self) -> int:
+    """The fewest calibration rows whose least p-value is within the rate."""
+    if self.rate is None:
+      return 0
+    count = math.ceil(1 / self.rate) - 1
+    return count - 1 if 1 / count <= self.rate else count  # 1 / rate may round up.
+
+
+class Decisions(NamedTuple):
+  """A model's answer for each row. `best_known` is an index into the classes."""
+
+  best_known: Array
+  unknown_score: Array
+  p_value: Array
+  is_unknown: Array
+
+
+def design_effect(scores: np.ndarray, units: np.ndarray) -> float:
+  """Returns how many related rows say as much of the high scores as one other row.
+
+  That is Kish's design effect: the variance of the count of high scores, estimated from
+  the units, over what it would be among independent rows.
+  """
+  units = np.unique(units, return_inverse=True)[1]
+  high = scores > np.quantile(scores, _HIGH)
+  totals, sizes = np.bincount(units, high - high.mean()), np.bincount(units)
+  if len(sizes) == 1 or not high.any():
+    return float(sizes.max())
+  variance = np.sum(totals**2) * len(sizes) / (len(sizes) - 1)
+  return float(np.clip(variance / len(scores) / high.var(), 1, sizes.max()))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibration:
+  """The scores of held-out known rows, each array in ascending order.
+
+  Attributes:
+    overall: Every row's unknown score.
+    by_class: For each class c, the class-c scores of its own rows.
+    accuracy: The rows' closed-set accuracy, or None if there are none.
+    worth: What a row is worth in independent ones: 1, or less if rows are related.
+    own_rows: How many of these rows a new one counts as in its p-value.
+    groups: How many groups the user said that they form, if any.
+  """
+
+  overall: np.ndarray
+  by_class: list[np.ndarray]
+  accuracy: float | None
+  worth: float = 1.0
+  own_rows: float = 1.0
+  groups: int | None = None
+
+  @classmethod
+  def fit(cls, outputs: Outputs, labels: np.ndarray, units: np.ndarray) -> Self:
+    """Takes held-out rows' outputs, class indices, and units of related rows."""
+    scores = outputs.class_scores + np.float32(TIE_MARGIN)
+    least, own = scores.min(axis=1), scores[np.arange(len(labels)), labels]
+    by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
+    if not len(labels):
+      return cls(least, by_class, None)
+    accuracy = float(np.mean(outputs.best_known == labels))
+    effect = design_effect(least, units)
+    return cls(np.sort(least), by_class, accuracy, 1 / effect, effect)
+
+  @property
+  def counts(self) -> np.ndarray:
+    """The number of rows of each class."""
+    return np.array([len(scores) for scores in self.by_class])
+
+  def strata(self, rule: Rule) -> list[np.ndarray]:
+    """Returns the scores that calibrate each class, or all. Rare classes share."""
+    rare = self.counts < rule.rows_needed
+    if not (rule.per_class and rare.any()):
+      return self.by_class if rule.per_class else [self.overall]
+    enough = self.counts[rare].sum() >= rule.rows_needed
+    lenders = np.flatnonzero(rare) if enough else range(len(rare))
+    shared = np.sort(np.concatenate([self.by_class[c] for c in lenders]))
+    return [shared if rare[c] else own for c, own in enumerate(self.by_class)]
+
+  def counted_as(self, rule: Rule, rows: int) -> float:
+    """Returns `own_rows`, but so few that a row beyond all `rows` is rejected."""
+    most = (1 - 1e-6) * rows / rule.rows_needed if rule.rows_needed else np.inf
+    return max(1.0, min(self.own_rows, most))
+
+  def laws(self, rule: Rule, rate: float) -> list[tuple[float, float, float]]:
+    """Returns the Beta law of each stratum's own rate of p-values within `rate`.
+
+    The threshold is the k-th greatest of n independent scores, so the law is
+    Beta(k, n + 1 - k). Among related rows, k is known only to within one unit. So each
+    law is the least k, the greatest, and n + 1. A stratum that rejects none has none.
+    """
+    found = []
+    for rows in set(map(len, self.strata(rule))):
+      own = self.counted_as(rule, rows)
+      if rank := int(np.sum((np.arange(rows) + own) / (rows + own) <= rate)):
+        worth = self.worth
+        found.append((rank * worth, (rank - 1) * worth + 1, rows * worth + 1))
+    return found
+
+  def decide(self, outputs: Outputs, rule: Rule) -> Decisions:
+    """Rejects the rows whose p-value is within the rate; with no rate, by argmax."""
+    logits, class_scores, best = outputs
+    xp = logits.__array_namespace__()
+    score = xp.min(class_scores, axis=1)
+    tested = class_scores if rule.per_class else score[:, None]
+    each = [
+      p_values(own, tested[:, c], self.counted_as(rule, len(own)))
+      for c, own in enumerate(self.strata(rule))
+    ]
+    p_value = xp.max(xp.stack(each), axis=0)
+    if rule.rate is not None:
+      return Decisions(best, score, p_value, p_value <= rule.rate)
+    best = xp.argmax(logits[:, :-1], axis=1)
+    return Decisions(best, score, p_value, xp.argmax(logits, axis=1) != best)

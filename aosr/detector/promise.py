@@ -1,0 +1,112 @@
+"""What a calibration promises, and warnings where the promise is weak or void."""
+
+import dataclasses
+import warnings
+
+import numpy as np
+
+from aosr.detector.calibration import Calibration, Rule
+from aosr.notices import messages
+
+_FAR_MIX = 0.25  # The share of rows that would have to change class.
+
+
+def _warn(message: str) -> None:
+  warnings.warn(message, stacklevel=4)
+
+
+def check_counts(rule: Rule, classes: np.ndarray, counts: np.ndarray) -> None:
+  """Warns if the calibration rows, `counts` of each class, are too few for the rule."""
+  rate = messages.option("known_rejection", rule.rate)
+  need = f"{rate} needs at least {rule.rows_needed} calibration rows"
+  rare = counts < rule.rows_needed
+  if counts.sum() < rule.rows_needed:
+    _warn(
+      f"{need}, and there are {counts.sum()}, so nothing will be rejected. Add rows, "
+      "raise the rate, or calibrate on more rows."
+    )
+  elif rule.per_class and rare.any():
+    outcome = "They share one threshold, which keeps the promise for them together."
+    if counts[rare].sum() < rule.rows_needed:
+      outcome = (
+        "They take a threshold from all the rows, and nothing is promised of them."
+      )
+    _warn(
+      f"Per class, {need} of a class. These have too few: "
+      f"{messages.listed(classes[rare])}. {outcome}"
+    )
+
+
+def check_groups(rule: Rule, calibration: Calibration) -> None:
+  """Warns if the calibration rows come from too few groups."""
+  groups, independent = calibration.groups, calibration.worth * len(calibration.overall)
+  if groups and max(groups, independent) < rule.rows_needed:
+    _warn(
+      f"The calibration rows come from only {groups} group(s), and a rate of "
+      f"{rule.rate} needs {rule.rows_needed} independent ones. New groups may be "
+      "rejected far more often. Add groups, or calibrate on more of them."
+    )
+
+
+def as_related_as(earlier: Calibration, new: Calibration) -> Calibration:
+  """Takes rows without groups to be related as an earlier calibration's groups were."""
+  if earlier.groups is None or new.groups is not None:
+    return new
+  _warn(
+    f"This model was calibrated on groups, so pass {messages.option('groups')}. Until "
+    "then, these rows are taken to come in such groups."
+  )
+  groups = max(1, round(earlier.groups * len(new.overall) / len(earlier.overall)))
+  worth = min(earlier.worth, new.worth)
+  return dataclasses.replace(new, worth=worth, own_rows=1 / worth, groups=groups)
+
+
+def check_mix(
+  rule: Rule, classes: np.ndarray, counts: np.ndarray, trained: np.ndarray
+) -> None:
+  """Warns if the calibration rows mix the classes far otherwise than training did."""
+  usual = trained / trained.sum()
+  excess = counts / counts.sum() - usual
+  by_chance = np.sqrt(usual * (1 - usual) / counts.sum()).sum() / 2
+  if not rule.per_class and np.abs(excess).sum() / 2 > _FAR_MIX + by_chance:
+    most = excess.argmax()
+    _warn(
+      "The calibration rows' class mix is far from training's: "
+      f"{messages.listed(classes[[most]])} is {counts[most] / counts.sum():.0%} of "
+      f"them, and was {usual[most]:.0%}. The promise holds only for rows of this mix."
+    )
+
+
+def check_accuracy(calibration: Calibration) -> None:
+  """Warns if the model is no better than always naming the commonest class."""
+  counts, accuracy = calibration.counts, calibration.accuracy
+  if accuracy is None or np.count_nonzero(counts) < 2:
+    return
+  share = counts.max() / counts.sum()
+  by_chance = 2 * np.sqrt(share * (1 - share) / counts.sum())
+  if accuracy <= share + min(by_chance, (1 - share) / 2):
+    _warn(
+      f"The held-out accuracy, {accuracy:.1%}, is no better than the commonest class's "
+      f"share, {share:.1%}. Check the labels, and that the inputs can predict them."
+    )
+
+
+def interval(
+  rule: Rule, calibration: Calibration, confidence: float
+) -> tuple[float, float]:
+  """Returns the central interval of one model's own rejection rate."""
+  if rule.rate is None:
+    raise messages.InputError("With known_rejection=None there is no promised rate.")
+  if not 0 < confidence < 1:
+    raise messages.InputError(
+      f"confidence must be above 0 and below 1, not {confidence!r}."
+    )
+  from scipy import special  # Predicting needs only NumPy.
+
+  tail, ends = (1 - confidence) / 2, [(0.0, 0.0)]
+  for least, most, total in calibration.laws(rule, rule.rate):
+    low = special.betaincinv(least, total - least, tail)
+    ends.append((low, special.betaincinv(most, total - most, 1 - tail)))
+  low, high = np.max(ends, axis=0).tolist()
+  # Per class, another class may accept a row, so only the upper end is known.
+  return 0.0 if rule.per_class else low, high

@@ -1,0 +1,181 @@
+"""The space in which features are sampled, weighted and compared.
+
+Raw features first become *columns*, each on one scale. Whitening then mixes those into
+the *scaled rows* that distances are measured between.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from aosr.detector.encoding import Array
+from aosr.detector.gaps import Gaps
+from aosr.detector.whitening import Whitening
+from aosr.notices import messages
+
+KINDS = ("robust", "standard")
+MAX_SAMPLE = 20_000
+LARGEST = 1e12  # Squared and summed, this still fits float32.
+_SPAN = 4.0  # A column's central range, once scaled.
+_TEXTURE_WEIGHT = 0.2
+_TEXTURE_SHRINKAGE = 1e-3
+_CHUNK_ENTRIES, _LEAST_CHUNK_ROWS = 2**18, 128
+_SLOPE = 1 / 200
+_NEWTON_STEPS = 10
+_NOVEL_STEP = 12.0  # Any other value in a column that was constant, whatever its units.
+_SAME_WITHIN = 1e-6  # The constant may come back as float32.
+
+
+def _in_chunks(fn: Callable[[Array], Array], x: Array, width: int) -> Array:
+  """Returns the float32 `fn(x)`. NumPy takes a chunk at a time, to spare the memory."""
+  if not isinstance(x, np.ndarray):
+    return fn(x)
+  out = np.empty((len(x), width), np.float32)
+  step = max(_LEAST_CHUNK_ROWS, _CHUNK_ENTRIES // width)
+  with np.errstate(over="ignore"):
+    for start in range(0, len(x), step):
+      out[start : start + step] = fn(x[start : start + step])
+  return out
+
+
+def _squash(z: Array) -> Array:
+  """Compresses long tails. The linear part keeps far rows far."""
+  xp = z.__array_namespace__()
+  return 2 * xp.asinh(xp.astype(z, xp.float32) / 2) + _SLOPE * z
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scaling:
+  """A fitted map from raw `[n, d]` features to float32 rows about the origin.
+
+  It starts in float64, so large offsets lose no digits.
+
+  Attributes:
+    center: Subtracted from each column.
+    scale: Then divides each column. It is 0 for one that was constant.
+    squash: Whether long tails are then compressed.
+    matrix: If given, `[k, k]`; it then multiplies the last k columns.
+    unit_columns: This many leading columns are first scaled to length 1 together.
+    gaps: Deals with a table's NaNs.
+    whitening: From columns to scaled rows.
+  """
+
+  center: np.ndarray
+  scale: np.ndarray
+  squash: bool = False
+  matrix: np.ndarray | None = None
+  unit_columns: int = 0
+  gaps: Gaps | None = None
+  whitening: Whitening | None = None
+
+  @classmethod
+  def of_columns(cls, x: np.ndarray, kind: str) -> Self:
+    """Puts each column on one scale, from the cells that are no gaps."""
+    x = np.where(np.isnan(x).all(axis=0), 0.0, x.astype(float))
+    quantile = np.nanquantile if np.isnan(x).any() else np.quantile  # One is slow.
+    least, low, median, high, most = quantile(x, [0, 0.01, 0.5, 0.99, 1], axis=0)
+    extent = most - least
+    if kind == "robust":
+      return cls(median, np.where(high > low, high - low, extent) / _SPAN, squash=True)
+    unit = (x - median) / np.where(extent > 0, extent, 1)  # Raw squares could overflow.
+    mean, deviation = np.nanmean(unit, axis=0), np.nanstd(unit, axis=0)
+    return cls(median + mean * extent, deviation * extent)
+
+  @classmethod
+  def of_images(cls, x: np.ndarray, features: int) -> Self:
+    """Fits the space of a network's outputs: its features, then its texture.
+
+    The features are compared by angle. The texture is whitened and given a small
+    weight, so that it matters only when it is unusual.
+    """
+    unit = cls(np.zeros(x.shape[1]), np.ones(x.shape[1]), unit_columns=features)
+    z = unit(x).astype(float)
+    texture = z[:, features:] - z[:, features:].mean(axis=0)
+    values, vectors = np.linalg.eigh(texture.T @ texture / len(texture))
+    spread = np.sqrt(values.clip(0) + _TEXTURE_SHRINKAGE * (values.mean() or 1))
+    matrix = vectors / spread @ vectors.T * _TEXTURE_WEIGHT / np.sqrt(len(values))
+    return dataclasses.replace(unit, center=z.mean(axis=0), matrix=matrix)
+
+  @property
+  def width(self) -> int:
+    """The number of features."""
+    return len(self.center)
+
+  def __call__(self, x: ArrayLike) -> np.ndarray:
+    return self.whiten(self.columns(np.asarray(x)))
+
+  def columns(self, x: Array) -> Array:
+    """Returns the columns, followed by any flags of gaps."""
+    flags = len(self.gaps.flagged) if self.gaps else 0
+    return _in_chunks(self._columns, x, self.width + flags)
+
+  def _columns(self, x: Array) -> Array:
+    xp = x.__array_namespace__()
+    x = xp.astype(x, xp.float64)
+    if self.unit_columns:
+      unit, rest = x[:, : self.unit_columns], x[:, self.unit_columns :]
+      length = xp.sqrt(xp.sum(unit * unit, axis=1, keepdims=True))
+      x = xp.concat([unit / xp.maximum(length, 1e-12), rest], axis=1)
+    offset, constant = x - self.center, self.scale == 0
+    z = xp.clip(offset / np.where(constant, 1, self.scale), -LARGEST, LARGEST)
+    if self.squash:
+      z = _squash(z)
+    if constant.any():
+      same = xp.abs(offset) <= _SAME_WITHIN * np.abs(self.center)
+      step = xp.where(same, 0.0, _NOVEL_STEP * xp.sign(offset))
+      z = xp.where(xp.asarray(constant), step, z)
+    if self.matrix is not None:
+      first = self.width - len(self.matrix)
+      z = xp.concat([z[:, :first], z[:, first:] @ xp.asarray(self.matrix)], axis=1)
+    z = xp.astype(z, xp.float32)
+    # Not every runtime's `clip` and `sign` keep a NaN.
+    return self.gaps(xp.where(xp.isnan(x), xp.nan, z)) if self.gaps else z
+
+  def whiten(self, columns: Array) -> Array:
+    """Returns the scaled rows."""
+    z = columns[:, : self.width]
+    return _in_chunks(self.whitening.exactly, z, self.width) if self.whitening else z
+
+  def invert(self, z: np.ndarray) -> np.ndarray:
+    """Returns the features of scaled rows; any unit columns keep length 1."""
+    z = z.astype(float)
+    if self.whitening is not None:
+      z = self.whitening.inverse()(z)
+    if self.matrix is not None:
+      last = slice(-len(self.matrix), None)
+      z[:, last] = z[:, last] @ np.linalg.inv(self.matrix)
+    if self.squash:
+      squashed = z.copy()
+      for _ in range(_NEWTON_STEPS):
+        z -= (_squash(z) - squashed) / (1 / np.hypot(1, z / 2) + _SLOPE)
+    return z * self.scale + self.center
+
+
+def spread_sample(x: np.ndarray, limit: int = MAX_SAMPLE) -> np.ndarray:
+  """Returns at most `limit` rows of `x`; the same places for arrays of one length."""
+  if len(x) <= limit:
+    return x
+  return x[np.random.default_rng(0).choice(len(x), limit, replace=False)]
+
+
+def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Scaling:
+  """Fits the scaling of a table or of embeddings, on at most 20,000 rows.
+
+  Args:
+    x: Training rows, `[n, d]`.
+    labels: Their classes, `[n]`.
+    kind: "standard" gives each column mean 0 and variance 1. "robust" divides each
+      by its central range, compresses long tails, and then shrinks the directions in
+      which close rows of one class differ.
+  """
+  if kind not in KINDS:
+    raise messages.InputError(f"kind must be one of {KINDS}, not {kind!r}.")
+  x, labels = spread_sample(np.asarray(x)), spread_sample(np.asarray(labels))
+  scaling = Scaling.of_columns(x, kind)
+  if kind == "standard":
+    return scaling
+  whitening = Whitening.fit(scaling(x), labels, np.arange(len(x)))
+  return dataclasses.replace(scaling, whitening=whitening)

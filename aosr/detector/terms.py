@@ -1,0 +1,123 @@
+"""The terms of the unknown score, and how they add up.
+
+A term gives each row a value for each class, `[n, C]`. Higher is less like that class.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from aosr.detector.encoding import Array
+
+STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
+_TRUST = 4.0
+# The floor of a term's scale, since few or identical rows have no spread.
+_LEAST_SCALE, _LEAST_HEAD_SCALE = 0.02, 0.5
+
+
+class Evidence(NamedTuple):
+  """What a term may look at.
+
+  Attributes:
+    features: The scaled rows, `[n, d]`.
+    logits: `[n, C+1]`; the last is unknown.
+    distances: The log distance to each class's references, `[n, C]`.
+    coded_distances: The same in the coded space; or `distances`, if there is none.
+    hidden_distances: Likewise in the hidden space.
+    unknown_distances: The log distance to rows that are unknown, `[n, 1]`, if any.
+  """
+
+  features: Array
+  logits: Array
+  distances: Array
+  coded_distances: Array
+  hidden_distances: Array
+  unknown_distances: Array = None
+
+
+def _margin(rows: Evidence) -> Array:
+  """The log distance to the class, minus that to the nearest other class."""
+  own = rows.distances
+  xp = own.__array_namespace__()
+  if own.shape[1] == 1:
+    return xp.zeros_like(own)
+  is_nearest = xp.argmin(own, axis=1, keepdims=True) == xp.arange(own.shape[1])[None, :]
+  first = xp.min(own, axis=1, keepdims=True)
+  second = xp.min(xp.where(is_nearest, xp.inf, own), axis=1, keepdims=True)
+  return own - xp.where(is_nearest, second, first)
+
+
+def _logit_margin(rows: Evidence) -> Array:
+  """The mean logit minus the class's. It suits a network trained end to end."""
+  xp = rows.logits.__array_namespace__()
+  return xp.mean(rows.logits, axis=1, keepdims=True) - rows.logits[:, :-1]
+
+
+TERMS: dict[str, Callable[[Evidence], Array]] = {
+  "head": lambda rows: rows.logits[:, -1:] - rows.logits[:, :-1],
+  "distance": lambda rows: rows.distances,
+  "coded_distance": lambda rows: rows.coded_distances,
+  "hidden_distance": lambda rows: rows.hidden_distances,
+  "margin": _margin,
+  "logit_margin": _logit_margin,
+  "pool": lambda rows: rows.distances - rows.unknown_distances,
+}
+# A network can be sure of an input however distant, and must not outvote the distance.
+_OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin")
+PLAIN_WEIGHTS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Term:
+  """One term of the score.
+
+  Attributes:
+    name: What `scoring=` calls it.
+    weight: Multiplies the standardised term.
+    trust: If given, the term is at most this far below the distance term.
+    center: The term's mean on rows that stand in for new known ones.
+    scale: Its standard deviation on them.
+    own: The user's function, if it is not one of `TERMS`. A file holds no code.
+  """
+
+  name: str = dataclasses.field(metadata=STATIC)
+  weight: float = dataclasses.field(default=1.0, metadata=STATIC)
+  trust: float | None = dataclasses.field(default=None, metadata=STATIC)
+  center: Array = 0.0
+  scale: Array = 1.0
+  own: Callable[..., Array] | None = dataclasses.field(default=None, metadata=STATIC)
+
+  @classmethod
+  def named(cls, name: str, weight: float = 1.0) -> "Term":
+    """Returns one of `TERMS`, not yet standardised."""
+    return cls(name, weight, _TRUST if name in _OVERRULED else None)
+
+  def _values(self, rows: Evidence) -> Array:
+    if self.own is None:
+      return TERMS[self.name](rows)
+    values = self.own(rows)
+    values = values[:, None] if values.ndim == 1 else values  # For every class.
+    return rows.logits.__array_namespace__().broadcast_to(values, rows.distances.shape)
+
+  def fit(self, known: Evidence) -> "Term":
+    """Standardises the term's least value, on rows that stand in for new known ones."""
+    xp = known.logits.__array_namespace__()
+    least = xp.min(xp.asarray(self._values(known)), axis=1)
+    floor = _LEAST_HEAD_SCALE if self.name == "head" else _LEAST_SCALE
+    scale = xp.maximum(xp.std(least), floor)
+    return dataclasses.replace(self, center=xp.mean(least), scale=scale)
+
+  def __call__(self, rows: Evidence) -> Array:
+    return (self._values(rows) - self.center) / self.scale
+
+
+def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
+  """Returns each class's score: the weighted sum of the standardised terms."""
+  xp, values = rows.logits.__array_namespace__(), [term(rows) for term in terms]
+  by_name = {term.name: value for term, value in zip(terms, values, strict=True)}
+  total = 0.0
+  for term, value in zip(terms, values, strict=True):
+    if term.trust is not None and "distance" in by_name:
+      value = xp.maximum(value, by_name["distance"] - term.trust)
+    total = total + term.weight * value
+  return total

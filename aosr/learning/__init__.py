@@ -1,1 +1,0 @@
-"""Networks, training loops and device placement."""

@@ -1,0 +1,105 @@
+"""Keeping some rows out of training, and calibrating a model on them."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pandas as pd
+
+from aosr.detector import scaling
+from aosr.detector.calibration import Calibration
+from aosr.detector.encoding import Encoding
+from aosr.detector.gaps import Hollows
+from aosr.model import running
+from aosr.model.fitted import Fitted
+from aosr.model.planning import Plan, Rows
+from aosr.model.scorer import Model
+from aosr.parallel import hosts
+from aosr.relatives import finding, holdout, twins
+
+
+def split(plan: Plan) -> tuple[holdout.Split, int, str | None]:
+  """Returns the rows' parts, the number of copies, and a sentence on related rows."""
+  rows, independent = plan.rows, plan.params["independent"]
+  kept = np.arange(len(rows.labels))
+  if not independent:
+    kept = kept[
+      ~twins.copies(np.random.default_rng([plan.seed, 1]), rows.x, rows.labels)
+    ]
+  # Added rows were chosen for being odd, so they never calibrate.
+  usual, added = kept[kept < plan.given], kept[kept >= plan.given]
+  if independent or rows.groups is not None:
+    units = usual if rows.groups is None else rows.groups[usual]
+    relatives = finding.Relatives.of_units(units)
+  else:
+    x = rows.x if len(usual) == len(rows.labels) else rows.x[usual]
+    relatives = finding.find(x, rows.labels[usual])
+
+  rng = np.random.default_rng(plan.seed)
+  fraction = 0 if plan.held_out else plan.params["calibration_fraction"]
+  parts = holdout.split(rng, rows.labels[usual], relatives, fraction, plan.rule)
+  train, held = (usual[part] for part in parts)
+  if len(added):
+    train = rng.permutation(np.concatenate([train, added]))
+  units = np.arange(len(rows.labels)) + len(rows.labels)
+  units[usual] = relatives.units
+  whole = None
+  # The last runs are the most like later rows, and a head is quick to train again.
+  if relatives.in_runs and len(held) and rows.x.ndim == 2:
+    # Units that come in the same order give the same probes, and so the same scale.
+    firsts = train[np.sort(np.unique(units[train], return_index=True)[1])]
+    whole = pd.unique(np.concatenate([firsts, rng.permutation(kept)]))
+  copies = len(rows.labels) - len(kept)
+  said = finding.sentence(relatives, copies, len(rows.labels), bool(len(held)))
+  return holdout.Split(train, held, units, relatives.in_runs, whole), copies, said
+
+
+def measure(
+  model: Model, rows: Rows, units: np.ndarray | None, independent: bool = False
+) -> Calibration:
+  """Scores all processes' calibration rows. Without `units`, it looks for runs."""
+  columns, outputs = running.collect(model, rows.x, lambda z, out: (z.columns, out))
+  if units is None:
+    units = np.arange(len(columns)) if rows.groups is None else rows.groups
+    if rows.groups is None and not independent:
+      units = finding.find(columns, rows.labels, made=False).units
+  apart = units * hosts.count() + hosts.index()
+  outputs, labels, apart = jax.tree.map(hosts.gather, (outputs, rows.labels, apart))
+  groups = None if rows.groups is None else len(np.unique(apart))
+  return dataclasses.replace(Calibration.fit(outputs, labels, apart), groups=groups)
+
+
+def _hollows(plan: Plan, model: Model, held: np.ndarray) -> Hollows | None:
+  """Fits the correction for gaps and blank texts, if the inputs can have them."""
+  schema, x, no_text = plan.schema, plan.rows.x, None
+  sizes = [column.size for column in schema.columns or ()]
+  if schema.kind == "text" and plan.encoder is not None:
+    blank = np.array([("", [])], [("text", object), ("columns", float, (0,))])
+    no_text = plan.encoder.encode(blank).features[0]
+  elif not schema.keeps_gaps:
+    return None
+
+  def score(features: np.ndarray) -> np.ndarray:
+    return model(Encoding(features))[1].class_scores.min(axis=1)
+
+  rows = scaling.spread_sample(x), held
+  return Hollows.fit(*rows, sizes, no_text, score if schema.keeps_gaps else None)
+
+
+def calibrated(
+  plan: Plan, split: holdout.Split, model: Model
+) -> tuple[Model, Calibration]:
+  """Returns the model with its correction for gaps, and its calibration."""
+  held = plan.held_out or plan.rows.take(split.held)
+  model = dataclasses.replace(model, hollows=_hollows(plan, model, held.x))
+  units = None if plan.held_out else split.units[split.held]
+  return model, measure(model, held, units, plan.params["independent"])
+
+
+def taken_over(first: Fitted, whole: Fitted) -> Fitted:
+  """Gives a model of all the rows what the first fit's held-out rows measured."""
+  model = whole.model
+  if model.hollows and first.model.hollows:
+    hollows = dataclasses.replace(model.hollows, knots=first.model.hollows.knots)
+    model = dataclasses.replace(model, hollows=hollows)
+  return dataclasses.replace(whole, model=model, calibration=first.calibration)

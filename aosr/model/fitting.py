@@ -1,0 +1,135 @@
+"""A fit, for every kind of input. `docs/method.md` explains its steps."""
+
+import dataclasses
+import pathlib
+import warnings
+from typing import Any
+
+import numpy as np
+
+from aosr.classifiers import fine_tuning, head_learning, learners
+from aosr.detector import promise
+from aosr.detector.scoring import Detector
+from aosr.model import calibrating, running
+from aosr.model.fitted import Examples, Fitted
+from aosr.model.planning import Plan
+from aosr.model.scorer import Model
+from aosr.parallel import hosts
+from aosr.relatives.holdout import Split
+from aosr.training import jobs, pools, weighting
+
+
+def fit(plan: Plan) -> Fitted:
+  """Encodes the inputs, splits them, and fits a model with its calibration."""
+  plan = plan.encoded()
+  split, copies, said = calibrating.split(plan)
+  if said:
+    warnings.warn(said, stacklevel=3)
+  held = plan.held_out.labels if plan.held_out else plan.rows.labels[split.held]
+  promise.check_counts(plan.rule, plan.classes, counts(held, plan.classes))
+  first, *again = [fit_split(plan, stage) for stage in split.stages()]
+  fitted = calibrating.taken_over(first, *again) if again else first
+  promise.check_groups(plan.rule, fitted.calibration)
+  promise.check_accuracy(fitted.calibration)
+  reports = fitted.reports | {"copies": copies, "related": said}
+  return dataclasses.replace(fitted, reports=reports)
+
+
+def counts(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+  """Returns the rows of each class, over all processes."""
+  return np.bincount(hosts.gather(labels), minlength=len(classes))
+
+
+def job_of(plan: Plan, split: Split) -> jobs.Job:
+  """Returns the training rows, with the settings that suit their number."""
+  rows, work_dir = plan.rows.take(split.train), plan.params["work_dir"]
+  if work_dir:
+    pathlib.Path(work_dir).mkdir(parents=True, exist_ok=True)
+  return jobs.Job(
+    plan.resolved(len(split.train)),
+    rows.x,
+    rows.labels,
+    split.units[split.train],
+    split.train,
+    len(plan.classes),
+    plan.seed,
+    plan.pool,
+    work_dir and pathlib.Path(work_dir),
+    plan.schema.keeps_gaps,
+  )
+
+
+def fit_split(plan: Plan, split: Split) -> Fitted:
+  """Fits a classifier, fits the detector on what it gives, and calibrates the two."""
+  plan = _without_unseen_categories(plan, split.train)
+  job = fine_tuning.with_encoder(job_of(plan, split))
+  (classifier, sample), weights, pool = _classifier(job)
+
+  terms = job.settings.score_terms(split.in_runs)
+  detector, examples = Detector(terms), None
+  if job.settings.scoring != "head":
+    unknowns = pool and pools.sure_unknowns(job.pool, pool, job.settings.max_references)
+    if unknowns is not None:
+      unknowns = classifier.scale(classifier.encode(unknowns)).features
+    detector = Detector.fit(sample, terms, unknowns).with_probes(sample)
+    examples = _examples(plan, sample.positions[sample.chosen(with_probes=True)])
+  model, calibration = calibrating.calibrated(plan, split, Model(classifier, detector))
+  if plan.encoder is not None:
+    whole = dataclasses.replace(classifier, encoder=plan.encoder)
+    model = dataclasses.replace(model, classifier=whole)
+  measured = dataclasses.replace(job.settings, tau=weights.tau, beta=weights.beta)
+  reports = {
+    "settings": {"recipe": plan.params["recipe"], "seed": plan.seed}
+    | measured.describe(),
+    "metadata": {},
+    "class_counts": counts(plan.rows.labels, plan.classes),
+    "pool_weights": pool and pool.weights,
+    "pool_unknown_share": pool and pool.unknown_share,
+    "copies": 0,
+    "related": None,
+  }
+  labels = plan.classes, plan.unknown_label
+  return Fitted(
+    plan.params, plan.schema, model, calibration, *labels, examples, reports
+  )
+
+
+def _without_unseen_categories(plan: Plan, train: np.ndarray) -> Plan:
+  """Forgets the categories that only calibration rows have, as new rows will find."""
+  if not any(column.categories for column in plan.schema.columns or ()):
+    return plan
+  schema, kept = plan.schema.narrowed((plan.rows.x == 1)[train].any(axis=0))
+  narrower = plan if kept.all() else plan.mapped(lambda x: x[:, kept])
+  return dataclasses.replace(narrower, schema=schema)
+
+
+def _classifier(job: jobs.Job) -> tuple[learners.Stage, weighting.Weights, Any]:
+  """Draws T, weights it, adds the pool, and trains on the risk."""
+  kind = fine_tuning.FineTuner if job.settings.fine_tune else head_learning.HeadLearner
+  learner: learners.Learner = kind(job)
+  auxiliary = learner.draw(hosts.share(job.settings.num_auxiliary))
+  spaces = learner.sample, learner.known, learner.embed(auxiliary)
+  weights, pool = weighting.weigh(job.key("weighting"), job.settings, *spaces), None
+  if job.pool is not None:
+    pool = _weigh_pool(job, learner.judge(auxiliary, weights))
+    auxiliary, weights = pools.join(auxiliary, weights, learner.rows(job.pool), pool)
+  return learner.train(auxiliary, weights), weights, pool
+
+
+def _weigh_pool(job: jobs.Job, judge: learners.Stage) -> pools.Pool:
+  """Weights a pool by how the judge's fused score of it differs from the probes'."""
+  classifier, sample = judge
+  fused = dataclasses.replace(job.settings, scoring="fused").score_terms()
+  model = Model(classifier, Detector.fit(sample, fused))
+  rows, pooled = running.collect(model, job.pool, lambda z, out: (z.features, out))
+  probes = model.detector(sample.rows.take(sample.probes))
+  scores = np.concatenate([probes.class_scores, pooled.class_scores]).min(axis=1)
+  return pools.weigh(sample, rows, scores)
+
+
+def _examples(plan: Plan, positions: np.ndarray) -> Examples:
+  """Across processes, a position is one among its own process's rows."""
+  if plan.names is None or hosts.count() > 1:
+    return Examples(positions)
+  names = np.asarray(plan.names, object)[positions]
+  return Examples(positions, [str(name) for name in names])

@@ -1,0 +1,222 @@
+"""What `fit` checks and decides before it trains, so that mistakes show at once."""
+
+import dataclasses
+import numbers
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import utils
+
+from aosr.detector.calibration import Rule
+from aosr.detector.encoding import Encoder
+from aosr.encoders import registry
+from aosr.images import image_sources
+from aosr.inputs import conforming, labels
+from aosr.notices import messages
+from aosr.parallel import hosts
+from aosr.recipe import image_defaults, parts, settings
+from aosr.tables import texts
+from aosr.tables.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows:
+  """Inputs as a model takes them, their class indices, and the user's groups if any."""
+
+  x: Any
+  labels: np.ndarray
+  groups: np.ndarray | None = None
+
+  def take(self, rows: np.ndarray) -> "Rows":
+    """Returns some of them."""
+    groups = None if self.groups is None else self.groups[rows]
+    return Rows(self.x[rows], self.labels[rows], groups)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+  """The arguments of a fit, checked. A frozen encoder has made its inputs features.
+
+  Attributes:
+    params: The estimator's arguments, with the encoder settled.
+    schema: Of the inputs.
+    classes: The known labels, sorted.
+    unknown_label: The label of rejected inputs.
+    seed: The source of all randomness.
+    rows: This process's labelled rows.
+    given: How many of them may calibrate. The rest were added.
+    names: What to call each of them, if anything.
+    held_out: The user's own calibration rows.
+    pool: Unlabelled inputs.
+    encoder: The frozen encoder.
+  """
+
+  params: dict[str, Any]
+  schema: Schema
+  classes: np.ndarray
+  unknown_label: Any
+  seed: int
+  rows: Rows
+  given: int
+  names: Any
+  held_out: Rows | None
+  pool: Any
+  encoder: Encoder | None
+
+  @property
+  def rule(self) -> Rule:
+    """The promise that the arguments ask for."""
+    return Rule.of(self.params["known_rejection"], self.params["calibration"])
+
+  def resolved(self, rows: int) -> settings.Settings:
+    """Returns the settings, for that many training rows in this process."""
+    return settings.resolve(self.params, self.schema, int(hosts.total(rows)))
+
+  def mapped(self, function: Any) -> "Plan":
+    """Returns the plan with a function applied to each set of its inputs."""
+    rows = dataclasses.replace(self.rows, x=function(self.rows.x))
+    held_out = self.held_out
+    held_out = held_out and dataclasses.replace(held_out, x=function(held_out.x))
+    pool = None if self.pool is None else function(self.pool)
+    return dataclasses.replace(self, rows=rows, held_out=held_out, pool=pool)
+
+  def encoded(self) -> "Plan":
+    """Returns the plan once the frozen encoder, if there is one, has done its work."""
+    if (encoder := self.encoder) is None:
+      return self
+    return self.mapped(lambda x: encoder.encode(x, "Encoding").features)
+
+
+def _seed(random_state: Any) -> int:
+  seed = random_state
+  if not isinstance(seed, numbers.Integral):
+    seed = utils.check_random_state(random_state).randint(2**31 - 1)
+  if not 0 <= seed < 2**32:
+    name = messages.option("random_state")
+    raise messages.InputError(f"{name} must be from 0 to 2**32 - 1, not {seed}.")
+  return int(hosts.gather(np.array([seed]))[0])
+
+
+def _labelled(x: Any, y: Any, groups: Any, name: str = "x") -> tuple[Any, Any, Any]:
+  """Returns checked inputs, their labels, and their groups as indices."""
+  x, y, groups = image_sources.labelled(conforming.check(x, name), y, groups)
+  if groups is not None:
+    if np.shape(groups) != (len(x),) or pd.isna(np.asarray(groups)).any():
+      raise messages.InputError(
+        f"{messages.option('groups')} must hold one id for each of the {len(x)} rows, "
+        "none missing."
+      )
+    groups = pd.factorize(np.asarray(groups))[0]
+  return x, labels.check(y, len(x)), groups
+
+
+def calibration_rows(
+  schema: Schema, classes: np.ndarray, x: Any, y: Any = None, groups: Any = None
+) -> Rows:
+  """Checks the user's own calibration rows."""
+  x, y, groups = _labelled(x, y, groups)
+  index = labels.indices(classes, y)
+  if (index < 0).any():
+    unseen = messages.listed(np.unique(y[index < 0]))
+    raise messages.InputError(
+      f"Calibration rows must be of known classes, and {unseen} are not."
+    )
+  return Rows(conforming.conform(schema, x), index, groups)
+
+
+def _joined(x: Any, y: np.ndarray, add: Any) -> tuple[Any, np.ndarray]:
+  """Appends the pair `add` to the checked inputs and labels."""
+  more = conforming.check(add[0], "add")
+  both = np.array([*y.tolist(), *np.asarray(add[1]).tolist()], object)
+  y = labels.check(both, len(x) + len(more))
+  if isinstance(x, pd.DataFrame):
+    return conforming.appended(x, more), y
+  if isinstance(more, image_sources.SourceImages) and x.ndim == 4:
+    more = more.at(x.shape[1:])
+  if more.shape[1:] != x.shape[1:]:
+    shapes = f"{more.shape[1:]}, not {x.shape[1:]}"
+    raise messages.InputError(f"{messages.option('add')} has inputs of shape {shapes}.")
+  return np.concatenate([x, more]), y
+
+
+def _described(params: dict[str, Any], x: Any) -> tuple[dict[str, Any], Schema]:
+  """Returns the schema. A folder as a text's encoder is the default one's weights."""
+  encoder, is_table = params["encoder"], isinstance(x, pd.DataFrame)
+  if is_table and hosts.count() > 1:
+    raise messages.InputError(
+      "Across processes, pass arrays: each would type its columns apart."
+    )
+  pretrained = registry.is_pretrained(encoder)
+  if not is_table or (text := texts.find(x, params["text"])) is None:
+    return params, conforming.describe(x, np.arange(len(x)), pretrained)
+  schema = texts.describe(x, text, alone=params["text"] is None)
+  is_path = isinstance(encoder, str | os.PathLike) and not pretrained
+  if is_path and os.path.isdir(encoder):
+    return params | {"encoder": None, "encoder_weights": encoder}, schema
+  return params, schema
+
+
+def _check_holdout(params: dict[str, Any], held_out: Any) -> None:
+  Rule.of(params["known_rejection"], params["calibration"])
+  parts.check("independent", params["independent"])
+  if (fraction := params["calibration_fraction"]) is not None:
+    parts.check("calibration_fraction", fraction)
+  name = messages.option("held_out")
+  if held_out is not None and not isinstance(held_out, tuple | list):
+    raise messages.InputError(f"{name} must be (x, y), or (x, y, groups).")
+  if held_out is not None and fraction:
+    raise messages.InputError(
+      f"calibration_fraction would be ignored: {name} calibrates. Leave it out."
+    )
+
+
+def plan(
+  params: dict[str, Any],
+  x: Any,
+  y: Any,
+  *,
+  unlabeled: Any = None,
+  groups: Any = None,
+  add: Any = None,
+  held_out: Any = None,
+  ids: Any = None,
+) -> Plan:
+  """Checks the estimator's `params` and the arguments of its `fit`."""
+  _check_holdout(params, held_out)
+  x, y, groups = _labelled(x, y, groups)
+  (params, x), given = image_defaults.settle(params, x), len(x)
+  if add is not None:
+    x, y = _joined(x, y, add)
+  if groups is not None:
+    groups = np.concatenate([groups, np.arange(given, len(x))])
+  classes = labels.classes_of(y)
+  unknown_label = labels.unknown_label(classes, params["unknown_label"])
+
+  params, schema = _described(params, x)
+  chosen = settings.resolve(params, schema, len(x))
+  if schema.columns and chosen.coded:
+    schema = dataclasses.replace(schema, keeps_gaps=True)
+  x = conforming.conform(schema, x) if isinstance(x, pd.DataFrame) else x
+  if unlabeled is not None:
+    unlabeled = image_sources.dealt(conforming.check(unlabeled, "unlabeled"))
+    unlabeled = conforming.conform(schema, unlabeled, "unlabeled")
+  if ids is not None and len(ids) != len(x):
+    raise messages.InputError(f"There are {len(x)} rows, but {len(ids)} ids.")
+  encoder = None
+  if chosen.encoder is not None and not registry.is_trained(chosen.encoder):
+    encoder = registry.frozen(chosen.encoder, params["encoder_weights"])
+  return Plan(
+    params,
+    schema,
+    classes,
+    unknown_label,
+    _seed(params["random_state"]),
+    Rows(x, labels.indices(classes, y), groups),
+    given,
+    x["text"] if schema.kind == "text" else ids,
+    held_out and calibration_rows(schema, classes, *held_out),
+    unlabeled,
+    encoder,
+  )

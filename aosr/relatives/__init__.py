@@ -1,0 +1,1 @@
+"""Rows that are no independent draws: finding them, and holding out whole units."""

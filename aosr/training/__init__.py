@@ -1,0 +1,1 @@
+"""T, its weights, and the loop that trains a network on them."""

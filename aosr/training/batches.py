@@ -1,0 +1,110 @@
+"""Minibatches on the host. Each depends on the seed and the step alone, so a resumed
+run, or one on more devices, sees the same rows."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from aosr.images import lazy_rows
+from aosr.parallel import devices, hosts
+from aosr.training import steps
+
+Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+_MAX_THREADS = 6
+
+
+def unchanged(x: np.ndarray, _: np.random.Generator) -> np.ndarray:
+  """The transform of features."""
+  return x
+
+
+def augment(images: np.ndarray, rng: np.random.Generator, mirror: bool) -> np.ndarray:
+  """Shifts each image by up to a fourteenth of its side, and may mirror it."""
+  count, height, width, channels = images.shape
+  reach = min(height, width) // 14
+  top, left = rng.integers(2 * reach + 1, size=(2, count, 1))
+  flipped = mirror & (rng.random((count, 1)) < 0.5)
+  rows = np.pad(np.arange(height), reach, "reflect")[top + np.arange(height)]
+  columns = np.pad(np.arange(width), reach, "reflect")[left + np.arange(width)]
+  columns = np.where(flipped, columns[:, ::-1], columns)
+  # One gather of whole pixels, during which NumPy lets other threads run.
+  lines = (np.arange(count)[:, None] * height + rows) * width
+  return images.reshape(-1, channels).take(lines[:, :, None] + columns[:, None], axis=0)
+
+
+@dataclasses.dataclass(eq=False)
+class Batches:
+  """This process's training rows, and how to batch them.
+
+  Attributes:
+    known: Rows of S, seen once an epoch in a seeded order.
+    labels: Their class indices.
+    seed: The source of all randomness.
+    auxiliary: Rows of T, or None for closed-set training.
+    weights: Their weights. Rows are drawn in proportion to them, and then all carry the
+      mean weight.
+    batch_size: Rows of S in a step, over all devices.
+    auxiliary_batch_size: Rows of T in a step.
+    transform: Maps rows and a random generator to network inputs.
+  """
+
+  known: lazy_rows.Rows
+  labels: np.ndarray
+  seed: int
+  auxiliary: lazy_rows.Rows | None = None
+  weights: np.ndarray | None = None
+  batch_size: int = 128
+  auxiliary_batch_size: int = 128
+  transform: Transform = unchanged
+
+  def __post_init__(self) -> None:
+    self._order = functools.lru_cache(2)(self._shuffle)
+    self._cumulative = np.cumsum([] if self.weights is None else self.weights, 0, float)
+
+  def _rng(self, *stream: int) -> np.random.Generator:
+    return np.random.default_rng([self.seed, hosts.index(), *stream])
+
+  def _shuffle(self, cycle: int) -> np.ndarray:
+    # Small data sets shuffle many epochs at once, which saves Python calls.
+    epochs = np.tile(np.arange(len(self.known)), (-(-4096 // len(self.known)), 1))
+    return self._rng(0, cycle).permuted(epochs, axis=1).ravel()
+
+  def take(self, first: int, count: int) -> steps.Batch:
+    """Returns `count` batches from step `first` on, shaped `[count, rows, ...]`."""
+    size, rng = devices.share(self.batch_size), self._rng(1, first)
+    period = len(self.known) * -(-4096 // len(self.known))
+    cycles, places = np.divmod(np.arange(first * size, (first + count) * size), period)
+    i = np.concatenate([self._order(c)[places[cycles == c]] for c in np.unique(cycles)])
+    # Across processes, each one's rows count in proportion to how many it holds.
+    mask = np.full(len(i), len(self.known), np.float32)
+    known = self.transform(np.asarray(self.known[i]), rng)
+    parts = [known, self.labels[i], None, None, mask]
+    if self.auxiliary is not None:
+      draws = rng.random(count * devices.share(self.auxiliary_batch_size))
+      j, parts[3] = steps.draw_by_weight(self._cumulative, draws)
+      parts[2] = self.transform(np.asarray(self.auxiliary[j]), rng)
+    return steps.Batch(
+      *(None if x is None else x.reshape(count, -1, *x.shape[1:]) for x in parts)
+    )
+
+  def stream(self, start: int, stop: int, count: int) -> Iterator[steps.Batch]:
+    """Yields the batches of those steps, `count` at a time, dealt out to the devices.
+
+    Grain reads, decodes and augments images ahead of the steps, in several threads.
+    """
+
+    def dealt(first: int) -> steps.Batch:
+      return jax.tree.map(lambda x: devices.split(x, 1), self.take(first, count))
+
+    if self.known.ndim == 2:
+      return map(dealt, range(start, stop, count))
+    import grain  # Slow to import, and features need no decoding.
+
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    ahead = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    chunks = grain.MapDataset.range(start, stop, count).map(dealt)
+    return iter(chunks.to_iter_dataset(ahead))

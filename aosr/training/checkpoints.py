@@ -1,0 +1,117 @@
+"""Saving and restoring a training run."""
+
+import dataclasses
+import hashlib
+import pathlib
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from aosr.files import archive
+from aosr.images import lazy_rows
+from aosr.notices import messages
+from aosr.parallel import hosts
+from aosr.training import steps
+
+
+def digest(*arrays: lazy_rows.Rows) -> str:
+  """Returns a fingerprint of the arrays of all processes."""
+  local = hashlib.sha256()
+  for array in arrays:
+    local.update(f"{array.shape}{array.dtype}".encode())
+    for block in lazy_rows.blocks(array):
+      local.update(np.ascontiguousarray(block).data)
+  everywhere = hosts.gather(np.frombuffer(local.digest(), np.uint8))
+  return hashlib.sha256(everywhere.tobytes()).hexdigest()[:16]
+
+
+def _keys(state: steps.TrainState) -> steps.TrainState:
+  """Returns the state with each array replaced by its key in the file."""
+
+  def under(prefix: str, tree: Any) -> Any:
+    return jax.tree.map_with_path(lambda at, _: prefix + jax.tree_util.keystr(at), tree)
+
+  return steps.TrainState(
+    variables=under(".variables", state.variables),
+    optimizer=under(".optimizer", state.optimizer),
+    key=under(".key", state.key),
+    step=under(".step", state.step),
+    rejected=under(".rejected", state.rejected),
+  )
+
+
+def _arrays(state: steps.TrainState) -> dict[str, Any]:
+  return dict(zip(jax.tree.leaves(_keys(state)), jax.tree.leaves(state), strict=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+  """A file that holds one run's latest state.
+
+  Attributes:
+    path: The file.
+    settings: JSON values that identify the run. A file with others is refused.
+    interval: Seconds between saves.
+  """
+
+  path: pathlib.Path
+  settings: dict[str, Any]
+  interval: float = 30.0
+
+  def save(self, state: steps.TrainState) -> None:
+    """Replaces the file. Only the first process writes."""
+    if hosts.index() == 0:
+      self.path.parent.mkdir(parents=True, exist_ok=True)
+      content = {"run": self.settings, "state": _arrays(state)}
+      archive.write(self.path, "checkpoint", content)
+
+  def restore(self, state: steps.TrainState) -> steps.TrainState:
+    """Returns the saved state, or `state` if there is no file yet.
+
+    Every process gets the furthest state that any of them can read, so they need share
+    no disk. If one refuses its file, all do.
+    """
+    refusal = ""
+    try:
+      state = self._read(state) if self.path.exists() else state
+    except messages.InputError as error:
+      refusal = str(error)
+    if refusal := max(hosts.gather(np.array([refusal])).tolist()):
+      raise messages.InputError(refusal)
+    reached = hosts.gather(np.array([int(state.step)]))
+    return hosts.broadcast(state, int(reached.argmax())) if reached.any() else state
+
+  def _read(self, state: steps.TrainState) -> steps.TrainState:
+    _, saved = archive.read(self.path, "checkpoint")
+    changed = [k for k, v in self.settings.items() if saved["run"].get(k) != v]
+    shapes = jax.tree.map(np.shape, _arrays(state))
+    if not changed and shapes != jax.tree.map(np.shape, saved["state"]):
+      changed = ["network"]
+    if changed:
+      raise messages.InputError(
+        f"The work folder {self.path.parent} was made with other settings "
+        f"({', '.join(changed)}). Use another folder, or empty this one."
+      )
+    return jax.tree.map(saved["state"].get, _keys(state))
+
+
+def take_over(checkpoint: Checkpoint, pattern: str) -> None:
+  """Renames an older file to the checkpoint's path, if just one has its settings."""
+  if hosts.index() > 0 or checkpoint.path.exists():
+    return
+
+  def matches(path: pathlib.Path) -> bool:
+    run = archive.read(path, "checkpoint")[1]["run"]
+    return all(run.get(key) == value for key, value in checkpoint.settings.items())
+
+  found = list(filter(matches, checkpoint.path.parent.glob(pattern)))
+  if len(found) == 1:
+    found[0].rename(checkpoint.path)
+    warnings.warn(
+      f"Resuming from {found[0].name}, now {checkpoint.path}. An earlier aosr saved "
+      "it without the pool or the open-set settings; if you have changed those, "
+      "delete it.",
+      stacklevel=2,
+    )

@@ -1,0 +1,123 @@
+"""Telling the unknown rows of an unlabelled pool from its known ones."""
+
+import dataclasses
+
+import numpy as np
+from scipy import special, stats
+from sklearn.neighbors import NearestNeighbors
+
+from aosr.core import weights as core_weights
+from aosr.detector.sample import Sample
+from aosr.parallel import hosts
+from aosr.training import ratios, weighting
+
+_NEIGHBORS = 10
+_MAX_CROWD = 8192
+_LEAST_GROUP = 20
+_LEVEL = 0.01
+_SUSPECT_ABOVE = 0.8, 0.95  # The lower quantile has power with few probes.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pool:
+  """Each row's weight as an unknown, from 0 to 1, and the estimated unknown share."""
+
+  weights: np.ndarray
+  unknown_share: float
+
+
+def _neighbors(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
+  """Returns each row's nearest others: a row by its index, and a `known` one by -1."""
+  pick = np.random.default_rng(0).permutation(len(rows))[:_MAX_CROWD]
+  crowd = np.concatenate([rows[pick], known[:_MAX_CROWD]])
+  search = NearestNeighbors(algorithm="brute").fit(crowd)
+  found = search.kneighbors(rows, min(_NEIGHBORS + 1, len(crowd)), False)
+  found = np.concatenate([pick, np.full(len(crowd) - len(pick), -1)])[found]
+  other = found != np.arange(len(rows))[:, None]
+  other[other.all(axis=1), -1] = False
+  return found[other].reshape(len(rows), -1)
+
+
+def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray:
+  """Raises the scores of rows whose neighbours score high: a new class is a cluster."""
+  evidence = own = (scores - scores[:probes].mean()) / max(scores[:probes].std(), 0.02)
+  closeness = np.arange(1, nearby.shape[1] + 1) ** -0.5
+  closeness /= closeness.sum()
+  for _ in range(10):
+    known = evidence[:probes]
+    excess = (evidence - np.quantile(known, 0.95)) / max(known.std(), 0.02)
+    suspicion = np.append(special.expit(2 * excess), 0)
+    evidence = own + 4 * suspicion[nearby] @ closeness
+  return evidence
+
+
+def _crowding(scores: np.ndarray, nearby: np.ndarray) -> np.ndarray:
+  """Adds up the ranks of a row and of its neighbours, of which known ones have none.
+
+  Unlike `_evidence`, it cannot tell a probe from a pool row, so a test on it is exact.
+  """
+  ranks = stats.rankdata(scores) / len(scores)
+  return ranks + np.append(ranks, 0)[nearby].mean(axis=1)
+
+
+def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
+  """Says whether more of the pool is suspect than chance explains.
+
+  If not, its suspects are just unusual known rows, and learning them would do harm.
+  """
+  p_values = []
+  for top in np.quantile(np.concatenate([known, pooled]), _SUSPECT_ABOVE):
+    counts = [[np.sum(x > top), np.sum(x <= top)] for x in (pooled, known)]
+    p_values.append(stats.fisher_exact(counts, alternative="greater").pvalue)
+  return min(p_values) < _LEVEL / len(p_values)
+
+
+def weigh(sample: Sample, rows: np.ndarray, scores: np.ndarray) -> Pool:
+  """Weights the pool by the KuLSIF ratio of known rows to pool rows.
+
+  Args:
+    sample: The scaled training rows.
+    rows: The scaled pool, or this process's part of it.
+    scores: Unknown scores of the probes and then the pool, from a model that trained
+      on no probe. Spread among neighbours, they are what the ratio is fitted along.
+  """
+  count = len(scores) - len(rows)
+  probes, others = (sample.rows.features[i] for i in (sample.probes, sample.others()))
+  nearby = _neighbors(others, np.concatenate([probes, rows]))
+  evidence = _evidence(scores, nearby, count)
+  known, pooled = map(hosts.gather, np.split(evidence, [count]))
+  # Few unknowns lie below most known rows, so the pool's rows there count its known.
+  cut = np.quantile(known, 0.8)
+  share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
+  # All hosts have the same probes, so each counts its own part of them.
+  own = np.arange(count)[hosts.index() :: hosts.count()]
+  crowding = np.split(_crowding(scores, nearby), [count])
+  if not _has_excess(hosts.gather(crowding[0][own]), hosts.gather(crowding[1])):
+    return Pool(np.zeros(len(rows), np.float32), float(share))
+  # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
+  order = np.sort(np.concatenate([known, pooled]))
+  place = (np.searchsorted(order, evidence) + 0.5) / len(order)
+  coordinate = np.clip(stats.norm.ppf(place), -0.5, 2)
+  ratio = ratios.along_coordinate(*np.split(coordinate, [count]))
+  # Where the ratio is r, a pool row is known with probability r (1 - share).
+  chance_known = ratio(coordinate[count:]) * (1 - share)
+  values = core_weights.unknown_weight(chance_known, tau=0.35, beta=100.0)
+  return Pool(np.minimum(np.asarray(values) / 100, 1), float(share))
+
+
+def join(
+  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool
+) -> tuple[np.ndarray, weighting.Weights]:
+  """Adds the pool to T. If 5% of it or more is unknown, it gets half the mass."""
+  mass = max(weights.values.sum(), 1) / max(pool.weights.sum(), len(rows) / 20, 20)
+  values = np.concatenate([weights.values, mass * pool.weights])
+  values *= len(values) / len(auxiliary)
+  return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
+
+
+def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray | None:
+  """Returns pool rows of full weight, up to a quarter as many as the `references`."""
+  places = np.random.default_rng(0).permutation(np.flatnonzero(pool.weights >= 1))
+  most = references // 4 + 1
+  sure = hosts.gather(np.asarray(rows[places[: max(most, _LEAST_GROUP)]]))
+  return sure[:most] if len(sure) >= _LEAST_GROUP else None

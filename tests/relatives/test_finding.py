@@ -1,0 +1,209 @@
+"""Related rows are found, independent ones are left alone, and the rate holds."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from scipy import ndimage, spatial
+
+import aosr
+from aosr.detector import calibration
+from aosr.detector.encoding import Outputs
+from aosr.model import calibrating, planning
+from aosr.relatives import finding, twins
+from tests import samples
+
+WIDTH = 12
+CENTERS = 2 * np.random.default_rng(0).normal(size=(3, WIDTH))
+RULE = calibration.Rule(0.05, False)
+
+
+def independent(rng, n=900):
+  y = rng.integers(3, size=n)
+  return CENTERS[y] + rng.normal(size=(n, WIDTH)), y
+
+
+def in_runs(rng):
+  """Eight rows of each subject in turn. They vary in all as independent rows do."""
+  x, y = (np.repeat(a, 8, axis=0) for a in independent(rng, 200))
+  return CENTERS[y] + 0.8 * (x - CENTERS[y]) + 0.6 * rng.normal(size=x.shape), y
+
+
+def jittered(rng, noise=0.02):
+  (x, y), rows = independent(rng), rng.permutation(np.r_[:900, :900, :300])
+  return x[rows] + rng.normal(0, noise, (len(rows), WIDTH)), y[rows]
+
+
+def interpolated(rng):
+  x, y = independent(rng)
+  apart = spatial.distance.cdist(x, x) + 1e9 * (y[:, None] != y)
+  start = rng.integers(900, size=1500)
+  end = apart.argsort(axis=1)[start, rng.integers(1, 6, 1500)]
+  made = x[start] + rng.random((1500, 1)) * (x[end] - x[start])
+  return np.r_[x, made].round(4), np.r_[y, y[start]]
+
+
+def resampled(rng):
+  (x, y), rows = independent(rng), rng.integers(900, size=1200)
+  return x[rows], y[rows]
+
+
+def by_size(rng):
+  x, y = independent(rng)
+  rows = np.argsort(x[:, 0])
+  return x[rows], y[rows]
+
+
+def split_of(x, y, **params):
+  estimator = aosr.OpenSetClassifier(**params)
+  return calibrating.split(planning.plan(estimator.get_params(), x, y))
+
+
+def nearest_neighbors_rate(x, y, new, **params):
+  """The rate of the score that relatives fool most, with no network to train."""
+  split, tree = split_of(x, y, **params)[0], spatial.KDTree
+
+  def outputs(rows):
+    scores = 100 * tree(x[split.train]).query(rows)[0][:, None]
+    return Outputs(np.c_[scores, scores], scores, np.zeros(len(rows)))
+
+  held = outputs(x[split.held]), 0 * split.held, split.units[split.held]
+  return calibration.Calibration.fit(*held).decide(outputs(new), RULE).is_unknown.mean()
+
+
+@pytest.mark.parametrize(
+  "draw", [independent, by_size, in_runs, jittered, interpolated, resampled]
+)
+def test_the_rate_holds_over_many_draws(draw, rng):
+  data = [(*draw(rng), independent(rng)[0]) for _ in range(20)]
+  assert 0.035 < np.mean([nearest_neighbors_rate(*each) for each in data]) < 0.065
+  if draw not in (independent, by_size):
+    assert nearest_neighbors_rate(*data[0], independent=True) > 0.1
+
+
+@pytest.mark.filterwarnings("ignore:Of")
+@pytest.mark.parametrize("draw", [in_runs, jittered])
+def test_a_whole_fit_keeps_the_rate_and_tells_the_true_accuracy(draw, rng):
+  found = []
+  for _ in range(4):
+    model = aosr.OpenSetClassifier(**samples.QUICK).fit(*draw(rng))
+    found.append(model.is_unknown(independent(rng, 2000)[0]).mean())
+    low, high = model.rejection_interval(0.999)
+    assert low < found[-1] < high
+  assert 0.025 < np.mean(found) < 0.075
+
+
+def test_runs_calibrate_last_and_then_train_too(rng):
+  x, y = in_runs(rng)
+  with pytest.warns(UserWarning, match="runs of about [789], so the last runs"):
+    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+  assert len(model._model.detector.references.rows()) == len(x)
+  split = split_of(x, y)[0]
+  for label in range(3):
+    own = (rows[y[rows] == label] for rows in (split.train, split.held))
+    assert max(next(own)) < min(next(own))
+
+
+def test_near_copies_stay_on_their_originals_side(rng):
+  x, y = jittered(rng)
+  split, copies, said = split_of(x, y)
+  assert copies == 0 and "1,200 are near copies" in said
+  assert spatial.distance.cdist(x[split.train], x[split.held]).min() > 0.5
+  assert len(split.train) > 0.75 * len(x)
+
+
+def enumerated(rng):
+  x = np.array(list(np.ndindex(3, 5, 4, 4, 3)), float)
+  flags = [x[:, [j]] == np.arange(x[:, j].max() + 1) for j in range(5)]
+  return np.hstack(flags).astype(float), (x @ rng.random(5)).astype(int) % 3
+
+
+def sorted_answers(rng):
+  x, y = samples.answers(1000, rng.integers(99), 12)
+  rows = np.lexsort(x.T)
+  return x[rows], y[rows]
+
+
+def by_site(rng):
+  (x, y), site = independent(rng), np.arange(900) // 300
+  return np.c_[x + site[:, None], site], y
+
+
+def flat(rng):
+  return rng.normal(size=(900, 2)) @ rng.normal(size=(2, 5)), rng.integers(3, size=900)
+
+
+@pytest.mark.parametrize(
+  "draw", [independent, by_size, by_site, enumerated, sorted_answers, flat]
+)
+def test_independent_rows_are_seldom_taken_for_relatives(draw, rng):
+  found = [finding.find(*draw(rng)) for _ in range(20)]
+  assert sum(len(set(each.units)) < len(each.units) for each in found) <= 1
+
+
+def test_a_sorted_column_does_not_hide_runs(rng):
+  x, y = in_runs(rng)
+  assert finding.find(np.c_[x, np.sqrt(np.arange(len(x)))], y).in_runs
+
+
+def test_a_class_too_large_to_search_at_once(rng):
+  x = rng.normal(size=(3000, WIDTH))
+  both = np.r_[x, x + rng.normal(0, 0.002, x.shape)]
+  units = finding.find(both, np.zeros(6000, int)).units
+  assert np.mean(units[:3000] == units[3000:]) > 0.98 and len(set(units)) >= 3000
+
+
+def _saved_again(image):
+  Image.fromarray(image[..., 0]).save(file := io.BytesIO(), "jpeg", quality=80)
+  return np.asarray(Image.open(file))[..., None]
+
+
+@pytest.mark.parametrize(
+  "change",
+  [_saved_again, np.fliplr, lambda x: np.roll(x, 2, 0), lambda x: x // 4 * 3],
+  ids=["saved again", "mirrored", "shifted", "dimmed"],
+)
+def test_changed_pictures_are_near_copies(change, rng):
+  smooth = ndimage.gaussian_filter(rng.normal(size=(200, 24, 24, 1)), (0, 1, 1, 0))
+  x, y = np.uint8((128 + 150 * smooth).clip(0, 255)), np.arange(200) % 2
+  assert len(set(finding.find(x, y).units)) == 200
+  units = finding.find(np.r_[x, list(map(change, x))], np.r_[y, y]).units
+  assert np.mean(units[:200] == units[200:]) > 0.95
+
+
+COPIED = {
+  "none": lambda n, rng: np.arange(n),
+  "a third": lambda n, rng: np.r_[:n, : n // 3],
+  "all": lambda n, rng: np.r_[:n, :n],
+}
+
+
+@pytest.mark.parametrize("columns", [3, 12, 20])
+@pytest.mark.parametrize("name", COPIED)
+def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
+  (x, y), (new, _) = (samples.answers(2000 * (s + 1), s, columns) for s in (0, 1))
+  seen = set(map(bytes, x))
+  novel = np.mean([bytes(row) not in seen for row in new])
+  rows = COPIED[name](2000, rng)
+  kept = x[rows][~twins.copies(rng, x[rows], y[rows])]
+  single = np.sum(np.unique(kept, axis=0, return_counts=True)[1] == 1)
+  assert single / len(kept) == pytest.approx(novel, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_copies_are_found_behind_columns_that_are_left_out(rng):
+  x, y = samples.blobs()
+  rows = np.r_[:600, rng.choice(np.flatnonzero(y == 2), 4000)]
+  keys = [f"row {max(i, 1)}" for i in range(len(rows))]
+  frame = pd.DataFrame(x[rows]).assign(key=keys)
+  with pytest.warns(UserWarning, match="4,000 are copies of others"):
+    assert aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y[rows]).copies_ == 4000
+  assert split_of(frame, y[rows], independent=True)[1:] == (0, None)
+
+
+def test_numbers_that_come_as_text_are_no_ids(rng):
+  x, y = samples.blobs()
+  frame = pd.DataFrame(x).assign(age=rng.integers(18, 80, len(x))).astype("string")
+  assert split_of(frame, y)[1:] == (0, None)
