@@ -30,7 +30,7 @@ def test_gaps_make_no_row_look_more_known_than_its_other_cells(rng, tmp_path):
     best = np.mean(
       squares.min(axis=1) > np.quantile(rng.chisquare(left, 9999), 1 - rate)
     )
-    assert model.is_unknown(hollow).mean() > 0.6 * best
+    assert model.is_unknown(hollow).mean() - rate > 0.6 * (best - rate) - 0.02
   for runtime in (model, aosr.load_predictor(tmp_path / "m.aosr")):
     assert runtime.is_unknown(known[:3] * np.nan).all()
 
