@@ -33,6 +33,7 @@ class Config:
     max_tokens: A text is cut to this length, counting its two end marks.
     pooling: "mean" of the tokens, or "first" token.
     normalize: Whether embeddings have unit length.
+    prompt: What is put before every text.
   """
 
   width: int
@@ -43,6 +44,7 @@ class Config:
   max_tokens: int
   pooling: str
   normalize: bool
+  prompt: str = ""
 
 
 class Packed(NamedTuple):

@@ -26,6 +26,15 @@ SOURCE = published.Source(
   alternative="Or train from scratch, with encoder='small' (--encoder=small).",
 )
 _BATCH_ROWS = 4
+_USUAL = {
+  "model_type": "dinov2",
+  "num_register_tokens": 0,
+  "use_swiglu_ffn": False,
+  "hidden_act": "gelu",
+  "qkv_bias": True,
+  "num_channels": 3,
+  "rescale_factor": 1 / 255,
+} | dict.fromkeys(("do_resize", "do_center_crop", "do_rescale", "do_normalize"), True)
 _RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
 
 
@@ -104,12 +113,16 @@ class Dinov2(nn.Module):
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   """Resizes, crops and normalises images."""
+  pixels.check_layout(images.shape)
   images = pixels.unit_range(images)
   count, height, width, channels = images.shape
   if channels not in (1, 3):
     raise messages.InputError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
   if count and not -0.5 <= images.min() <= images.max() <= 1.5:
-    raise messages.InputError("DINOv2 takes uint8 pixels, or floats from 0 to 1.")
+    raise messages.InputError(
+      "DINOv2 takes uint8 pixels, or floats from 0 to 1. Convert them, or train from "
+      f"scratch with {messages.option('encoder', 'small')}."
+    )
   size = [
     int(side * config.shortest_edge / min(height, width)) for side in (width, height)
   ]
@@ -126,6 +139,7 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
 
 def _config(model: Any, images: Any) -> Config:
   """Reads the two JSON files."""
+  published.require(model | images, _USUAL)
   return Config(
     width=model["hidden_size"],
     layers=model["num_hidden_layers"],

@@ -87,6 +87,13 @@ class Encoder:
     return {"kind": self.name, "config": config, "params": self.params}
 
 
+def require(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
+  """Refuses a model whose settings ask for what aosr's network does not do."""
+  for name, value in usual.items():
+    if settings.get(name, value) != value:
+      raise ValueError(f"its {name} is {settings[name]!r}, not {value!r}")
+
+
 def read_params(path: pathlib.Path, renames: Mapping[str, str]) -> dict[str, Any]:
   """Reads a transformer's safetensors file as Flax parameters.
 

@@ -30,35 +30,66 @@ _RENAMES = {
   r"intermediate\.dense": "fc1",
   r"(?<=\d\.)output\.dense": "fc2",
 }
-_POOLINGS = {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
+_OPTIONAL_FILES = ("tokenizer_config.json", "config_sentence_transformers.json")
+_USUAL = {
+  "model_type": "bert",
+  "hidden_act": "gelu",
+  "position_embedding_type": "absolute",
+  "is_decoder": False,
+  "transformer_task": "feature-extraction",
+  "truncation_side": "right",
+  "truncate_dim": None,
+}
+# By their names in sentence-transformers 6, and before it.
+_POOLINGS = {"mean": "mean", "cls": "first"}
+_POOLINGS |= {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
 _TEXTS_AT_ONCE = 2048  # Bounds the memory for tokens and slots.
 _BATCH_ROWS = 4  # More are hardly faster, and one text alone costs a whole batch.
 
 
-def _config(model: Any, modules: Any, limits: Any, pooling: Any) -> bert.Config:
-  """Reads the four JSON files. Refuses a model that `bert.Bert` would get wrong."""
+def _pooling(settings: dict[str, Any]) -> str:
+  modes = [k for k, on in settings.items() if k.startswith("pooling_mode_") and on]
+  modes = np.ravel(settings.get("pooling_mode", modes)).tolist()
+  if len(modes) != 1 or modes[0] not in _POOLINGS:
+    raise ValueError(f"it pools by {modes}")
+  return _POOLINGS[modes[0]]
+
+
+def _config(files: dict[str, Any]) -> bert.Config:
+  """Reads the JSON files. Refuses a model that `bert.Bert` would get wrong."""
+  model, modules, limits, pooling, _, tokenizer, whole = files.values()
+  published.require(tokenizer | whole | limits | model, _USUAL)
   steps = [module["type"].split(".")[-1] for module in modules]
-  modes = [key for key, on in pooling.items() if key.startswith("pooling_mode") and on]
-  faults = {
-    f"it is a {model['model_type']}": model["model_type"] != "bert",
-    "its activation is not gelu": model.get("hidden_act") != "gelu",
-    f"its modules are {steps}": steps[2:] not in ([], ["Normalize"]),
-    f"it pools by {modes}": len(modes) != 1 or modes[0] not in _POOLINGS,
-    "it lowers the case outside its tokenizer": limits.get("do_lower_case"),
-  }
-  for fault, found in faults.items():
-    if found:
-      raise ValueError(fault)
+  if steps[2:] not in ([], ["Normalize"]):
+    raise ValueError(f"its modules are {steps}")
+  prompt = whole.get("prompts", {}).get(whole.get("default_prompt_name"), "")
+  if prompt:
+    published.require(pooling, {"include_prompt": True})
+  positions = model["max_position_embeddings"]
+  limit = limits.get("max_seq_length") or tokenizer.get("model_max_length", positions)
   return bert.Config(
     width=model["hidden_size"],
     hidden=model["intermediate_size"],
     layers=model["num_hidden_layers"],
     heads=model["num_attention_heads"],
     epsilon=model["layer_norm_eps"],
-    max_tokens=min(limits["max_seq_length"], model["max_position_embeddings"]),
-    pooling=_POOLINGS[modes[0]],
+    max_tokens=min(limit, positions),
+    pooling=_pooling(pooling),
     normalize="Normalize" in steps,
+    prompt=prompt,
   )
+
+
+def _definition(files: dict[str, Any]) -> bytes:
+  """Returns `tokenizer.json`, with what the other files say of the letters' case."""
+  definition, settings = files["tokenizer.json"], files["tokenizer_config.json"]
+  steps = [definition["normalizer"]] if definition.get("normalizer") else []
+  if steps and steps[0]["type"] == "BertNormalizer" and "do_lower_case" in settings:
+    steps[0]["lowercase"] = settings["do_lower_case"]
+  if files["sentence_bert_config.json"].get("do_lower_case"):
+    steps = [{"type": "Lowercase"}, *steps]
+    definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
+  return json.dumps(definition, ensure_ascii=False).encode()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,7 +102,7 @@ class SentenceEncoder(published.Encoder):
   @functools.cached_property
   def tokenizer(self) -> tokens.Tokenizer:
     """Maps texts to their token ids."""
-    return tokens.Tokenizer(self.definition, self.config.max_tokens)
+    return tokens.Tokenizer(self.definition, self.config.max_tokens, self.config.prompt)
 
   @functools.cached_property
   def _map(self) -> streaming.RowMap:
@@ -81,16 +112,18 @@ class SentenceEncoder(published.Encoder):
   def encode(self, x: Any, description: str | None = None) -> Encoding:
     """Returns the embeddings of a sequence of strings."""
     embeddings = np.empty((len(x), self.config.width), np.float32)
-    unreadable = 0
+    unreadable = cut = 0
     with progress.bar(description, len(x)) as bar:
       for first in range(0, len(x), _TEXTS_AT_ONCE):
-        texts = self.tokenizer(x[first : first + _TEXTS_AT_ONCE])
+        texts, are_cut = self.tokenizer.split(x[first : first + _TEXTS_AT_ONCE])
+        cut += sum(are_cut)
         unreadable += sum(map(self.tokenizer.is_unreadable, texts))
         for packed, owners in bert.pack(texts, self.config.max_tokens):
           filled = owners >= 0
           embeddings[first + owners[filled]] = self._map(packed)[filled]
         bar.update(len(texts))
     tokens.warn_if_unreadable(unreadable, len(x))
+    tokens.warn_if_cut(cut, len(x))
     return Encoding(embeddings)
 
   def state(self) -> dict[str, Any]:
@@ -106,11 +139,15 @@ class SentenceEncoder(published.Encoder):
   @classmethod
   def load(cls, folder: published.Folder = None) -> Self:
     """Reads the published files from `folder`, or from the model hub."""
-    *settings, tokenizer, weights = cls.files(folder)
+    *paths, weights = cls.files(folder)
     try:
-      config = _config(*(json.loads(path.read_bytes()) for path in settings))
-      params = published.read_params(weights, _RENAMES)
-      encoder = cls(config, params, tokenizer.read_bytes())
+      contents = [json.loads(path.read_bytes()) for path in paths]
+      files = dict(zip(_FILES[:-1], contents, strict=True))
+      for name in _OPTIONAL_FILES:
+        path = weights.with_name(name)
+        files[name] = json.loads(path.read_bytes()) if path.exists() else {}
+      config, definition = _config(files), _definition(files)
+      encoder = cls(config, published.read_params(weights, _RENAMES), definition)
       encoder.tokenizer([])  # A damaged one fails here.
     except (OSError, KeyError, ValueError) as error:
       raise messages.InputError(

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from aosr.notices import messages
+from aosr.notices import messages, tallies
 
 # Only the start of a text is tokenized, so a huge one takes no longer than a long one.
 CHARACTERS_PER_TOKEN = 40
@@ -17,12 +17,11 @@ _TOLERATED = 0.05  # The share of texts that may be unreadable without a warning
 class Tokenizer:
   """Splits texts into at most `max_tokens` ids, with the marks at both ends."""
 
-  def __init__(self, definition: bytes, max_tokens: int) -> None:
+  def __init__(self, definition: bytes, max_tokens: int, prompt: str = "") -> None:
     """Reads `definition`, the content of a `tokenizer.json`."""
     import tokenizers
 
-    truncation = {"max_length": max_tokens, "strategy": "LongestFirst", "stride": 0}
-    settings = json.loads(definition) | {"padding": None, "truncation": truncation}
+    settings = json.loads(definition) | {"padding": None, "truncation": None}
     try:
       built: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
       # Since tokenizers 1.0, only a compiled one encodes.
@@ -30,13 +29,20 @@ class Tokenizer:
     except Exception as error:  # It raises nothing narrower.
       raise ValueError(f"its tokenizer cannot be read: {error}") from error
     self._unknown = settings["model"].get("unk_token")
-    self._max_characters = CHARACTERS_PER_TOKEN * max_tokens
+    self._max_tokens, self._prompt = max_tokens, prompt
+
+  def split(self, texts: Iterable[str]) -> tuple[list[list[int]], list[bool]]:
+    """Returns each text's ids, and whether its end was left unread."""
+    texts, most = list(texts), self._max_tokens
+    end = CHARACTERS_PER_TOKEN * most
+    # Half of a surrogate pair, as a cut emoji leaves, becomes a question mark.
+    starts = [self._prompt + t[:end].encode(errors="replace").decode() for t in texts]
+    whole = [encoding.ids for encoding in self._built.encode_batch(starts)]
+    cut = [len(i) > most or len(t) > end for i, t in zip(whole, texts, strict=True)]
+    return [ids[:-1][: most - 1] + ids[-1:] for ids in whole], cut
 
   def __call__(self, texts: Iterable[str]) -> list[list[int]]:
-    starts = (text[: self._max_characters] for text in texts)
-    # Half of a surrogate pair, as a cut emoji leaves, becomes a question mark.
-    valid = [text.encode(errors="replace").decode() for text in starts]
-    return [encoding.ids for encoding in self._built.encode_batch(valid)]
+    return self.split(texts)[0]
 
   @functools.cached_property
   def _foreign(self) -> set[int]:
@@ -66,3 +72,20 @@ def warn_if_unreadable(unreadable: int, total: int) -> None:
       f"{messages.option('encoder', 'minilm-multilingual')}.",
       stacklevel=1,
     )
+
+
+class CutTextsWarning(tallies.Tally):
+  """`counts` has how many texts were "cut", of "all" that were encoded."""
+
+  def __str__(self) -> str:
+    cut, total = self.counts["cut"], self.counts["all"]
+    return (
+      f"{cut:,} of {total:,} texts ({cut / total:.1%}) are longer than the encoder "
+      "reads, so only their starts count. Shorten or split them, if the rest matters."
+    )
+
+
+def warn_if_cut(cut: int, total: int) -> None:
+  """Says what share of the texts passed the limit on tokens."""
+  if cut:
+    warnings.warn(CutTextsWarning({"cut": cut, "all": total}), stacklevel=1)

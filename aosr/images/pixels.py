@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from aosr.notices import messages
+
+_MOST_CHANNELS = 4  # Of a picture.
+
 
 def unit_range(images: np.ndarray) -> np.ndarray:
   """Returns float32 pixels: uint8 is divided by 255, and other types are kept."""
@@ -15,3 +19,13 @@ def stored_like(pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
   if images.dtype == np.uint8:
     return (pixels * 255).round().clip(0, 255).astype(np.uint8)
   return pixels
+
+
+def check_layout(shape: tuple[int, ...], name: str = "x") -> None:
+  """Refuses images `[n, c, h, w]`, which would pass for thin ones of many channels."""
+  first, middle, last = shape[1:]
+  if last > _MOST_CHANNELS and (first <= _MOST_CHANNELS or first < middle == last):
+    raise messages.InputError(
+      f"{name} has the shape {shape}, as if its channels came first. Images are "
+      "[n, h, w, c]: use x.transpose(0, 2, 3, 1), or for one image (1, 2, 0)."
+    )

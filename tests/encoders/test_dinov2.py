@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import jax
 import numpy as np
@@ -59,6 +60,23 @@ def test_preprocessing_follows_the_configuration(tmp_path):
     dinov2.preprocess(config, 255 * wide)
   with pytest.raises(ValueError, match="does not hold DINOv2's"):
     aosr.load_pretrained(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+  ("name", "setting"),
+  [
+    ("config.json", {"model_type": "dinov2_with_registers"}),
+    ("config.json", {"num_register_tokens": 4}),
+    ("config.json", {"use_swiglu_ffn": True}),
+    ("preprocessor_config.json", {"do_normalize": False}),
+  ],
+)
+def test_a_variant_that_would_be_misread_is_refused(tmp_path, name, setting):
+  samples.write_dinov2(tmp_path)
+  path = tmp_path / name
+  path.write_text(json.dumps(json.loads(path.read_text()) | setting))
+  with pytest.raises(ValueError, match=f"its {next(iter(setting))} is"):
+    aosr.load_pretrained(tmp_path)
 
 
 PICTURE = (np.indices((60, 90, 3)).prod(0) % 251).astype(np.uint8)[None]

@@ -12,6 +12,7 @@ from aosr.files import archive
 from aosr.notices import messages
 from tests import samples
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*longer than the encoder reads")
 TEXTS = ["My card, the card!", "", "x", "where is it? " * 7, "lost " * 99]
 
 
@@ -62,7 +63,8 @@ def test_the_architecture_on_random_weights(tiny, tmp_path):
 
 
 def rewrite(path, change):
-  path.write_text(json.dumps(change(json.loads(path.read_text()))))
+  content = json.loads(path.read_text()) if path.exists() else {}
+  path.write_text(json.dumps(change(content)))
 
 
 def test_pooling_and_normalisation_follow_the_files(tmp_path):
@@ -74,6 +76,40 @@ def test_pooling_and_normalisation_follow_the_files(tmp_path):
   encoder = sentences.MiniLM.load(tmp_path)
   expected = [reference(tensors, text)[0] for text in encoder.tokenizer(TEXTS[:3])]
   np.testing.assert_allclose(embed(encoder, TEXTS[:3]), expected, atol=1e-5)
+
+
+def test_a_folder_of_sentence_transformers_6(tiny, tmp_path):
+  samples.write_minilm(tmp_path)
+  rewrite(tmp_path / "1_Pooling/config.json", lambda _: {"pooling_mode": "mean"})
+  rewrite(tmp_path / "sentence_bert_config.json", lambda _: {})
+  assert sentences.MiniLM.load(tmp_path).config.max_tokens == 100
+  rewrite(tmp_path / "tokenizer_config.json", lambda _: {"model_max_length": 96})
+  assert sentences.MiniLM.load(tmp_path).config == tiny.config
+
+
+def test_the_case_and_the_prompt_follow_the_files_and_are_saved(tiny, tmp_path):
+  def ids(text):
+    state = sentences.MiniLM.load(tmp_path).state()
+    return sentences.MiniLM.restore(state).tokenizer([text])
+
+  samples.write_minilm(tmp_path)
+  rewrite(tmp_path / "tokenizer_config.json", lambda _: {"do_lower_case": False})
+  assert ids("My Card") != ids("my card") == tiny.tokenizer(["my card"])
+  rewrite(tmp_path / "sentence_bert_config.json", lambda c: c | {"do_lower_case": True})
+  assert ids("My Card") == tiny.tokenizer(["my card"])
+  prompts = {"prompts": {"ask": "the ", "other": "x "}, "default_prompt_name": "ask"}
+  rewrite(tmp_path / "config_sentence_transformers.json", lambda _: prompts)
+  assert ids("card") == tiny.tokenizer(["the card"])
+  rewrite(tmp_path / "1_Pooling/config.json", lambda c: c | {"include_prompt": False})
+  with pytest.raises(messages.InputError, match="include_prompt"):
+    ids("card")
+
+
+def test_texts_that_are_cut_are_counted(tiny):
+  with warnings.catch_warnings(action="error"):
+    embed(tiny, ["my " * 94])  # With its two marks, it just fits.
+  with pytest.warns(UserWarning, match=r"2 of 5 texts \(40.0%\) are longer"):
+    embed(tiny, ["my " * 94, "my " * 95, " " * 4000 + "card", "card", ""])
 
 
 @pytest.mark.parametrize("longest", [10, 64, 256])
@@ -136,11 +172,13 @@ def test_a_saved_encoder_needs_no_other_file(tiny, tmp_path):
 @pytest.mark.parametrize(
   ("name", "change", "cause"),
   [
-    ("config.json", lambda c: c | {"model_type": "mpnet"}, "it is a mpnet"),
-    ("config.json", lambda c: c | {"hidden_act": "relu"}, "not gelu"),
+    ("config.json", lambda c: c | {"model_type": "mpnet"}, "model_type is 'mpnet'"),
+    ("config.json", lambda c: c | {"hidden_act": "relu"}, "not 'gelu'"),
     ("modules.json", lambda steps: [*steps, {"type": "Dense"}], "'Dense'"),
     ("1_Pooling/config.json", lambda c: c | {"pooling_mode_max_tokens": 1}, "max_tok"),
-    ("sentence_bert_config.json", lambda c: c | {"do_lower_case": True}, "lowers"),
+    ("1_Pooling/config.json", lambda _: {"pooling_mode": ["cls", "mean"]}, "pools by"),
+    ("config.json", lambda c: c | {"position_embedding_type": "relative_key"}, "relat"),
+    ("config_sentence_transformers.json", lambda _: {"truncate_dim": 8}, "truncate"),
     ("tokenizer.json", lambda c: c | {"model": {"type": "?"}}, "does not hold"),
   ],
 )
