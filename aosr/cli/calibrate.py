@@ -3,14 +3,14 @@
 import numpy as np
 from absl import flags
 
-from aosr.cli import labelled, opening, outputs
+from aosr.cli import labelled, opening, options, outputs
 from aosr.inputs import labels
 from aosr.notices import messages
 
 
 def run(values: flags.FlagValues) -> None:
   """Saves a copy of the model whose calibration rows are those of --data."""
-  outputs.check_writable(values.output, values.data, values.model)
+  outputs.check_writable(values.output, values.model, *options.inputs(values))
   model = opening.open_model(values)
   rows, y = labelled.read_for(model, values)
   if (unseen := labels.indices(model.classes_, y) < 0).any():

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 from absl import flags
 
-from aosr.cli import group_files, opening, outputs, sources
+from aosr.cli import group_files, image_rows, opening, options, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.insight import discovering, scanning
-from aosr.notices import messages
 
 _MOST_LISTED = 30
 
@@ -35,9 +34,9 @@ def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
 def run(values: flags.FlagValues) -> None:
   """Lists the groups among the rejected rows, and writes them out if asked."""
   if values.report:
-    outputs.check_writable(values.report, values.data, values.model)
-    if values.report == values.output:
-      raise messages.InputError("--output and --report name the same file.")
+    outputs.check_writable(values.report, values.model, *options.inputs(values))
+    if values.output:
+      outputs.check_apart(values.output, values.report)
   model = opening.open_model(values)
   like = rows_lib.Layout.of(model)
   # The output has all of the training file's columns, so those that are no features
@@ -45,8 +44,11 @@ def run(values: flags.FlagValues) -> None:
   carried = [n for n in like.names if n != like.label and n not in like.features]
   layout = dataclasses.replace(like, ids=[*like.ids, *carried])
   rows = sources.read(values.data, values, layout, split="test", labelled=False)
+  written = rows
+  if rows.layout.images and (values.output or "").lower().endswith(".csv"):
+    written, like = image_rows.as_list(rows, values), rows.layout
   if values.output:
-    group_files.check(values.output, rows, values.data, values.model)
+    group_files.check(values.output, written, values.model, *options.inputs(values))
 
   batch = scanning.Batch.of(model._fitted(), rows.x)
   found = discovering.among(batch)
@@ -56,7 +58,8 @@ def run(values: flags.FlagValues) -> None:
 
   if values.output:
     order = np.argsort(found.groups, kind="stable")[np.sum(found.groups < 0) :]
-    grouped = dataclasses.replace(rows.take(order), labels=labels[found.groups[order]])
+    groups = labels[found.groups[order]]
+    grouped = dataclasses.replace(written.take(order), labels=groups)
     group_files.write(values.output, grouped, like)
     advice = f" Rename or delete its groups, then: aosr fit --add={values.output} ..."
     outputs.note(f"Wrote {values.output}.{advice if len(order) else ''}")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr.cli import fit, outputs, sources
+from aosr.cli import fit, image_rows, options, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.encoders import registry
 from aosr.files import atomic
@@ -18,7 +18,8 @@ def _inputs(rows: rows_lib.Rows, values: flags.FlagValues) -> tuple[str, np.ndar
     if rows.x.ndim != 4:
       raise messages.InputError(f"{values.data} holds neither images nor text.")
     return "images", rows.x
-  if (column := texts.find(rows.x, fit.text_column(rows, values))) is None:
+  text = fit.text_column(rows, values)
+  if (column := texts.find(image_rows.without_lists(rows, text).x, text)) is None:
     names = messages.listed(rows.x.columns)
     raise messages.InputError(f"Say which column is the text, with --text: {names}.")
   return "text", cells.as_text(rows.x[column]).to_numpy(object)
@@ -28,8 +29,9 @@ def run(values: flags.FlagValues) -> None:
   """Writes `x`, and `y` and `files` where the source has them."""
   if not values.output.lower().endswith(".npz"):
     raise messages.InputError(f"--output must end in .npz, unlike {values.output}.")
-  outputs.check_writable(values.output, values.data)
-  shape = rows_lib.PRETRAINED_SHAPE if sources.holds_images(values.data) else None
+  outputs.check_writable(values.output, *options.inputs(values))
+  is_images = values.images or sources.holds_images(values.data)
+  shape = rows_lib.PRETRAINED_SHAPE if is_images else None
   layout, labelled = rows_lib.Layout(values.label, shape=shape), bool(values.label)
   rows = sources.read(values.data, values, layout, split="train", labelled=labelled)
   kind, x = _inputs(rows, values)

@@ -7,14 +7,14 @@ import warnings
 
 from absl import flags
 
-from aosr.cli import labelled, opening, outputs
+from aosr.cli import labelled, opening, options, outputs
 from aosr.evaluation import promises, report
 
 
 def run(values: flags.FlagValues) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
   if values.report:
-    outputs.check_writable(values.report, values.data, values.model)
+    outputs.check_writable(values.report, values.model, *options.inputs(values))
   model = opening.open_model(values)
   rows, y = labelled.read_for(model, values)
   found = report.Evaluation(model, rows.x, y)

@@ -1,19 +1,17 @@
 """`aosr fit`."""
 
 import dataclasses
-import pathlib
 import time
-import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from absl import flags
 
 from aosr import estimator
-from aosr.cli import group_files, labelled, outputs, sources
+from aosr.cli import group_files, image_rows, labelled, options, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.encoders import dinov2
-from aosr.images import image_files
 from aosr.inputs import labels
 from aosr.notices import messages
 from aosr.recipe import image_defaults
@@ -33,26 +31,41 @@ def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
   return name
 
 
-def _encoder_and_shape(values: flags.FlagValues) -> tuple[str | None, Any]:
-  """Chooses the encoder for image files, and the size to read them at."""
-  encoder, side, path = values.encoder, values.image_size, pathlib.Path(values.data)
-  if side is not None and side < 1:
+def _encoder(values: flags.FlagValues) -> str | None:
+  """Returns --encoder. An --image_size asks for a network to be trained."""
+  if (side := values.image_size) is None:
+    return values.encoder
+  if side < 1:
     raise messages.InputError(f"--image_size must be positive, not {side}.")
-  pretrained = encoder == dinov2.NAME or values.encoder_weights
-  if side and (pretrained or not sources.holds_images(values.data)):
+  pretrained = values.encoder == dinov2.NAME or values.encoder_weights
+  if pretrained or not (values.images or sources.holds_images(values.data)):
     raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
-  if not image_files.holds_images(path):
-    scratch = side and encoder == image_defaults.AUTO
-    return None if scratch else encoder, side and (side, side, 3)
-  count, typical = image_files.survey(path, values.split or "train")
-  if encoder in (None, image_defaults.AUTO):
-    encoder = image_defaults.encoder(values.flag_values_dict(), count, typical)
-    # Photos now train from scratch only if a flag asked for that.
-    warnings.simplefilter("ignore", image_defaults.FromScratchWarning)
-  shape = image_defaults.reading_shape(encoder, typical)
-  return encoder, (side, side, typical[2]) if side else shape
+  is_open = image_defaults.is_open(values.encoder)
+  return image_defaults.network(side) if is_open else values.encoder
+
+
+def _check_columns(rows: rows_lib.Rows, values: flags.FlagValues) -> None:
+  """Refuses flags that name columns where there are none, or none as features."""
+  if isinstance(rows.x, pd.DataFrame):
+    return
+  names = ["categorical", "numeric", "text"]
+  names += [] if rows.layout.images else ["id", "ignore"]
+  names += [] if rows.layout.images or values.add or values.unlabeled else ["images"]
+  names += ["groups"] * (rows.groups is None)
+  if given := [f"--{name}" for name in names if values[name].value]:
+    raise messages.InputError(f"{given[0]} names a column, and --data has no such one.")
+
+
+def _added(values: flags.FlagValues, rows: rows_lib.Rows) -> tuple[Any, list[str]]:
+  """Returns the rows of every --add, and what to call each."""
+  parts, names = [], []
+  for own in options.each(values, "add"):
+    parts.append(group_files.read(own, rows))
+    parts[-1] = sources.following(parts[0], parts[-1], own.add)
+    names += group_files.names(own, parts[-1])
+  return rows_lib.joined(parts), names
 
 
 def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
@@ -84,33 +97,28 @@ def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
 def run(values: flags.FlagValues) -> None:
   """Trains a model, saves it, and prints a summary."""
   started = time.perf_counter()
-  outputs.check_writable(values.model, values.data, values.unlabeled, values.add)
-  encoder, shape = _encoder_and_shape(values)
-  rows = labelled.read(
-    values, rows_lib.Layout(groups=values.groups, shape=shape), "train"
-  )
+  outputs.check_writable(values.model, *options.inputs(values))
+  encoder = _encoder(values)
+  rows = labelled.read(values, rows_lib.Layout(groups=values.groups), "train")
+  _check_columns(rows, values)
   layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
   classes, counts = np.unique(y, return_counts=True)
   if (counts == 1).any():
     single = messages.listed(classes[counts == 1], 5)
     outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
-  naming = values.id or values.ignore or values.categorical or values.text
-  if not layout.names and (naming or (values.groups and rows.groups is None)):
-    raise messages.InputError(
-      "--id, --ignore, --categorical, --text and --groups name columns, and --data has "
-      "none."
-    )
   if values.categorical:
     rows = _with_categories(rows, values.categorical)
+  text = text_column(rows, values)
+  rows = image_rows.without_lists(rows, text)
   withheld = (
     _withheld(values.withhold, y) if values.withhold else np.zeros(len(y), bool)
   )
   train = rows.take(~withheld) if withheld.any() else rows
   add, names = None, train.names()
   if values.add:
-    added = group_files.read(values, rows)
+    added, added_names = _added(values, rows)
     y, added_y = group_files.joint_labels(y, added)
-    add, names = (added.x, added_y), names + group_files.names(values, added)
+    add, names = (added.x, added_y), names + added_names
 
   pool = None
   if values.unlabeled:
@@ -118,7 +126,7 @@ def run(values: flags.FlagValues) -> None:
     like = dataclasses.replace(
       layout, groups=None, features=features, shape=rows.x.shape[1:]
     )
-    pool = sources.read(values.unlabeled, values, like, split="train", labelled=False).x
+    pool = sources.inputs_of("unlabeled", values, like, "train")
   params = {
     name: value for name in _PARAMS.split() if (value := values[name].value) is not None
   }
@@ -127,7 +135,7 @@ def run(values: flags.FlagValues) -> None:
     params["unknown_label"] = (
       label if y.dtype.kind in "OU" else labelled.typed(label)
     )[0]
-  params["text"] = text_column(rows, values)
+  params["text"] = text
   model = estimator.OpenSetClassifier(
     encoder=encoder, random_state=values.seed, **params
   )

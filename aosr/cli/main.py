@@ -12,16 +12,14 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import platformdirs
 from absl import flags
 
 import aosr
-from aosr.cli import options
+from aosr.cli import cache, options
 from aosr.files import atomic
 from aosr.notices import messages, progress, tallies
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
-_CACHE_BYTES = 2**28
 _ENDINGS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
@@ -34,7 +32,7 @@ def _plain_warnings() -> Iterator[None]:
   def show(message: Any, *_: Any) -> None:
     if isinstance(message, tallies.Tally):
       totals[type(message)].update(message.counts)
-    elif str(message) not in seen:
+    elif not cache.mend(str(message)) and str(message) not in seen:
       seen.add(str(message))
       print(f"warning: {message}", file=sys.stderr)
 
@@ -54,16 +52,6 @@ def _end(number: int, _: Any) -> None:
     os._exit(INTERRUPTED)
   signal.signal(number, signal.SIG_DFL)
   signal.raise_signal(number)
-
-
-def _keep_compilations() -> None:
-  """Has JAX, if it starts, keep its compiled programs in the user's cache folder."""
-  with contextlib.suppress(OSError):
-    folder = platformdirs.user_cache_dir("aosr", ensure_exists=True)
-    if os.access(folder, os.W_OK) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-      os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
-      os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(_CACHE_BYTES)
-      os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 def _take_over_process() -> None:
@@ -120,7 +108,7 @@ def main(argv: list[str] | None = None) -> int:
   """Runs a command line, by default this process's own, and returns the exit status."""
   if argv is None:
     _take_over_process()
-    _keep_compilations()
+    cache.turn_on()
   command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
   try:
     status = _run(command, arguments)

@@ -7,7 +7,7 @@ from typing import Any
 
 from absl import flags
 
-from aosr.cli import opening, outputs, rows, sources
+from aosr.cli import opening, options, outputs, rows, sources
 from aosr.insight import monitoring
 
 ALARM = 3
@@ -37,14 +37,14 @@ def run(values: flags.FlagValues) -> int:
   """Prints the state of --data, and returns `ALARM` if too much of it is rejected."""
   model = opening.open_model(values)
   layout = rows.Layout.of(model)
-
-  def read(source: str) -> Any:
-    return sources.read(source, values, layout, split="test", labelled=False).x
-
-  x, baseline = read(values.data), read(values.baseline) if values.baseline else None
+  x = sources.inputs_of("data", values, layout, "test")
+  baseline = None
+  if values.baseline:
+    baseline = sources.inputs_of("baseline", values, layout, "test")
   state = model.monitor(x, baseline)
   if state.advice:
-    files = shlex.join([f"--model={values.model}", f"--data={values.data}"])
+    data = [f"--data={source}" for source in options.every(values, "data")]
+    files = shlex.join([f"--model={values.model}", *data])
     advice = state.advice.replace(monitoring.SAME_FILES, files)
     state = dataclasses.replace(state, advice=advice)
   if values.json:

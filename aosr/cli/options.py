@@ -1,21 +1,43 @@
 """Each subcommand's flags. This imports nothing heavy, so that help is quick."""
 
+import copy
+from collections.abc import Iterator
 from typing import Any
 
 from absl import flags
 
+
+class _Source(flags.Flag):
+  """Names rows, and may be repeated. Its value is the first of `every` one."""
+
+  every: tuple[str, ...] = ()
+
+  def parse(self, argument: Any) -> None:
+    self.every += (argument,)
+    super().parse(self.every[0])
+
+
+def _define_source(name: str, default: None, text: str, flag_values: Any) -> None:
+  flag = _Source(flags.ArgumentParser(), None, name, default, text)
+  flags.DEFINE_flag(flag, flag_values)
+
+
 # Each flag's help, by the type of its value.
-_TEXTS = {
+_SOURCES = {
   "data": "A table (- for standard input), NumPy file, images or TFDS name.",
+  "unlabeled": "Rows like --data that mix known and unknown classes.",
+  "add": "Named groups from discover, to train but not calibrate on.",
+  "baseline": "Earlier rows to compare with, in place of the promise.",
+}
+_TEXTS = {
   "model": "The model file.",
   "output": "The file to write.",
   "output_dir": "The folder for the pictures.",
   "label": "The label column: a name, or a position from 0 (-1 is last).",
   "text": "A column of free text, to use beside the other features.",
+  "images": "A column of pictures' paths, which start at the table's folder.",
+  "names": "A file with the column names of a table that has no header.",
   "groups": "A column whose groups stay on one side of the calibration split.",
-  "unlabeled": "Rows like --data that mix known and unknown classes.",
-  "add": "Named groups from discover, to train but not calibrate on.",
-  "baseline": "Earlier rows to compare with, in place of the promise.",
   "calibration": "overall, or per_class to keep that rate within each class.",
   "unknown_label": "What to call unknowns: by default unknown, or -1.",
   "recipe": "default, theory or published.",
@@ -59,6 +81,7 @@ _SWITCHES = {
   "traceback": "On an error, also print where it arose.",
 }
 _TYPES = (
+  (_define_source, _SOURCES),
   (flags.DEFINE_string, _TEXTS),
   (flags.DEFINE_multi_string, _LISTS),
   (flags.DEFINE_float, _NUMBERS),
@@ -66,7 +89,9 @@ _TYPES = (
   (flags.DEFINE_bool, _SWITCHES),
 )
 _DEFAULTS = {"output_dir": "aosr-demo", "seed": 0, "skip_rows": 0, "encoding": "utf-8"}
-_READING = "delimiter decimal header skip_rows encoding sheet split data_dir"
+_ONCE = {"label", "text", "images", "groups", "output", "report"}
+_READING = "images names delimiter decimal header skip_rows encoding sheet split"
+_READING += " data_dir"
 
 # Each command's summary, required flags and other flags.
 COMMANDS = {
@@ -153,6 +178,8 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
       raise ValueError(f"Unexpected argument {extra[0]!r}; write flags as --name=value")
     if missing := [f"--{name}" for name in required if not values[name].value]:
       raise ValueError(f"aosr {command} needs {' and '.join(missing)}")
+    if again := [name for name in _ONCE & set(values) if values[name].present > 1]:
+      raise ValueError(f"--{min(again)} can be given only once")
     for name in _LISTS.keys() & values:  # Each may be repeated, and may hold commas.
       lists = map(flags.ListParser().parse, getattr(values, name))
       values[name].value = [item for items in lists for item in items]
@@ -160,3 +187,22 @@ def parse(command: str, arguments: list[str]) -> flags.FlagValues:
     said = str(error).rstrip(".")
     raise flags.Error(f"{said}. See aosr {command} --help.") from error
   return values
+
+
+def every(values: flags.FlagValues, name: str) -> tuple[str, ...]:
+  """Returns all that a flag such as --data was given."""
+  return getattr(values[name], "every", ())
+
+
+def each(values: flags.FlagValues, name: str) -> Iterator[flags.FlagValues]:
+  """Yields the flags once for each source of the flag `name`, as if it stood alone."""
+  for source in filter(None, every(values, name)):
+    own: Any = copy.deepcopy(values)
+    own[name].value, own["data"].every = source, ()
+    yield own
+
+
+def inputs(values: flags.FlagValues) -> list[str]:
+  """Returns the files and folders from which the command reads rows."""
+  sources = [source for name in values for source in every(values, name)]
+  return [*sources, getattr(values, "names", None) or ""]

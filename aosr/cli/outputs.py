@@ -1,5 +1,6 @@
 """Checking where results will go, and telling the user what happened."""
 
+import os
 import pathlib
 import sys
 from collections.abc import Mapping
@@ -11,20 +12,31 @@ from aosr.model import answers
 from aosr.notices import messages
 
 
+def _same_file(one: str, other: str) -> bool:
+  return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+
+
 def check_writable(output: str, *inputs: str | None) -> None:
   """Refuses, before any work, an output that cannot be written or is also an input."""
   path = pathlib.Path(output)
   if path.is_dir():
     raise messages.InputError(f"Cannot write {output}: it is a folder.")
-  for source in filter(None, inputs):
-    if path.exists() and pathlib.Path(source).exists() and path.samefile(source):
-      raise messages.InputError(
-        f"Writing {output} would overwrite an input. Choose another name."
-      )
+  if any(_same_file(output, source) for source in filter(None, inputs)):
+    raise messages.InputError(
+      f"Writing {output} would overwrite an input. Choose another name."
+    )
   try:
     atomic.check(path)
   except OSError as error:
     raise messages.InputError(f"Cannot write {output}: {error.strerror}.") from error
+
+
+def check_apart(output: str, report: str) -> None:
+  """Refuses two outputs that are one file, however they are spelt or linked."""
+  # Some file systems ignore case, and neither file need exist yet.
+  same = os.path.realpath(output).casefold() == os.path.realpath(report).casefold()
+  if same or _same_file(output, report):
+    raise messages.InputError("--output and --report name the same file.")
 
 
 def note(message: str) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr.cli import csv_output, opening, outputs, rows, sources
+from aosr.cli import csv_output, opening, options, outputs, rows, sources
 from aosr.evaluation import promises
 from aosr.insight import false_alerts
 from aosr.model import answers
@@ -61,7 +61,7 @@ def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
 def run(values: flags.FlagValues) -> None:
   """Streams predictions as CSV, then compares the rejected share with the promise."""
   if values.output:
-    outputs.check_writable(values.output, values.data, values.model)
+    outputs.check_writable(values.output, values.model, *options.inputs(values))
   if (level := values.false_discovery) is not None:
     false_alerts.check(level)
     if values.known_rejection is not None:

@@ -25,6 +25,7 @@ class Layout:
     features: The columns that the model needs.
     shape: What images are scaled to.
     levels: The values of deep pictures that become black and white.
+    images: The column of pictures' paths, if the table is a list of them.
   """
 
   label: str | None = None
@@ -34,6 +35,7 @@ class Layout:
   features: Sequence[str] = ()
   shape: tuple[int, ...] | None = None
   levels: depths.Levels | None = None
+  images: str | None = None
 
   @classmethod
   def of(cls, model: answers.Answers) -> "Layout":
@@ -46,6 +48,7 @@ class Layout:
     return cls(
       stored.get("label"),
       stored.get("ids", ()),
+      images=stored.get("images"),
       names=stored.get("names", features),
       features=features,
       shape=PRETRAINED_SHAPE if pretrained else model.input_shape_,
@@ -55,6 +58,7 @@ class Layout:
   def store(self, model: answers.Answers) -> None:
     """Keeps in a model's metadata what `of` cannot learn from the model itself."""
     table = {"label": self.label, "ids": self.ids, "names": self.names}
+    table |= {"images": self.images} if self.images else {}
     model.metadata_ |= {"table": table, "levels": self.levels or {}}
 
 

@@ -3,33 +3,26 @@
 Archives are read in memory; nothing is extracted.
 """
 
-import collections
 import contextlib
 import dataclasses
 import functools
-import math
 import pathlib
 import tarfile
-import warnings
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from aosr.files import numpy_files
-from aosr.images import depths, folders, lazy_rows, pictures
+from aosr.images import decoding, depths, folders
 from aosr.images.pictures import Shape
-from aosr.notices import messages, progress
+from aosr.notices import messages
 
-MAX_PIXELS = 120_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _KINDS = "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic"
-_SUFFIXES = tuple(f".{kind}" for kind in _KINDS.split())
+SUFFIXES = tuple(f".{kind}" for kind in _KINDS.split())
 _TARBALLS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
-Files = dict[str, Callable[[], Any]]  # What opens each file, by its name.
+Files = dict[str, decoding.Opener]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +46,7 @@ def _is_picture(name: str) -> bool:
   """Says whether a file within a folder or archive is a picture, and not hidden."""
   parts = pathlib.PurePosixPath(name).parts
   hidden = any(p == "__MACOSX" or (p.startswith(".") and p != "..") for p in parts)
-  return not hidden and name.lower().endswith(_SUFFIXES)
+  return not hidden and name.lower().endswith(SUFFIXES)
 
 
 def _open_zip(path: pathlib.Path) -> zipfile.ZipFile:
@@ -70,7 +63,7 @@ def _list(path: pathlib.Path, stack: contextlib.ExitStack) -> Files:
     return {
       f.relative_to(path).as_posix(): functools.partial(f.open, "rb") for f in files
     }
-  if path.name.lower().endswith(_SUFFIXES):
+  if path.name.lower().endswith(SUFFIXES):
     path.stat()
     return {path.name: functools.partial(path.open, "rb")}
   if path.suffix.lower() == ".zip":
@@ -104,46 +97,12 @@ def holds_images(path: pathlib.Path) -> bool:
   if path.is_dir() or path.suffix.lower() == ".zip":
     with _pictures(path) as found:
       return bool(found)
-  return path.name.lower().endswith(_TARBALLS + _SUFFIXES)
-
-
-def _read(path: pathlib.Path, name: str, opener: Any, use: Callable[..., Any]) -> Any:
-  try:
-    with warnings.catch_warnings(), opener() as file:
-      warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-      # Naming the formats keeps out those that Pillow hands to other programs.
-      image = Image.open(file, formats=_FORMATS)
-      if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"the limit is {MAX_PIXELS:,} pixels")
-      return use(image)
-  except Exception as error:  # Decoders fail in many ways.
-    cause = (
-      "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
-    )
-    raise messages.InputError(
-      f"Cannot read the image {name} in {path}: {cause}."
-    ) from error
-
-
-def _shape(image: Image.Image) -> Shape:
-  # Pillow gives the size of a TIFF file upright already.
-  turned = image.format != "TIFF" and image.getexif().get(0x0112, 1) > 4
-  height, width = image.size if turned else image.size[::-1]
-  return height, width, 1 if image.mode in _GREY_MODES else 3
-
-
-def survey(path: pathlib.Path, split: str) -> tuple[int, Shape]:
-  """Returns the number of images, and their typical `(h, w, c)`."""
-  with _pictures(path) as found:
-    names = list(folders.classes(path, list(found), split))
-    sample = set(names[:: math.ceil(len(names) / pictures.SIZE_SAMPLE)])
-    shapes = [_read(path, k, v, _shape) for k, v in found.items() if k in sample]
-  return len(names), pictures.typical(shapes)
+  return path.name.lower().endswith(_TARBALLS + SUFFIXES)
 
 
 def read_images(
   path: str | pathlib.Path,
-  shape: Shape | None = None,
+  shape: Shape | decoding.Sizing | None = None,
   *,
   split: str | None = None,
   levels: depths.Levels | None = None,
@@ -157,42 +116,18 @@ def read_images(
   Args:
     path: The file or folder.
     shape: The `(h, w, c)` to scale and centre-crop to, with c 1 or 3. By default the
-      typical one.
-    split: The part to read, if the class folders lie in folders named train and test.
+      typical one. A function of the count and the typical shape may choose it.
+    split: The part to read, if the set has folders such as train and test.
     levels: The training set's `levels`, to read new deep pictures as it was read.
     on_disk: Whether the scaled images stay in a temporary file until they are needed.
 
   Raises:
-    ValueError: Naming an image that cannot be read, or a limit that is passed.
+    ValueError: Naming every image that cannot be read, or a limit that is passed.
   """
   path = pathlib.Path(path)
-  shape = shape or survey(path, split or "all")[1]
-  if len(shape) != 3 or shape[2] not in (1, 3):
-    raise messages.InputError(
-      f"{path} holds images, which cannot become inputs of shape {shape}."
-    )
   with _pictures(path) as found:
     classes = folders.classes(path, list(found), split)
-    if not on_disk:
-      numpy_files.check_unpacked(path, len(classes) * math.prod(shape))
-    x: Any = (lazy_rows.Spool if on_disk else np.empty)((len(classes), *shape), "uint8")
-    places = {name: i for i, name in enumerate(classes)}
-    deep, extents = {}, collections.defaultdict[str, list[float]](list)
-
-    def place_or_measure(name: str, image: Image.Image) -> None:
-      if kind := depths.storage(image):
-        deep[name] = kind
-        extents[kind] += depths.extent(image)
-      else:
-        x[places[name]] = pictures.from_picture(image, shape)
-
-    wanted = [name for name in found if name in places]
-    for name in progress.bar("Reading images", len(wanted), wanted):
-      _read(path, name, found[name], functools.partial(place_or_measure, name))
-    levels = depths.settle(path, extents, levels)
-    for name, kind in deep.items():
-      reduce = functools.partial(depths.reduce, levels=levels[kind])
-      picture = _read(path, name, found[name], reduce)
-      x[places[name]] = pictures.from_picture(picture, shape)
-  labels, names = np.array(list(classes.values())), np.array(list(classes))
-  return ImageSet(x.rows() if on_disk else x, labels, names, levels)
+    rows = {name: row for row, name in enumerate(classes)}
+    files = {rows[name]: (name, found[name]) for name in found if name in rows}
+    x, levels = decoding.decode(path, files, shape, levels, on_disk)
+  return ImageSet(x, np.array(list(classes.values())), np.array(list(classes)), levels)

@@ -9,12 +9,12 @@ import functools
 import hashlib
 import math
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from aosr.images import lazy_rows, pictures
+from aosr.images import lazy_rows, pictures, pixels
 from aosr.images.pictures import Shape
 from aosr.notices import messages, progress
 from aosr.parallel import hosts
@@ -23,16 +23,29 @@ _COMPARED_IMAGES = 8
 _READ_BLOCK = 32
 
 
+def _grain_steps(x: Any) -> set[str]:
+  """Names the steps that made a Grain dataset, such as "Filter". Others have none."""
+  if not type(x).__module__.startswith("grain"):
+    return set()
+  own = type(x).__name__.removesuffix("MapDataset")
+  return {own}.union(*map(_grain_steps, getattr(x, "parents", ())))
+
+
 def is_source(x: Any) -> bool:
   """Says whether `x` is a data source, and no array, table or text."""
   if isinstance(x, Mapping) and any(hasattr(v, "dataset_info") for v in x.values()):
     raise messages.InputError(
       f"Pass one split of the TFDS set; it has {messages.listed(x)}."
     )
-  if hasattr(x, "dataset_info"):
-    return True
-  if isinstance(x, Mapping | str) or hasattr(x, "shape"):
+  if isinstance(x, Mapping | str) or hasattr(x, "shape") or hasattr(x, "__array__"):
     return False
+  if isinstance(x, Iterable) and not hasattr(x, "__getitem__"):
+    raise messages.InputError(
+      f"The input, a {type(x).__name__}, can only be read in order. Pass an array, or "
+      "a source with a length and an index, as Grain's are before to_iter_dataset."
+    )
+  if hasattr(x, "dataset_info") or _grain_steps(x):
+    return True
   if not (hasattr(x, "__len__") and hasattr(x, "__getitem__") and len(x)):
     return False
   return isinstance(first := x[0], Mapping) and np.ndim(first.get("image", 0)) >= 2
@@ -62,7 +75,7 @@ def _take(source: Any, positions: np.ndarray) -> Iterator[Any]:
 def _images(source: Any, positions: np.ndarray) -> Iterator[np.ndarray]:
   key = _keys(source)[0]
   for position, example in zip(positions, _take(source, positions), strict=True):
-    image = np.asarray(example.get(key))
+    image = np.asarray(example.get(key) if isinstance(example, Mapping) else None)
     kind = image.dtype.kind
     numeric = kind in "ui" or (kind == "f" and np.isfinite(image).all())
     if image.ndim not in (2, 3) or not numeric:
@@ -122,14 +135,31 @@ def _label_only(source: Any, key: str) -> Any:
   return source
 
 
+def _positions(source: Any) -> np.ndarray:
+  """Returns where the examples are. Grain's filter leaves None in others' places."""
+  steps = _grain_steps(source)
+  if refused := steps & {"Repeat", "Batch"}:
+    raise messages.InputError(
+      f"Pass the Grain dataset without .{min(refused).lower()}(): aosr needs each "
+      "example once and alone, and makes its own epochs and batches."
+    )
+  positions = np.arange(len(source))
+  if "Filter" in steps:
+    positions = positions[[example is not None for example in _take(source, positions)]]
+  if not len(positions):
+    raise messages.InputError("The source has no examples.")
+  return positions
+
+
 def images(source: Any) -> SourceImages:
   """Returns a source's images in their typical shape, from a sample of up to 200."""
-  positions = np.arange(len(source))
+  positions = _positions(source)
   # If the source is dealt out later, the sample lies within this process's share.
-  own = positions[hosts.index() % len(source) :: hosts.count()]
+  own = positions[hosts.index() % len(positions) :: hosts.count()]
   sample = _spread(own, pictures.SIZE_SAMPLE)
   shapes = [image.shape for image in _images(source, sample)]
   [first] = _images(source, sample[:1])
+  pixels.check_layout((len(positions), *first.shape), "The source")
   one_size = len(set(shapes)) == 1
   shape = first.shape if one_size else pictures.typical(shapes)
   read = functools.partial(_read, source, shape)
@@ -141,8 +171,8 @@ def _own_share(x: SourceImages) -> slice:
   if hosts.count() == 1:
     return slice(None)
   sample = _images(x.source, _spread(x.positions, _COMPARED_IMAGES))
-  pixels = b"".join(image.tobytes() for image in sample)
-  mark = f"{len(x)} {hashlib.sha256(pixels).hexdigest()}"
+  content = b"".join(image.tobytes() for image in sample)
+  mark = f"{len(x)} {hashlib.sha256(content).hexdigest()}"
   if len(set(hosts.gather(np.array([mark])))) > 1:
     return slice(None)
   return slice(hosts.index(), None, hosts.count())

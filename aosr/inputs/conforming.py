@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.images import image_sources, lazy_rows
+from aosr.images import image_sources, lazy_rows, pixels
 from aosr.notices import messages
 from aosr.tables import columns, kinds, spelling, texts
 from aosr.tables.schema import Schema
@@ -40,6 +40,8 @@ def check(x: Any, name: str = "x", least: int = 1) -> Any:
       f"{name} must be features [n, d] or images [n, h, w, c], not shape {x.shape}. "
       "For grey images, add the channel axis: x[..., None]."
     )
+  if x.ndim == 4:
+    pixels.check_layout(x.shape, name)
   return x
 
 

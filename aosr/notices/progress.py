@@ -1,4 +1,4 @@
-"""Progress bars, on standard error. They are off unless a caller asks for them."""
+"""Progress bars, on a terminal or in a notebook, if the caller asks for them."""
 
 import contextlib
 import contextvars
@@ -23,11 +23,13 @@ def shown(show: bool = True) -> Iterator[None]:
 
 def bar(description: str | None, total: int | None, items: Any = None) -> tqdm.tqdm:
   """Returns a bar to update, or to iterate for `items`. It needs a description."""
-  hidden = description is None or not _shown.get()
+  in_notebook = "ipykernel" in type(sys.stderr).__module__
+  watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+  hidden = description is None or not (_shown.get() and watched)
   return tqdm.tqdm(items, description, total, disable=hidden, mininterval=1)
 
 
 def note(message: str) -> None:
-  """Says what is under way, wherever bars are on."""
+  """Says what is under way, in a log too, if the caller asked for progress."""
   if _shown.get():
     print(message, file=sys.stderr)

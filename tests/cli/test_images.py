@@ -3,6 +3,7 @@ import pathlib
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from aosr.cli import opening
@@ -57,3 +58,48 @@ def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeyp
   said = aosr_command("fit --data=photos --model=m.aosr", 1).err
   assert "88 MB to download" in said
   assert "--encoder_weights" in said and "--encoder=small" in said
+
+
+def write_list(folder, path):
+  files = sorted(pathlib.Path(folder).glob("*/*.png"))
+  pathlib.Path(path).parent.mkdir(exist_ok=True)
+  table = pd.DataFrame({"shot": [f"../{file.as_posix()}" for file in files]})
+  table = table.assign(kind=[file.parent.name for file in files], width=8)
+  table.to_csv(path, index=False)
+  return table
+
+
+def test_a_list_of_pictures_goes_through_every_command(run, tmp_path):
+  samples.write_dinov2(tmp_path / "weights")
+  samples.write_images("today", *samples.stripes(120, seed=1, classes=range(4)))
+  write_list("train", "lists/train.csv")
+  today = write_list("today", "lists/today.csv")
+  pretrained = "--encoder_weights=weights"
+  fit = (
+    f"fit --data=lists/train.csv --label=kind --images=shot --epochs=40 {pretrained}"
+  )
+  run(f"{fit} --model=m.aosr")
+  files = "--model=m.aosr --data=lists/today.csv"
+  listed = run(f"predict {files}").table()
+  assert list(listed.pop("shot")) == list(today["shot"])
+  assert listed.equals(run("predict --model=m.aosr --data=today").table().iloc[:, 1:])
+  assert json.loads(run(f"evaluate {files} --json").out)["auroc"] > 0.9
+  run(f"monitor {files} --baseline=today")
+  run("calibrate --model=m.aosr --data=lists/train.csv --output=c.aosr")
+  run(f"embed --data=lists/today.csv --images=shot --output=e.npz {pretrained}")
+  assert list(np.load("e.npz")["files"]) == list(today["shot"])
+
+  run(f"discover {files} --output=g.csv")
+  groups = pd.read_csv("g.csv").query("kind == 'group_0'")
+  assert len(groups) > 8 and groups["shot"].str.startswith("today/3/").all()
+  groups[::2].assign(kind="slash").to_csv("g.csv", index=False)
+  groups[1::2].assign(kind="stroke").to_csv("h.csv", index=False)
+  assert "'slash', 'stroke'" in run(f"{fit} --model=n.aosr --add=g.csv --add=h.csv").out
+
+
+def test_a_list_is_not_taken_for_text(run):
+  write_list("train", "lists/train.csv")
+  fit = "fit --data=lists/train.csv --label=kind --model=m.aosr"
+  said = run(f"{fit} --ignore=width", 1).err
+  assert "--images=shot" in said and "--text" not in said
+  assert "names a column" in run(f"{fit} --images=shot --text=width", 1).err

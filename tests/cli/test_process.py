@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.cli import csv_output, inspect, options
+from aosr.cli import cache, csv_output, inspect, options
+from aosr.notices import progress
 from tests import samples
 
 posix = pytest.mark.skipif(os.name != "posix", reason="Needs signals and limits.")
@@ -94,6 +95,51 @@ def test_repeated_flags_all_count():
       "fit", ["--data=d", "--model=m", f"--{flag}=p,q", f"--{flag}=r"]
     )
     assert values[flag].value == ["p", "q", "r"]
+
+
+def test_a_flag_that_cannot_be_repeated_says_so(aosr_command):
+  assert "only once" in aosr_command("fit --data=d --model=m --text=a --text=b", 2).err
+
+
+@posix
+@pytest.mark.parametrize("report", ["./g.csv", "here/g.csv", "hard.csv"])
+def test_two_outputs_cannot_be_one_file(aosr_command, report):
+  os.symlink(".", "here")
+  if report == "hard.csv":
+    open("g.csv", "w").close()
+    os.link("g.csv", report)
+  line = f"discover --model=m --data=d --output=g.csv --report={report}"
+  assert "the same file" in aosr_command(line, 1).err
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_bars_are_drawn_only_on_a_terminal(capsys, monkeypatch, terminal):
+  monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+  with progress.shown():
+    assert list(progress.bar("Counting", 2, "ab")) == ["a", "b"]
+  assert ("Counting" in capsys.readouterr().err) == terminal
+
+
+@posix
+def test_a_cache_entry_that_was_cut_short_heals(tmp_path):
+  kept = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
+  kept |= {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
+  body = "import jax; jax.jit(lambda x: x + 1)(1)"
+  process("m", body, env=kept, check=True)
+  [entry] = tmp_path.rglob("*lambda*-cache")
+  size = entry.stat().st_size
+  os.truncate(entry, size // 2)
+  assert process("m", body, env=kept, check=True).stderr == b""
+  assert entry.stat().st_size > 0.9 * size
+
+
+def test_a_users_own_cache_loses_only_the_bad_program(tmp_path, monkeypatch):
+  monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+  for name in ("jit_f-1-cache", "jit_g-2-cache"):
+    (tmp_path / name).touch()
+  assert not cache.mend("Another warning.")
+  assert cache.mend("Error reading persistent compilation cache entry for 'jit_f': ...")
+  assert os.listdir(tmp_path) == ["jit_g-2-cache"]
 
 
 @pytest.mark.parametrize("dtype", [object, "string"])

@@ -2,6 +2,7 @@ import json
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -9,8 +10,8 @@ from aosr.cli import options, rows, sources
 from tests import samples
 
 
-def read(path, layout, split="train"):
-  values = options.parse("fit", [f"--data={path}", "--model=m"])
+def read(path, layout, split="train", *more):
+  values = options.parse("fit", [f"--data={path}", "--model=m", *more])
   return sources.read(str(path), values, layout, split=split, labelled=True)
 
 
@@ -46,3 +47,43 @@ def test_each_command_reads_its_part_of_a_split_folder(tmp_path):
   for split, labels in {"train": "abc", "test": "ad"}.items():
     with pytest.warns(UserWarning, match=f"read '{split}'"):
       assert read(tmp_path, rows.Layout(), split).labels.tolist() == [*labels]
+
+
+def test_repeated_tables_are_one_table(tmp_path, monkeypatch):
+  monkeypatch.chdir(tmp_path)
+  pd.DataFrame({"a": [1, 2], "b": [3, 4], "y": [*"pq"]}).to_csv("1.csv", index=False)
+  pd.DataFrame({"y": ["r"], "B": [6], "a": [5]}).to_csv("2.csv", index=False)
+  pd.DataFrame({"y": ["r"], "a": [5]}).to_csv("short.csv", index=False)
+  np.savez("arrays.npz", x=np.ones((1, 2)), y=[0])
+  found = read("1.csv", rows.Layout("y"), "train", "--data=2.csv")
+  assert found.x.astype(float).to_dict("list") == {"a": [1, 2, 5], "b": [3, 4, 6]}
+  assert (list(found.labels), found.names()) == ([*"pqr"], [1, 2, 3])
+  for other, message in {"short.csv": "lacks.*'b'", "arrays.npz": "other rows"}.items():
+    with pytest.raises(ValueError, match=message):
+      read("1.csv", rows.Layout("y"), "train", f"--data={other}")
+
+
+def test_repeated_folders_take_the_first_ones_shape(tmp_path, monkeypatch):
+  monkeypatch.chdir(tmp_path)
+  samples.write_images("p", samples.stripes(2)[0], "ab")
+  samples.write_images("q", samples.stripes(1, side=16)[0], "a")
+  found = read("p", rows.Layout(), "train", "--data=q")
+  assert np.asarray(found.x).shape == (3, 8, 8, 1)
+  assert found.names() == ["p/a/000.png", "p/b/001.png", "q/a/000.png"]
+
+
+def test_a_list_keeps_its_order_and_names_all_its_faults(tmp_path):
+  x, _ = samples.stripes(2)
+  samples.write_images(tmp_path, x, "ab")
+  path = tmp_path / "list.csv"
+  path.write_text("b\\001.png,p\na/000.png,q\nb/001.png,r\n")
+  found = read(path, rows.Layout("1"), "train", "--images=0", "--noheader")
+  np.testing.assert_array_equal(found.x, x[[1, 0, 1]])
+  assert list(found.labels) == [*"pqr"]
+  for lines, message in {
+    "gone.png,p\na/000.png,q\nlost.png,r": "gone.png: No such.*lost.png: No such",
+    "a/000.png,p\n,q": "no picture in row 2",
+  }.items():
+    path.write_text(f"shot,y\n{lines}\n")
+    with pytest.raises(ValueError, match=message):
+      read(path, rows.Layout("y"), "train", "--images=shot")

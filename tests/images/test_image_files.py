@@ -11,7 +11,7 @@ from PIL import Image
 
 from aosr import data
 from aosr.files import numpy_files
-from aosr.images import image_files
+from aosr.images import decoding
 from tests import samples
 
 X, Y = samples.stripes(6, channels=3)
@@ -56,16 +56,22 @@ def test_exif_rotation_is_honoured(tmp_path, name):
   np.testing.assert_array_equal(data.read_images(tmp_path / name).x, X[:1, :6])
 
 
-def test_a_corrupt_image_is_named(folder):
-  path = folder / "1/001.png"
-  path.write_bytes(path.read_bytes()[:80])
-  with pytest.raises(ValueError, match="1/001.png"):
-    data.read_images(folder)
+@pytest.mark.parametrize("packing", [None, "zip"])
+@pytest.mark.parametrize("shape", [None, (8, 8, 3)])
+def test_every_bad_image_is_named_in_one_run(folder, tmp_path, packing, shape):
+  Image.fromarray(X[0]).resize((99, 99)).save(folder / "0/cut.jpg")
+  for name, end in {"0/cut.jpg": -50, "1/001.png": 80, "2/002.png": 0}.items():
+    (folder / name).write_bytes((folder / name).read_bytes()[:end])
+  path = (
+    shutil.make_archive(tmp_path / "packed", packing, folder) if packing else folder
+  )
+  with pytest.raises(ValueError, match="0/cut.jpg: .*1/001.png: .*2/002.png: unknown"):
+    data.read_images(path, shape)
 
 
 @pytest.mark.parametrize(
   ("module", "limit"),
-  [(image_files, "MAX_PIXELS"), (numpy_files, "MAX_UNPACKED_BYTES")],
+  [(decoding, "MAX_PIXELS"), (numpy_files, "MAX_UNPACKED_BYTES")],
 )
 def test_limits(module, limit, folder, tmp_path, monkeypatch):
   monkeypatch.setattr(module, limit, 10)
@@ -153,3 +159,44 @@ def test_parts_are_not_classes(parts, tmp_path):
       assert sorted(data.read_images(tmp_path, split=split).labels) == [*labels]
   with pytest.raises(ValueError, match="none for 'val'. Choose one with split"):
     data.read_images(tmp_path, split="val")
+
+
+def laid_out(root, folders):
+  for name in folders.split():
+    samples.write_images(root, X[:1], [name])
+  return root
+
+
+INSPECTED = "cog/train/ok cog/test/bent cog/masks/bent nut/train/ok nut/test/ok"
+
+
+@pytest.mark.filterwarnings("ignore:.*a folder for each part")
+@pytest.mark.parametrize(
+  ("folders", "split", "expected"),
+  [
+    (INSPECTED, "train", {"cog/train/ok": "cog", "nut/train/ok": "nut"}),
+    ("a/train a/val b/train b/val", "val", {"a/val": "a", "b/val": "b"}),
+    ("train2017 val2017", "train", {"train2017": ""}),
+    ("train/a train/b test/test", "test", {"test/test": ""}),
+    ("train/a test/a masks/a", None, {"train/a": "a", "test/a": "a"}),
+    ("train bus", "train", {"train": "train", "bus": "bus"}),
+    ("valid forged", "train", {"valid": "valid", "forged": "forged"}),
+  ],
+)
+def test_parts_are_found_at_any_depth(tmp_path, folders, split, expected):
+  found = data.read_images(laid_out(tmp_path, folders), split=split)
+  read = zip(found.names, found.labels, strict=True)
+  assert {name.removesuffix("/000.png"): label for name, label in read} == expected
+
+
+@pytest.mark.parametrize(
+  ("folders", "message"),
+  [
+    ("x/train/a x/train/b y/train/a y/test/a", "either could be the classes"),
+    ("images/train images/val masks/train masks/val", "and of their masks"),
+    ("train/images train/masks test/images", "and of their masks"),
+  ],
+)
+def test_an_unclear_layout_is_named(tmp_path, folders, message, recwarn):
+  with pytest.raises(ValueError, match=message):
+    data.read_images(laid_out(tmp_path, folders), split="train")

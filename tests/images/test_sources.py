@@ -1,8 +1,9 @@
-"""Fitting on a data source, and what `encoder="auto"` chooses."""
+"""Fitting on a data source, and which encoder images get."""
 
 import json
 import pathlib
 
+import grain
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
@@ -11,8 +12,9 @@ from PIL import Image
 import aosr
 from aosr.classifiers import fine_tuning
 from aosr.cli import main
+from aosr.encoders import published
 from aosr.images import image_sources, lazy_rows
-from aosr.model import planning
+from aosr.inputs import conforming
 from aosr.recipe import image_defaults
 from tests import samples
 
@@ -56,8 +58,9 @@ def examples(x, y):
   return [{"image": image, "label": label} for image, label in zip(x, y, strict=True)]
 
 
-def plan(x, y=None, **params):
-  return planning.plan(aosr.OpenSetClassifier(**params).get_params(), x, y)
+def settled(x, **params):
+  params, x = image_defaults.settle(params, conforming.check(x))
+  return params["encoder"], x.shape[1:]
 
 
 def test_a_source_of_many_sizes_gives_the_model_of_its_cropped_images(splits):
@@ -103,7 +106,7 @@ def test_a_bad_source_is_explained(splits):
     (examples([X[0] / 1, X[1] * np.nan], Y[:2]), None, "Example 1 .* finite pixels"),
   ):
     with pytest.raises(ValueError, match=message):
-      plan(x, y)
+      aosr.OpenSetClassifier().fit(x, y)
 
 
 @pytest.mark.parametrize(
@@ -115,29 +118,57 @@ def test_a_bad_source_is_explained(splits):
     (10_000, (32, 32, 3), {}, False),
     (900, (28, 28, 3), {}, False),
     (900, (64, 64, 1), {}, False),
+    (900, (128, 128, 13), {}, False),
     (900, (375, 500, 3), {"work_dir": "work"}, False),
     (900, (28, 28, 1), {"encoder_weights": "folder"}, True),
   ],
 )
-def test_auto_takes_the_pretrained_encoder_for_photos(
+def test_the_default_takes_the_pretrained_encoder_for_photos(
   count, shape, options, pretrained
 ):
   chosen = image_defaults.encoder(options, count, shape)
   assert chosen == ("dinov2-small" if pretrained else None)
 
 
-def test_auto_and_the_warning_that_names_it(tmp_path, recwarn):
-  samples.write_dinov2(tmp_path)
+def test_photos_get_the_pretrained_encoder_unasked(tmp_path, monkeypatch):
+  monkeypatch.setattr(published, "download", samples.tiny_hub(tmp_path))
   x, y = samples.stripes(30, side=80, channels=3)
   photos = examples([image[: 80 - 40 * (i == 0)] for i, image in enumerate(x)], y)
-  found = plan(photos, encoder="auto", encoder_weights=tmp_path)
-  assert (found.resolved(1).encoder, found.schema.shape[0]) == ("dinov2-small", 256)
-  assert plan(X, Y, encoder="auto").resolved(1).encoder == "tiny"
-  assert plan(*samples.blobs(), encoder="auto").encoder is None
-  assert plan(photos, encoder="small").schema.shape == (64, 64, 3)
-  assert not [w for w in recwarn if "photos" in str(w.message)]
-  with pytest.warns(UserWarning, match="encoder='auto' uses dinov2-small"):
-    assert plan(x, y).resolved(1).encoder == "small"
+  for encoder in (None, "auto"):
+    assert settled(x, encoder=encoder) == ("dinov2-small", (80, 80, 3))
+    assert settled(photos, encoder=encoder) == ("dinov2-small", (256, 256, 3))
+    assert settled(X, encoder=encoder) == (None, (8, 8, 1))
+    assert settled(samples.blobs()[0], encoder=encoder) == (None, (4,))
+  assert settled(photos, encoder="small") == ("small", (64, 64, 3))
+  model = aosr.OpenSetClassifier(epochs=2, known_rejection=0.3).fit(x, y)
+  assert model.settings_["encoder"] == "dinov2-small"
+
+
+def test_a_filter_withholds_classes_from_a_grain_dataset():
+  whole = grain.MapDataset.source(examples(X, Y))
+  kept = whole.filter(lambda example: example["label"] > 0).map(dict)
+  x, y = image_sources.labelled(conforming.check(kept), None)
+  np.testing.assert_equal((np.asarray(x), y), (X[Y > 0], Y[Y > 0]))
+  for source, message in (
+    (kept.repeat(), r"without \.repeat"),
+    (whole.repeat(2).shuffle(seed=0), r"without \.repeat"),
+    (whole.batch(4), r"without \.batch"),
+    (whole.to_iter_dataset(), "only be read in order"),
+    (iter(examples(X, Y)), "only be read in order"),
+    (whole.filter(lambda example: False), "no examples"),
+    (whole.map(lambda example: tuple(example.values())), "holds no image"),
+  ):
+    with pytest.raises(ValueError, match=message):
+      conforming.check(source)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 30), (1, 28, 28), (4, 9, 9), (13, 64, 64)])
+def test_channels_that_come_first_get_the_transpose(shape):
+  x = np.zeros((6, *shape), np.uint8)
+  for given in (x, examples(x, Y[:6])):
+    with pytest.raises(ValueError, match=r"transpose\(0, 2, 3, 1\)"):
+      aosr.OpenSetClassifier().fit(given, Y[:6])
+  assert conforming.check(x.transpose(0, 2, 3, 1)).shape[-1] == shape[0]
 
 
 def test_the_command_streams_a_set_by_name(splits, tmp_path, capsys):
