@@ -1,10 +1,13 @@
+import functools
 import io
 import types
 
 import pandas as pd
 import pytest
 
-from aosr.cli import main
+import aosr
+from aosr.cli import fit, main
+from tests import samples
 
 
 @pytest.fixture
@@ -23,3 +26,11 @@ def aosr_command(capsys, tmp_path, monkeypatch):
     )
 
   return run
+
+
+@pytest.fixture
+def few_auxiliary_images(monkeypatch):
+  """Gives the command's fits the small T of other tests, and so their compilations."""
+  count = samples.QUICK_IMAGES["num_auxiliary"]
+  quick = functools.partial(aosr.OpenSetClassifier, num_auxiliary=count)
+  monkeypatch.setattr(fit, "estimator", types.SimpleNamespace(OpenSetClassifier=quick))

@@ -18,7 +18,7 @@ def run(aosr_command):
   return aosr_command
 
 
-def test_a_folder_from_scratch(run):
+def test_a_folder_from_scratch(run, few_auxiliary_images):
   run("fit --data=train --model=m.aosr --encoder_epochs=12 --epochs=3")
   line = (
     "evaluate --model=m.aosr --data=test --json --report=r.html --known_rejection=.3"

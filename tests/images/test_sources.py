@@ -17,6 +17,7 @@ from aosr.images import image_sources, lazy_rows
 from aosr.inputs import conforming
 from aosr.recipe import image_defaults
 from tests import samples
+from tests.cli.conftest import few_auxiliary_images  # noqa: F401
 
 X, Y = samples.stripes()
 QUICK = samples.QUICK_IMAGES | {"encoder": samples.Mine()}
@@ -171,6 +172,7 @@ def test_channels_that_come_first_get_the_transpose(shape):
   assert conforming.check(x.transpose(0, 2, 3, 1)).shape[-1] == shape[0]
 
 
+@pytest.mark.usefixtures("few_auxiliary_images")
 def test_the_command_streams_a_set_by_name(splits, tmp_path, capsys):
   folder = pathlib.Path(splits["train"].dataset_info.data_dir).parents[1]
   shared = ["--data=bands", f"--data_dir={folder}", f"--model={tmp_path}/m.aosr"]
