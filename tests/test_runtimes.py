@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import ndonnx as ndx
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -15,6 +16,7 @@ from aosr.encoders import sentences
 from aosr.storage import models, onnx_graphs
 from tests import samples
 from tests.storage import kinds
+from tests.tables import test_patterns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(empty cell|has categories)")
 
@@ -35,13 +37,14 @@ def onnx_answers(path, x):
   session = onnxruntime.InferenceSession(graph.SerializeToString())
   if isinstance(x, pd.DataFrame):
     inputs = {
-      each.name: np.array(x[each.name].fillna("").tolist(), object)
+      each.name: x[each.name].where(x[each.name].notna(), "").to_numpy(object)
       if each.type == "tensor(string)"
-      else np.array(x[each.name].tolist(), float)
+      else np.array(x[each.name].where(x[each.name].notna(), np.nan).tolist(), float)
       for each in session.get_inputs()
     }
   else:
-    inputs = {"x": np.float32(x)}
+    is_single = session.get_inputs()[0].type == "tensor(float)"
+    inputs = {"x": np.asarray(x, np.float32 if is_single else float)}
   names = ["best_known", "unknown_score", "p_value", "is_unknown"]
   found = pd.DataFrame(dict(zip(names, session.run(names, inputs), strict=True)))
   classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -81,6 +84,51 @@ def test_table_models(kind, tmp_path):
     predictor.predict(row | {"b": "oops"})
   with pytest.raises(ValueError, match="lacks 4 of the model's columns"):
     predictor.predict({"a": [1]})
+
+
+GAPS = [None, np.nan, pd.NA, pd.NaT, np.float32("nan"), np.datetime64("NaT")]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_script_gap_and_size_of_number(seed, tmp_path):
+  rng = np.random.default_rng(seed)
+  words = np.array(test_patterns.WORDS[seed::2], object)
+  spread = 10.0 ** rng.integers(-60, 60, 4)
+  center = spread * 10.0 ** rng.integers(10, size=4) * rng.choice([1, -1], 4)
+
+  def rows(n, classes, words):
+    x, y = samples.blobs(n, seed + n, classes)
+    frame = pd.DataFrame(center + spread * x, dtype=object).add_prefix("x")
+    frame["word"] = rng.choice(words, n)
+    for name in frame:
+      gaps = GAPS + ["", " \xa0"] * (name == "word")
+      for row in rng.choice(n, n // 20):
+        frame.loc[row, name] = gaps[row % len(gaps)]
+    return frame, y
+
+  model = aosr.OpenSetClassifier(epochs=20).fit(*rows(600, range(3), words))
+  model.save(tmp_path / "m.aosr")
+  typed = np.array(test_patterns.spellings(rng, words, len(words)), object)
+  found = assert_all_agree(tmp_path / "m.aosr", rows(300, range(4), typed)[0])
+  assert 0.2 < found["is_unknown"].mean() < 0.8
+
+
+def test_an_array_is_float32_only_where_that_is_precise_enough(tmp_path):
+  x, y = samples.blobs()
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(5.4e6 + x / 10, y)
+  model.save(path := tmp_path / "m.aosr")
+  assert_all_agree(path, 5.4e6 + samples.blobs(100, 1, range(4))[0] / 10)
+  cases = [(0, 1), (2020, 1), (7, 0), (0, 0), (0, 1e50), (0, 1e-50), (1e50, 0)]
+  found = [onnx_graphs._input_type(*np.array([case], float).T) for case in cases]
+  assert found == [ndx.float32] * 4 + [ndx.float64] * 3
+
+
+def test_a_model_too_large_for_onnx_is_refused_at_once(monkeypatch):
+  fitted = models.load_without_encoder(kinds.FIXTURES / "v2/gaps.aosr")
+  monkeypatch.setattr(onnx_graphs, "MAX_BYTES", fitted.model.scaling.gaps.donors.nbytes)
+  monkeypatch.setattr(onnx_graphs, "_inputs", None)
+  with pytest.raises(ValueError, match="an ONNX file at most 2"):
+    onnx_graphs.build(fitted)
 
 
 def test_arrays_and_threads(fitted, tmp_path):

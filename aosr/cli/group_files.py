@@ -1,5 +1,6 @@
 """Grouped rows on disk, which `discover` writes, the user names and `fit` adds."""
 
+import contextlib
 import copy
 import dataclasses
 import pathlib
@@ -13,11 +14,13 @@ from PIL import Image
 
 from aosr.cli import csv_output, labelled, outputs
 from aosr.cli import rows as rows_lib
-from aosr.files import atomic
+from aosr.files import atomic, numpy_files
+from aosr.inputs import labels as labels_lib
 from aosr.notices import messages
-from aosr.tables import spelling
+from aosr.tables import frames, reading, spelling
 
-_READING = "delimiter decimal header skip_rows encoding sheet split"
+_READING = "delimiter decimal header skip_rows encoding sheet split names"
+_UNNAMED = re.compile(r"(new_)*group_\d+")
 _LONGEST_STEM = 50
 
 
@@ -26,6 +29,21 @@ def _form(rows: rows_lib.Rows, output: str) -> str:
     return "csv"
   is_picture = rows.x.dtype == np.uint8 and rows.x.shape[3:] in ((1,), (3,))
   return "folder" if is_picture and not output.lower().endswith(".npz") else "npz"
+
+
+def _is_untouched(path: pathlib.Path, rows: rows_lib.Rows) -> bool:
+  """Says whether a file is as an earlier run wrote it: with no names, and no notes."""
+  with contextlib.suppress(ValueError, KeyError):
+    if not isinstance(rows.x, pd.DataFrame):
+      names = numpy_files.read_arrays(path, "train")[1]
+      return names is not None and all(map(_UNNAMED.fullmatch, map(str, names)))
+    with reading.open_table(path, frames.Format(header=True)) as table:
+      found = pd.concat(table.chunks).rename(columns=csv_output.unguarded)
+    names = found.pop(rows.layout.label or "label")
+    own = spelling.locate([*rows.x, *rows.ids], list(found))
+    notes = found.drop(columns=found.columns[[i for i in own if i is not None]])
+    return all(map(_UNNAMED.fullmatch, names)) and notes.eq("").all(axis=None)
+  return False
 
 
 def check(output: str, rows: rows_lib.Rows, *inputs: str) -> None:
@@ -43,6 +61,11 @@ def check(output: str, rows: rows_lib.Rows, *inputs: str) -> None:
   if path.suffix.lower() != f".{form}":
     raise messages.InputError(f"--output: these rows need a file ending in .{form}.")
   outputs.check_writable(output, *inputs)
+  if path.is_file() and path.stat().st_size and not _is_untouched(path, rows):
+    raise messages.InputError(
+      f"--output: {output} holds more than unnamed groups, which would be lost. Choose "
+      "another file, or remove it."
+    )
 
 
 def write(output: str, rows: rows_lib.Rows, like: rows_lib.Layout) -> None:
@@ -94,33 +117,56 @@ def _unguarded(cells: pd.Series) -> pd.Series:
   return cells.map(csv_output.unguarded) if cells.dtype.kind == "O" else cells
 
 
-def read(values: flags.FlagValues, training: rows_lib.Rows) -> rows_lib.Rows:
-  """Returns the rows of --add. The flags that say how to read --data do not apply."""
+def _read_as(
+  values: flags.FlagValues, training: rows_lib.Rows, ignored: str
+) -> rows_lib.Rows:
   own = copy.deepcopy(values)
-  for name in f"{_READING} label id ignore".split():
+  for name in set(own) & {
+    *ignored.split(),
+    "label",
+    "id",
+    "ignore",
+    "numeric",
+    "categorical",
+  }:
     own[name].unparse()
   own.data = values.add
-  features = list(training.x) if training.layout.names else []
-  like = dataclasses.replace(
-    training.layout, groups=None, features=features, shape=training.x.shape[1:]
-  )
-  rows = labelled.read(own, like, "train")
-  if isinstance(rows.x, pd.DataFrame) != bool(features):
+  return labelled.read(own, training.like(), "train", set(np.asarray(training.labels)))
+
+
+def read(values: flags.FlagValues, training: rows_lib.Rows) -> rows_lib.Rows:
+  """Returns the rows of --add.
+
+  The file is as `discover` wrote it, or was saved again like --data. So the flags that
+  say how to read --data apply only if it cannot be read without them.
+  """
+  try:
+    rows = _read_as(values, training, _READING)
+  except messages.InputError:
+    if not any(values[name].present for name in set(values) & set(_READING.split())):
+      raise
+    rows = _read_as(values, training, "")
+  if isinstance(rows.x, pd.DataFrame) != isinstance(training.x, pd.DataFrame):
     raise messages.InputError("--add must be the same kind of data as --data.")
-  if not features:
+  if not isinstance(rows.x, pd.DataFrame):
     return rows
-  names = list(rows.x)
-  x = rows.x.iloc[:, spelling.places(features, names)].set_axis(features, axis=1)
   labels = _unguarded(pd.Series(rows.labels)).to_numpy(object)
-  return dataclasses.replace(rows, x=x.apply(_unguarded), labels=labels)
+  return dataclasses.replace(rows, x=rows.x.apply(_unguarded), labels=labels)
 
 
 def joint_labels(y: np.ndarray, added: rows_lib.Rows) -> list[np.ndarray]:
   """Returns the training labels and the added ones, all numbers or else all text."""
-  both = np.concatenate([y, labelled.matched(np.asarray(added.labels), np.unique(y))])
-  if any(isinstance(label, str) for label in set(both)):
-    both = labelled.typed(both.astype(str).astype(object))
-  return np.split(np.array(both.tolist()), [len(y)])
+  y = np.asarray(y)
+  both = labels_lib.appended(
+    y, labelled.matched(np.asarray(added.labels), np.unique(y))
+  )
+  is_text = any(isinstance(label, str) for label in set(both))
+  both = (
+    labelled.typed(both.astype(str).astype(object))
+    if is_text
+    else np.array(both.tolist())
+  )
+  return [both[: len(y)], both[len(y) :]]
 
 
 def names(values: flags.FlagValues, added: rows_lib.Rows) -> list[str]:

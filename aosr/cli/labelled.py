@@ -4,6 +4,8 @@ import dataclasses
 import difflib
 import re
 import warnings
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,34 +20,40 @@ from aosr.tables import spelling
 
 
 def read(
-  values: flags.FlagValues, layout: rows_lib.Layout, split: str
+  values: flags.FlagValues,
+  layout: rows_lib.Layout,
+  split: str,
+  classes: Iterable[Any] = (),
 ) -> rows_lib.Rows:
   """Returns the rows of --data that have a label, and reports those that have none."""
   layout = dataclasses.replace(layout, label=values.label or layout.label)
   rows = sources.read(values.data, values, layout, split=split, labelled=True)
-  given = np.full(1, "") if rows.labels is None else rows.labels
-  missing = pd.isna(given) | (given.astype(object) == "")
-  if rows.layout.names and missing.all():
-    raise messages.InputError(f"The label column {rows.layout.label!r} is empty.")
-  if missing.all():
+  label, columns = rows.layout.label, rows.layout.names
+  if rows.labels is None or np.all(rows.labels.astype(object) == ""):
     raise messages.InputError(
-      f"{values.data} has no labels. Images need one folder for each class, and an "
-      ".npz file an array named y."
+      f"The label column {label!r} is empty."
+      if columns
+      else f"{values.data} has no labels. Images need one folder for each class, and "
+      "an .npz file an array named y."
     )
-  if not missing.any():
-    return rows
-  where = messages.listed(rows.take(missing).names(), 5)
-  warnings.warn(
-    f"Left out {missing.sum():,} row(s) with no label: {where}.", stacklevel=2
-  )
-  return rows.take(~missing)
+  specs = getattr(values, "categorical", ()) if columns else ()
+  marked = [spelling.find_column(spec, columns, "--categorical") for spec in specs]
+  if label in marked or not columns:  # A folder named NA is no accident.
+    classes = labels.MISSING_WORDS
+  keep = labels.present(rows.labels, classes, rows.names, f"--categorical={label}")
+  return rows if keep.all() else rows.take(keep)
 
 
 def typed(y: np.ndarray) -> np.ndarray:
-  """Returns text labels as integers, if that changes how none of them is written."""
+  """Returns text labels as integers, if that changes how none of them is written.
+
+  Any NA that `read` has kept is marked as a class.
+  """
   if y.dtype.kind not in "OU":
     return y
   y = labels.merged(y)
+  if labels.MISSING_WORDS & set(y):
+    return pd.Categorical(y)
   whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", v, re.ASCII) for v in set(y))
   return y.astype(np.int64) if whole else y
 
@@ -59,10 +67,6 @@ def matched(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
     numbers = pd.to_numeric(text, errors="coerce")
     index = np.where(index < 0, labels.indices(classes, np.asarray(numbers)), index)
   return np.where(index < 0, text.astype(object), classes.astype(object)[index])[codes]
-
-
-def _bare(label: str) -> str:
-  return re.sub(r"^\W+|[\s_-]|[.,;:!'\"]+$", "", spelling.folded(label))
 
 
 def _warn_of_near_misses(y: np.ndarray, classes: np.ndarray) -> None:
@@ -81,8 +85,8 @@ def _warn_of_near_misses(y: np.ndarray, classes: np.ndarray) -> None:
       stacklevel=2,
     )
     return
-  known = set(map(_bare, names))
-  if alike := [label for label in others if _bare(label) in known and label[0] != "-"]:
+  known = set(map(spelling.bare, names))
+  if alike := [label for label in others if spelling.bare(label) in known]:
     warnings.warn(
       f"The labels {messages.listed(alike)} differ from known classes only in case, "
       "spacing or punctuation, but count as other classes.",
@@ -94,7 +98,7 @@ def read_for(
   model: answers.Answers, values: flags.FlagValues
 ) -> tuple[rows_lib.Rows, np.ndarray]:
   """Returns the labelled rows of --data, and their labels in the model's terms."""
-  rows = read(values, rows_lib.Layout.of(model), "test")
+  rows = read(values, rows_lib.Layout.of(model), "test", model.classes_)
   y = matched(np.asarray(rows.labels), model.classes_)
   _warn_of_near_misses(y, model.classes_)
   return rows, y

@@ -1,7 +1,7 @@
 """Rows as the commands hold them: inputs, labels and ids, and the columns' parts."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from aosr.images import depths
 from aosr.model import answers
+from aosr.tables import cells
 
 PRETRAINED_SHAPE = (256, 256, 3)
 
@@ -26,6 +27,8 @@ class Layout:
     shape: What images are scaled to.
     levels: The values of deep pictures that become black and white.
     images: The column of pictures' paths, if the table is a list of them.
+    usual: The median of each column of numbers, which tells 29.351 from 29,351.
+    every_row: Whether a table's empty rows are kept, so that the output lines up.
   """
 
   label: str | None = None
@@ -36,12 +39,15 @@ class Layout:
   shape: tuple[int, ...] | None = None
   levels: depths.Levels | None = None
   images: str | None = None
+  usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+  every_row: bool = False
 
   @classmethod
   def of(cls, model: answers.Answers) -> "Layout":
     """Returns the layout of a model's training data."""
     pretrained = model.settings_["encoder"] == "dinov2-small"
     features = list(getattr(model, "feature_names_in_", ()))
+    columns = model._schema.columns if features else ()
     stored = model.metadata_.get("table", {})
     # A command that stored no levels read all deep pictures in one way.
     levels = model.metadata_.get("levels", depths.FIXED_LEVELS if stored else {})
@@ -53,6 +59,7 @@ class Layout:
       features=features,
       shape=PRETRAINED_SHAPE if pretrained else model.input_shape_,
       levels=levels,
+      usual={column.name: column.fill for column in columns or ()},
     )
 
   def store(self, model: answers.Answers) -> None:
@@ -78,6 +85,18 @@ class Rows:
     is_table = isinstance(self.x, pd.DataFrame)
     x = self.x.iloc[index] if is_table else self.x[index]
     return Rows(x, labels, self.ids.iloc[index], self.layout, groups)
+
+  def like(self) -> Layout:
+    """Returns the layout by which to read further rows for the same fit."""
+    features = list(self.x) if isinstance(self.x, pd.DataFrame) else []
+    usual = {}
+    for name in features:
+      numbers, _ = cells.parse_numbers(cells.sample(self.x[name]))
+      usual[name] = pd.Series(numbers).dropna().median()
+    shape = self.x.shape[1:]
+    return dataclasses.replace(
+      self.layout, groups=None, features=features, shape=shape, usual=usual
+    )
 
   def names(self) -> list[Any]:
     """Returns something to call each row by."""

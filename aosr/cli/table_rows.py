@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr.cli import rows
+from aosr.cli import csv_output, rows
 from aosr.notices import messages
-from aosr.tables import cells, columns, frames, numerals, reading, spelling
+from aosr.tables import cells, columns, frames, kinds, numerals, reading, spelling
 
 
 def _format(values: flags.FlagValues) -> frames.Format:
+  names = values.names
   spelt_out = {"tab": "\t", r"\t": "\t", "space": " "}
   return frames.Format(
     spelt_out.get(values.delimiter, values.delimiter),
@@ -23,17 +24,28 @@ def _format(values: flags.FlagValues) -> frames.Format:
     values.skip_rows,
     values.encoding,
     values.sheet,
+    reading.read_names(pathlib.Path(names), values.encoding) if names else (),
   )
 
 
-def _names(table: frames.Table, layout: rows.Layout) -> list[str]:
-  """Names a headerless file's columns after the training file's."""
-  if table.named or not layout.names:
-    return table.names
-  unlabelled = [name for name in layout.names if name != layout.label]
-  for names in (layout.names, unlabelled, layout.features):
+def _names(table: frames.Table, layout: rows.Layout, given: Sequence[str]) -> list[str]:
+  """Names the columns as --names does, or the file, or else the training file."""
+  if not given and (table.named or not layout.names):
+    known = set(layout.names)  # A name such as =cost was written with an apostrophe.
+    bare = zip(table.names, map(csv_output.unguarded, table.names), strict=True)
+    return [
+      name if name in known or plain not in known else plain for name, plain in bare
+    ]
+  whole = given or layout.names
+  unlabelled = [name for name in whole if name != layout.label]
+  for names in (whole, unlabelled, () if given else layout.features):
     if len(names) == len(table.names):
       return list(names)
+  if given:
+    raise messages.InputError(
+      f"--names gives {len(given)} names ({messages.listed(given, 4)}), but the table "
+      f"has {len(table.names)} columns."
+    )
   raise messages.InputError(
     f"The file has no header and {len(table.names)} columns, but the model was fitted "
     f"on {len(layout.names)} (label included). Add a header, or pass --header if it "
@@ -54,15 +66,6 @@ def _label_text(column: pd.Series) -> np.ndarray:
   return text.to_numpy(object)
 
 
-def _measured(x: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-  """Marks the columns of --numeric as a caller in Python would."""
-  for name in set(names) & set(x):
-    numbers, stray = cells.parse_numbers(x[name])
-    if not stray.any():  # The model will name the cell.
-      x = x.assign(**{name: pd.array(numbers, "Float64")})
-  return x
-
-
 def chunks(
   source: str, values: flags.FlagValues, layout: rows.Layout, labelled: bool
 ) -> Iterator[rows.Rows]:
@@ -76,8 +79,10 @@ def chunks(
   label = layout.label
   is_named = label and not spelling.is_position(label)
   expected = layout.features or ([str(label)] if is_named else [])
-  with reading.open_table(pathlib.Path(source), form, expected) as table:
-    names = _names(table, layout)
+  with reading.open_table(
+    pathlib.Path(source), form, expected, layout.every_row
+  ) as table:
+    names = _names(table, layout, form.names)
     if labelled and label is None:
       raise messages.InputError(
         f"Say which column is the label, with --label: {messages.listed(names)}."
@@ -92,10 +97,15 @@ def chunks(
     found = dataclasses.replace(
       layout, label=label, ids=ids, groups=groups, names=names
     )
-    numbers = numerals.Reader(form.decimal, table.delimiter)
+    places = zip(
+      spelling.locate(list(layout.usual), names), layout.usual.values(), strict=True
+    )
+    usual = {names[i]: size for i, size in places if i is not None}
+    numbers = numerals.Reader(form.decimal, table.delimiter, usual)
     for chunk in table.chunks:
       chunk.columns = names
-      x = _measured(numbers.plain(chunk[features]), flagged("numeric"))
+      x = numbers.plain(chunk[features])
+      x = x.assign(**{n: kinds.measured(x[n]) for n in flagged("numeric") if n in x})
       if len(features) < len(layout.features):  # The model says what is there instead.
         x = x.join(chunk.drop(columns=features))
       yield rows.Rows(

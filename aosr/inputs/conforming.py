@@ -9,7 +9,8 @@ from sklearn.utils import validation
 
 from aosr.images import image_sources, lazy_rows, pixels
 from aosr.notices import messages
-from aosr.tables import columns, kinds, spelling, texts
+from aosr.tables import cells as cells_lib
+from aosr.tables import columns, kinds, texts
 from aosr.tables.schema import Schema
 
 
@@ -48,9 +49,17 @@ def check(x: Any, name: str = "x", least: int = 1) -> Any:
 def appended(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
   """Returns the rows of both tables, with the columns of `x` and their marks."""
   names = columns.names_of(x)
-  more = more.iloc[:, spelling.places(names, columns.names_of(more))]
-  marked = dict.fromkeys(x.select_dtypes("category"), "category")
-  return pd.concat([x, more.set_axis(x.columns, axis=1)]).astype(marked)
+  given = pd.DataFrame(columns.located(names, more.reset_index(drop=True)))
+  given = given.reindex(columns=names).set_axis(x.columns, axis=1)
+  both = pd.concat([x, given], ignore_index=True)
+  for name, cells in x.items():
+    if cells.dtype == pd.Float64Dtype():
+      both[name] = kinds.measured(both[name])
+    elif isinstance(cells.dtype, pd.CategoricalDtype):
+      both[name] = cells_lib.respelt(both[name], len(x)).astype("category")
+    elif not kinds.list_width(cells) and cells_lib.parse_numbers(cells)[1].any():
+      both[name] = cells_lib.respelt(both[name], len(x))
+  return both.set_axis([*x.index, *more.index])
 
 
 def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> Schema:

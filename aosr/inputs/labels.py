@@ -2,6 +2,7 @@
 
 import collections
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,74 @@ from sklearn.utils import validation
 
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.tables import spelling
+from aosr.tables import cells, spelling
 
 MAX_CLASSES = 10_000
+# As programs write a missing value. "none" and "Na" may well be classes.
+MISSING_WORDS = frozenset(
+  ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N", "?"]
+)
 
 
-def check(y: Any, rows: int) -> np.ndarray:
-  """Returns `y` as one label a row: all numbers, or all text."""
+def _as_array(y: Any) -> np.ndarray:
   if y is None:
     raise messages.InputError(
       "This estimator requires y to be passed, but the target y is None."
     )
   y = np.asarray(y)
-  y = y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
+  return y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
+
+
+def _is_missing(y: np.ndarray, words: Iterable[str] = ()) -> np.ndarray:
+  if y.dtype.kind not in "OUS":
+    return ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
+  codes, distinct = pd.factorize(y, use_na_sentinel=False)
+  return np.array([spelling.text(label) in {"", *words} for label in distinct], bool)[
+    codes
+  ]
+
+
+def present(
+  y: Any, classes: Iterable[Any] = (), names: Any = None, flag: str = "--categorical"
+) -> np.ndarray:
+  """Says which rows have a label, and warns of the others.
+
+  Text such as NA is no label, unless it is one of `classes` or `y` is categorical.
+  The command gives a function for the rows' `names`, and the `flag` that keeps NA.
+  """
+  is_marked = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
+  y, words = _as_array(y), set() if is_marked else MISSING_WORDS - set(classes)
+  missing = _is_missing(y, words)
+  if not missing.any():
+    return ~missing
+  advice = ""
+  if typed := sorted(words & set(cells.distinct(y[missing])[1])):
+    how = messages.either(
+      python="pass y as a pandas.Categorical", command=f"fit with {flag}"
+    )
+    advice = f" If {messages.listed(typed)} is a real class, {how}."
+  if missing.all():
+    raise messages.InputError(
+      f"{messages.option('y')} is missing (empty or NaN) in every row.{advice}"
+    )
+  rows = (
+    np.flatnonzero(missing) if names is None else np.array(names(), object)[missing]
+  )
+  warnings.warn(
+    f"Left out {len(rows):,} row(s) with no label: {messages.listed(rows, 5)}.{advice}",
+    stacklevel=3,
+  )
+  return ~missing
+
+
+def check(y: Any, rows: int) -> np.ndarray:
+  """Returns `y` as one label a row: all numbers, or all text."""
+  y = _as_array(y)
   if len(y) != rows:
     raise messages.InputError(f"x has {rows} rows but y has {len(y)} labels.")
-  missing = ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
-  if missing.any():
+  if (missing := _is_missing(y)).any():
     raise messages.InputError(
-      f"y is missing (NaN, infinity or None) in {missing.sum()} rows, first at "
+      f"y is missing (empty, NaN or infinity) in {missing.sum()} rows, first at "
       f"position {missing.argmax()}. Drop them, or pass them to fit as unlabeled."
     )
   if y.dtype == object and pd.api.types.infer_dtype(y) not in ("string", "empty"):
@@ -42,6 +92,30 @@ def check(y: Any, rows: int) -> np.ndarray:
   if y.dtype.kind not in "biufUO":
     raise messages.InputError(f"Unknown label type: {y.dtype}. Use numbers or text.")
   return merged(y) if y.dtype.kind in "UO" else y
+
+
+def check_present(
+  y: Any, rows: int, classes: Iterable[Any] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+  """Leaves out missing text labels, and returns the others with their rows' mask."""
+  given = _as_array(y)
+  if len(given) != rows or given.dtype.kind not in "OUS":
+    return check(given, rows), np.ones(rows, bool)
+  kept = present(y, classes)
+  return check(given[kept], kept.sum()), kept
+
+
+def appended(y: np.ndarray, more: Any) -> np.ndarray:
+  """Returns the labels `y` and `more`. A class 007 takes the 7 of a spreadsheet."""
+  known = np.unique(y).tolist()
+  padded = {
+    c.lstrip("0") or "0": c for c in known if isinstance(c, str) and c.isdigit()
+  }
+  padded |= {spelling.label(c): c for c in known}
+  added = [
+    padded.get(spelling.label(label), label) for label in _as_array(more).tolist()
+  ]
+  return np.array([*y.tolist(), *added], object)
 
 
 def merged(y: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aosr.model.fitted import Fitted
-from aosr.tables import cells, columns, spelling
+from aosr.tables import categories, columns
 from aosr.tables.schema import Column
 
 _EMBEDDING_WIDTH = 128
@@ -64,7 +64,7 @@ class Wording:
     self._fitted, self.fields = fitted, fields(fitted)
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
-      lambda i: spelling.category_finder(self.fields[i].categories or [])
+      lambda i: categories.finder(self.fields[i].categories or [])
     )
 
   def values(
@@ -76,8 +76,7 @@ class Wording:
       return features[:, field.features.start]
     if not isinstance(x, pd.DataFrame):
       x = pd.DataFrame(np.asarray(x), columns=self._fitted.schema.names)
-    [place] = spelling.places([field.name], columns.names_of(x))
-    return cells.as_text(x.iloc[rows, place]).to_numpy(object)
+    return columns.texts_of(x.iloc[rows], field.name)
 
   def unseen(self, features: np.ndarray) -> np.ndarray:
     """Returns each row's first field with a category unseen in training, or -1."""

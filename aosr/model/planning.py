@@ -1,6 +1,7 @@
 """What `fit` checks and decides before it trains, so that mistakes show at once."""
 
 import dataclasses
+import itertools
 import numbers
 import os
 from typing import Any
@@ -51,6 +52,7 @@ class Plan:
     held_out: The user's own calibration rows.
     pool: Unlabelled inputs.
     encoder: The frozen encoder.
+    positions: Of `rows` among the user's, some of which may have had no label.
   """
 
   params: dict[str, Any]
@@ -64,6 +66,7 @@ class Plan:
   held_out: Rows | None
   pool: Any
   encoder: Encoder | None
+  positions: np.ndarray
 
   @property
   def rule(self) -> Rule:
@@ -99,24 +102,27 @@ def _seed(random_state: Any) -> int:
   return int(hosts.gather(np.array([seed]))[0])
 
 
-def _labelled(x: Any, y: Any, groups: Any, name: str = "x") -> tuple[Any, Any, Any]:
-  """Returns checked inputs, their labels, and their groups as indices."""
+def _labelled(
+  x: Any, y: Any, groups: Any, name: str = "x", classes: Any = ()
+) -> tuple[Any, Any, Any, np.ndarray]:
+  """Returns the checked rows that have a label: x, y, group indices, and their mask."""
   x, y, groups = image_sources.labelled(conforming.check(x, name), y, groups)
+  y, kept = labels.check_present(y, len(x), classes)
   if groups is not None:
-    if np.shape(groups) != (len(x),) or pd.isna(np.asarray(groups)).any():
+    if np.shape(groups) != (len(x),) or pd.isna(np.asarray(groups)[kept]).any():
       raise messages.InputError(
         f"{messages.option('groups')} must hold one id for each of the {len(x)} rows, "
         "none missing."
       )
-    groups = pd.factorize(np.asarray(groups))[0]
-  return x, labels.check(y, len(x)), groups
+    groups = pd.factorize(np.asarray(groups)[kept])[0]
+  return x if kept.all() else x[kept], y, groups, kept
 
 
 def calibration_rows(
   schema: Schema, classes: np.ndarray, x: Any, y: Any = None, groups: Any = None
 ) -> Rows:
   """Checks the user's own calibration rows."""
-  x, y, groups = _labelled(x, y, groups)
+  x, y, groups, _ = _labelled(x, y, groups, classes=classes)
   index = labels.indices(classes, y)
   if (index < 0).any():
     unseen = messages.listed(np.unique(y[index < 0]))
@@ -126,19 +132,16 @@ def calibration_rows(
   return Rows(conforming.conform(schema, x), index, groups)
 
 
-def _joined(x: Any, y: np.ndarray, add: Any) -> tuple[Any, np.ndarray]:
-  """Appends the pair `add` to the checked inputs and labels."""
-  more = conforming.check(add[0], "add")
-  both = np.array([*y.tolist(), *np.asarray(add[1]).tolist()], object)
-  y = labels.check(both, len(x) + len(more))
+def _joined(x: Any, more: Any) -> Any:
+  """Appends added inputs to the checked ones."""
   if isinstance(x, pd.DataFrame):
-    return conforming.appended(x, more), y
+    return conforming.appended(x, more)
   if isinstance(more, image_sources.SourceImages) and x.ndim == 4:
     more = more.at(x.shape[1:])
   if more.shape[1:] != x.shape[1:]:
     shapes = f"{more.shape[1:]}, not {x.shape[1:]}"
     raise messages.InputError(f"{messages.option('add')} has inputs of shape {shapes}.")
-  return np.concatenate([x, more]), y
+  return np.concatenate([x, more])
 
 
 def _described(params: dict[str, Any], x: Any) -> tuple[dict[str, Any], Schema]:
@@ -185,10 +188,12 @@ def plan(
 ) -> Plan:
   """Checks the estimator's `params` and the arguments of its `fit`."""
   _check_holdout(params, held_out)
-  x, y, groups = _labelled(x, y, groups)
+  x, y, groups, kept = _labelled(x, y, groups)
   (params, x), given = image_defaults.settle(params, x), len(x)
   if add is not None:
-    x, y = _joined(x, y, add)
+    more, more_y, _, also = _labelled(add[0], add[1], None, "add", y)
+    x, kept = _joined(x, more), np.concatenate([kept, also])
+    y = labels.check(labels.appended(y, more_y), len(x))
   if groups is not None:
     groups = np.concatenate([groups, np.arange(given, len(x))])
   classes = labels.classes_of(y)
@@ -202,8 +207,9 @@ def plan(
   if unlabeled is not None:
     unlabeled = image_sources.dealt(conforming.check(unlabeled, "unlabeled"))
     unlabeled = conforming.conform(schema, unlabeled, "unlabeled")
-  if ids is not None and len(ids) != len(x):
-    raise messages.InputError(f"There are {len(x)} rows, but {len(ids)} ids.")
+  if ids is not None and len(ids) != len(kept):
+    raise messages.InputError(f"There are {len(kept)} rows, but {len(ids)} ids.")
+  ids = ids if ids is None else list(itertools.compress(ids, kept))
   encoder = None
   if chosen.encoder is not None and not registry.is_trained(chosen.encoder):
     encoder = registry.frozen(chosen.encoder, params["encoder_weights"])
@@ -219,4 +225,5 @@ def plan(
     held_out and calibration_rows(schema, classes, *held_out),
     unlabeled,
     encoder,
+    np.flatnonzero(kept),
   )

@@ -1,47 +1,50 @@
 """A model as one ONNX graph, made by running its own arithmetic on `ndonnx` arrays."""
 
+import dataclasses
 import json
-import re
-import unicodedata
 from typing import Any
 
 import ndonnx as ndx
+import numpy as np
 import onnx
 from spox.opset.ai.onnx import v21 as operators
 
 from aosr.detector.encoding import Encoding
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
+from aosr.tables import patterns
 from aosr.tables.schema import Column
 
-
-def _pattern(category: str) -> str:
-  """Returns an RE2 pattern for a category in any case, and with spaces around it."""
-  forms = {category, unicodedata.normalize("NFD", category)}
-  forms |= {form.replace("ss", "ß") for form in forms}  # Case folding spells it out.
-  choices = [re.sub(r"[!-/:-@[-^`{-~]", r"\\\g<0>", form) for form in sorted(forms)]
-  whole = r"(\.0+)?" if re.fullmatch(r"-?\d+", category) else ""
-  return rf"(?i)[\s\pZ]*({'|'.join(choices)}){whole}[\s\pZ]*"
+MAX_BYTES = 2 * 10**9  # A little under what one ONNX file can hold.
+_ROUNDING = 1e-3  # Of a column's spread.
+_FAR = 100  # Spreads from the centre, within which float32 must do.
 
 
 def _places(column: Column, cells: ndx.Array) -> ndx.Array:
   """Returns each cell's place among the categories."""
-
-  def matches(text: str) -> ndx.Array:
-    found = operators.regex_full_match(cells.unwrap_spox(), pattern=_pattern(text))
-    return ndx.asarray(found)
-
-  places = ndx.where(matches(""), ndx.asarray(Column.GAP), Column.UNSEEN)
-  for place, category in enumerate(column.categories or ()):
-    places = ndx.where(matches(category), place, places)
+  places = ndx.asarray(Column.UNSEEN)
+  for pattern, place in patterns.of(column.categories or ()):
+    found = operators.regex_full_match(cells.unwrap_spox(), pattern=pattern)
+    places = ndx.where(ndx.asarray(found), place, places)
   return places
+
+
+def _input_type(center: np.ndarray, scale: np.ndarray) -> Any:
+  """Returns float32, unless its rounding would show beside some column's spread."""
+  with np.errstate(over="ignore", invalid="ignore"):
+    step = np.spacing(np.float32(np.abs(center) + _FAR * scale))
+  is_fine = step <= _ROUNDING * np.where(
+    scale > 0, scale, np.abs(center) + (center == 0)
+  )
+  return ndx.float32 if is_fine.all() else ndx.float64
 
 
 def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   """Returns the graph's inputs by name, and the features that they make."""
   width = fitted.model.scaling.width
   if not (table := fitted.schema.as_table(width)):
-    x = ndx.argument(shape=("n", width), dtype=ndx.float32)
+    dtype = _input_type(fitted.model.scaling.center, fitted.model.scaling.scale)
+    x = ndx.argument(shape=("n", width), dtype=dtype)
     # A graph cannot refuse a NaN, and a NaN score would be accepted.
     return {"x": x}, ndx.where(ndx.isnan(x), ndx.inf, x)
   inputs, parts = {}, []
@@ -56,8 +59,22 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   return inputs, table.joined(parts)
 
 
+def _size(part: Any) -> int:
+  """Returns the bytes in all the arrays of a model's part."""
+  if dataclasses.is_dataclass(part):
+    return sum(_size(getattr(part, field.name)) for field in dataclasses.fields(part))
+  if isinstance(part, list | tuple | dict):
+    return sum(map(_size, part.values() if isinstance(part, dict) else part))
+  return getattr(part, "nbytes", 0)
+
+
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph from a model's columns or embeddings to its decisions."""
+  if (size := _size(fitted.model)) > MAX_BYTES:
+    raise messages.InputError(
+      f"The model holds {size / 1e9:.1f} GB, and an ONNX file at most 2. Fit it with "
+      "fewer columns or max_references, or serve it with aosr.load_predictor."
+    )
   inputs, features = _inputs(fitted)
   _, outputs = fitted.model(Encoding(features))
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()

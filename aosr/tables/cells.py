@@ -3,13 +3,12 @@
 The predictor runs this too, so nothing here imports pandas.
 """
 
-import collections
 import contextlib
 from typing import Any
 
 import numpy as np
 
-from aosr.tables import spelling
+from aosr.tables import categories, spelling
 
 Cells = Any
 _LONGEST_QUOTE = 60
@@ -27,8 +26,9 @@ def distinct(cells: Cells) -> tuple[np.ndarray, list[str]]:
   """Returns each cell's place among the column's distinct texts, and those texts."""
   codes: Any = slice(None)
   if _is_series(cells) and cells.dtype != object:  # pandas finds the repeats faster.
-    codes, values = cells.factorize(use_na_sentinel=False)
-    cells = values.to_numpy()
+    codes, values = cells.factorize()
+    gap = [None] if np.any(codes < 0) else []  # Its code is -1, so it goes last.
+    cells = [*values.to_numpy(), *gap]
   places: dict[str, int] = {}
   found = [places.setdefault(text, len(places)) for text in map(spelling.text, cells)]
   return np.array(found, int)[codes], list(places)
@@ -40,13 +40,29 @@ def as_text(cells: Cells) -> Cells:
   return type(cells)(np.array(texts, object)[codes], cells.index)
 
 
+def sample(cells: Cells, size: int = 100) -> Cells:
+  """Returns at most `size` of a Series' cells that are not missing, evenly spread."""
+  filled = cells.dropna()
+  return filled.iloc[:: len(filled) // size + 1]
+
+
 def category_counts(cells: Cells) -> dict[str, int]:
   """Returns the rows of each category, in the categories' order. Gaps are in none."""
   codes, texts = distinct(cells)
-  counts = collections.Counter[str]()
-  for text, count in zip(texts, np.bincount(codes).tolist(), strict=True):
-    counts[spelling.category(text)] += count
-  return {name: counts[name] for name in sorted(counts) if name}
+  return categories.merged(dict(zip(texts, np.bincount(codes).tolist(), strict=True)))
+
+
+def respelt(cells: Cells, first: int) -> Cells:
+  """Returns a Series as text, in which later codes are as its `first` cells spell them.
+
+  So the 7 that a spreadsheet made of 007 becomes no category of its own.
+  """
+  texts, names = as_text(cells), list(category_counts(cells.iloc[:first]))
+  known = categories.places(names, categories.value)
+  spelt = {value: names[place] for value, place in known.items()}
+  later = [spelt.get(categories.value(text), text) for text in texts.iloc[first:]]
+  texts.iloc[first:] = later
+  return texts
 
 
 def parse_numbers(

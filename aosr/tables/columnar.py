@@ -13,6 +13,12 @@ from aosr.notices import messages
 from aosr.tables import frames
 
 PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+# Their folders keep the files of deleted and replaced rows, and a log of which count.
+_LOGGED = {
+  "a Delta Lake": "_delta_log",
+  "an Iceberg": "metadata/*.metadata.json*",
+  "a Hudi": ".hoodie",
+}
 _CHUNK_CELLS = 2**21
 _ASSUMED_LIST_LENGTH = 512
 
@@ -56,6 +62,16 @@ def _padded(path: str) -> str:
   return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
 
 
+def _refuse_logged(parts: list[str]) -> None:
+  folders = {above for part in parts for above in pathlib.Path(part).resolve().parents}
+  for folder, (kind, log) in itertools.product(folders, _LOGGED.items()):
+    if any(folder.glob(log)):
+      raise messages.InputError(
+        f"{folder} is {kind} table, whose files also hold deleted and replaced rows. "
+        "Export it as Parquet or CSV, with its own library."
+      )
+
+
 def read_folder(folder: pathlib.Path) -> frames.Table:
   """Opens the parts as one table. A folder named `key=value` adds a column."""
   files = dataset.dataset(folder, pa.schema([])).files  # Without the hidden ones.
@@ -64,6 +80,7 @@ def read_folder(folder: pathlib.Path) -> frames.Table:
   )
   if not parts:
     raise messages.InputError(f"{folder} holds no images and no Parquet files.")
+  _refuse_logged(parts)
   schemas = [parquet.read_schema(part) for part in parts]
   # The keys are text, since Arrow would take 007 for 7.
   keys = re.findall("/([^/=]+)=[^/]*(?=/)", parts[0][len(folder.as_posix()) :])

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from aosr.notices import messages, tallies
+from aosr.tables import categories, spelling
 from aosr.tables import cells as cells_lib
-from aosr.tables import spelling
 from aosr.tables.schema import Column, Schema
 
 MAX_COLUMNS = 20_000
 _UNSEEN_NAMED = 10
+_TOO_MANY_ABSENT = 1 / 3
 
 
 def as_frame(x: Any) -> Any:
@@ -35,6 +36,33 @@ def names_of(table: Any) -> list[str]:
       f"More than one column is named {repeats[0]!r}. Rename one."
     )
   return list(names)
+
+
+def located(wanted: list[str], table: Any) -> dict[str, Any]:
+  """Returns the table's columns under the `wanted` names. A few may be absent."""
+  keys, names = list(table), names_of(table)
+  places = spelling.locate(wanted, names)
+  if absent := [name for name, i in zip(wanted, places, strict=True) if i is None]:
+    others = [names[i] for i in sorted(set(range(len(names))) - set(places))]
+    lack = f"The table lacks {len(absent)} of the model's columns: "
+    lack += f"{messages.listed(absent)}."
+    lack += f" Its others are {messages.listed(others)}." if others else ""
+    if len(absent) / len(wanted) >= _TOO_MANY_ABSENT:
+      raise messages.InputError(lack)
+    warnings.warn(f"{lack} The absent cells count as empty.", stacklevel=2)
+  return {
+    name: table[keys[i]]
+    for name, i in zip(wanted, places, strict=True)
+    if i is not None
+  }
+
+
+def texts_of(frame: Any, name: str) -> np.ndarray:
+  """Returns a column's cells as trimmed text, with "" if it is empty or absent."""
+  [place] = spelling.locate([name], names_of(frame))
+  if place is None:
+    return np.full(len(frame), "", object)
+  return cells_lib.as_text(frame.iloc[:, place]).to_numpy(object)
 
 
 def check_width(features: int) -> None:
@@ -69,8 +97,8 @@ def _numbers(column: Column, cells: cells_lib.Cells) -> np.ndarray:
 
 def _one_hot(column: Column, cells: cells_lib.Cells) -> np.ndarray:
   codes, texts = cells_lib.distinct(cells)
-  find = spelling.category_finder(column.categories or [])
-  places = np.array([find(text) if text else Column.GAP for text in texts], int)[codes]
+  find = categories.finder(column.categories or [])
+  places = np.array(list(map(find, texts)), int)[codes]
   if unseen := collections.Counter(texts[i] for i in codes[places == Column.UNSEEN]):
     counts: dict[tuple[str, str | None], int]
     counts = {(column.name, text): n for text, n in unseen.most_common(_UNSEEN_NAMED)}
@@ -90,12 +118,13 @@ def _features(column: Column, given: Any) -> np.ndarray:
 
 def encode(schema: Schema, table: Any) -> np.ndarray:
   """Returns `[n, d]` features. Columns match by name, and others are ignored."""
-  columns, keys = schema.columns or (), list(table)
-  places = spelling.places([column.name for column in columns], names_of(table))
-  parts = [_features(c, table[keys[i]]) for c, i in zip(columns, places, strict=True)]
-  if len(lengths := {len(part) for part in parts}) > 1:
+  columns = schema.columns or ()
+  given = located([column.name for column in columns], table)
+  parts = {c.name: _features(c, given[c.name]) for c in columns if c.name in given}
+  if len(lengths := {len(part) for part in parts.values()}) > 1:
     raise messages.InputError(f"The columns differ in length: {sorted(lengths)}.")
-  gaps = (int(np.isnan(part).any(axis=1).sum()) for part in parts)
-  if filled := {c.name: n for c, n in zip(columns, gaps, strict=True) if n}:
+  gaps = {name: int(np.isnan(part).any(axis=1).sum()) for name, part in parts.items()}
+  if filled := {name: count for name, count in gaps.items() if count}:
     warnings.warn(tallies.EmptyCellsWarning(filled), stacklevel=2)
-  return schema.joined(parts)
+  absent = np.broadcast_to(np.nan, (lengths.pop(), MAX_COLUMNS))
+  return schema.joined([parts.get(c.name, absent[:, : c.size]) for c in columns])

@@ -9,7 +9,6 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -55,9 +54,10 @@ class _Reader:
   """Turns blocks of a file's lines into rows, and counts the lines for its messages."""
 
   source: str
-  file: TextIO
+  file: Iterator[str]
   dialect: dialects.Dialect
   line: int
+  block_lines: int
   doubted: bool = False
 
   def rows(self, block: list[str]) -> Iterator[list[str]]:
@@ -111,16 +111,16 @@ class _Reader:
 
   def chunks(self, block: list[str], width: int) -> Iterator[pd.DataFrame]:
     """Yields the rows of `block`, and then those of the rest of the file."""
-    size = BLOCK_CHARACTERS * max(width // _WIDE, 1)
+    lines = self.block_lines * max(width // _WIDE, 1)
     yield frames.from_arrow(self._parse(block, width))
-    while block := self.file.readlines(size):
+    while block := list(itertools.islice(self.file, lines)):
       yield frames.from_arrow(self._parse(block, width))
 
 
 def read(
   source: str,
   block: list[str],
-  file: TextIO,
+  file: Iterator[str],
   form: frames.Format,
   expected: Sequence[str],
 ) -> frames.Table:
@@ -133,12 +133,10 @@ def read(
   form = dataclasses.replace(form, delimiter=dialect.delimiter)
   top = list(dialect.split(block[: headers.SAMPLE_ROWS]))
   trimmed = [[cell.strip() for cell in row.cells] for row in top]
-  names, named, start = headers.find_start(source, trimmed, form, expected)
-  reader, above = (
-    _Reader(source, file, dialect, line),
-    sum(len(row.lines) for row in top[:start]),
-  )
+  names, header, start = headers.find_start(source, trimmed, form, expected)
+  reader = _Reader(source, file, dialect, line, len(block))
+  above = sum(len(row.lines) for row in top[:start])
   list(reader.rows(block[:above]))  # Counts those lines, and checks them.
   del block[:above]
-  chunks = frames.without_empty_rows(source, reader.chunks(block, len(names)))
-  return frames.Table(names, chunks, named, dialect.delimiter)
+  chunks = frames.without_header(source, reader.chunks(block, len(names)), header)
+  return frames.Table(names, chunks, bool(header), dialect.delimiter)

@@ -45,7 +45,9 @@ class Dialect:
     return re.compile("[ \t]+" if self.delimiter == SPACES else plain)
 
   def _bare(self, line: str) -> str:
-    return line.strip(" \t\r\n") if self.delimiter == SPACES else line.rstrip("\r\n")
+    if self.delimiter == SPACES:
+      return line.strip(" \t\r\n")
+    return line.rstrip("\r\n").lstrip(" " * self.padded)
 
   def _pieces(self, text: str) -> list[_Piece]:
     between = self._between.pattern

@@ -3,16 +3,19 @@
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from aosr.notices import messages
-from aosr.tables import cells
+from aosr.tables import cells, spelling
 
 TEXT = pd.StringDtype("pyarrow")
+_AROUND = (
+  ' \t\xa0\ufeff"'  # A file in the middle keeps its byte-order mark, and so its quotes.
+)
 _DTYPES = {pa.string(): TEXT, pa.large_string(): TEXT}
 
 
@@ -26,6 +29,7 @@ class Format:
   skip_rows: int = 0
   encoding: str = "utf-8"
   sheet: str | None = None
+  names: Sequence[str] = ()
 
   def __post_init__(self) -> None:
     if self.decimal not in (None, ".", ","):
@@ -90,21 +94,51 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
   )
 
 
-def without_empty_rows(
-  source: str, chunks: Iterable[pd.DataFrame]
+def _says(chunk: pd.DataFrame, row: Sequence[str]) -> np.ndarray:
+  """Marks the rows whose cells are those of `row`."""
+  same = np.ones(len(chunk), bool)
+  for (_, column), cell in zip(chunk.items(), row, strict=True):
+    if column.dtype.kind in "biuf":
+      same &= column.isna().to_numpy() & (cell == "")
+    else:
+      texts = column[same] if column.dtype == TEXT else cells.as_text(column[same])
+      same[same] = texts.fillna("").str.strip(_AROUND).eq(cell).to_numpy(bool)
+    if not same.any():
+      break
+  return same
+
+
+def _tell_skipped(count: int, source: str, why: str) -> None:
+  if count:
+    warnings.warn(f"Skipped {count:,} row(s) of {source} {why}.", stacklevel=3)
+
+
+def without_header(
+  source: str, chunks: Iterable[pd.DataFrame], header: Sequence[str]
 ) -> Iterator[pd.DataFrame]:
-  """Leaves out the rows with no value at all, and says how many there were."""
+  """Leaves out the repeats of a header, as in files that were joined."""
+  is_telling = len(header) > 1 and None in map(spelling.number, header)
   skipped = 0
   for chunk in chunks:
-    empty = np.ones(len(chunk), bool)
-    for _, column in chunk.items():
-      texts = column.str.strip() if column.dtype == TEXT else cells.as_text(column)
-      empty &= texts.fillna("").eq("").to_numpy(bool)
-      if not empty.any():
-        break
+    if is_telling and (repeats := _says(chunk, header)).any():
+      chunk, skipped = chunk[~repeats], skipped + repeats.sum()
+    yield chunk
+  _tell_skipped(skipped, source, "that repeat the header")
+
+
+def without_empty_rows(
+  source: str, chunks: Iterable[pd.DataFrame], only_last: bool = False
+) -> Iterator[pd.DataFrame]:
+  """Leaves out the rows with no value at all, or only those after the last value."""
+  skipped, held = 0, list[pd.DataFrame]()
+  for chunk in chunks:
+    empty = _says(chunk, [""] * chunk.shape[1])
+    if only_last:
+      if not empty.all():
+        yield from held
+        skipped, held = 0, []
+      empty = np.logical_and.accumulate(empty[::-1])[::-1]
+      held += [chunk[empty]] if empty.any() else []
     skipped += empty.sum()
     yield chunk[~empty] if empty.any() else chunk
-  if skipped:
-    warnings.warn(
-      f"Skipped {skipped:,} row(s) of {source} with no value at all.", stacklevel=2
-    )
+  _tell_skipped(skipped, source, "with no value at all")

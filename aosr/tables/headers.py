@@ -118,14 +118,16 @@ def _is_sparse_data(row: Row, below: Sequence[Row]) -> bool:
 def _has_row_names(rows: Sequence[Row], delimiter: str | None) -> bool:
   """Says whether the first column may be the one that R and pandas give no name."""
   names = [row[0] for row in rows]
-  counting = all(map(is_number, names)) and _rising(names, step=1)
-  return delimiter == "\t" or (delimiter == " " and counting)
+  numbers = list(filter(is_number, names))
+  # Between commas or spaces, it may as well be half of a number such as 1,950.
+  is_whole = delimiter not in (",", " ") or not numbers or _rising(numbers)
+  return delimiter == "\t" or (len(set(names)) == len(names) and is_whole)
 
 
 def find_start(
   source: str, rows: Sequence[Row], form: frames.Format, expected: Sequence[str]
-) -> tuple[list[str], bool, int]:
-  """Returns the columns' names, whether the file gives them, and where data starts.
+) -> tuple[list[str], Row, int]:
+  """Returns the columns' names, the header if there is one, and where data starts.
 
   `rows` are the file's first, trimmed. One with all the `expected` names is the header.
   """
@@ -138,9 +140,12 @@ def find_start(
     width -= 1  # A separator at the end of each line.
   if width > columns.MAX_COLUMNS + _SPARE_COLUMNS:
     columns.check_width(width)
-  first, named = _first_row(rows, width, expected, form.header)
+  told = form.header
+  if form.names and told is None:  # Then only those names make a header.
+    told = list(rows[0]) == list(form.names)
+  first, named = _first_row(rows, width, expected, told)
   header = rows[first] if named else []
-  above = rows[first - 1] if first and not named and form.header is None else []
+  above = rows[first - 1] if first and not named and told is None else []
   if len(above) > 1 and all(map(_is_word, above)):  # A header of another width.
     header, named, first = above, True, first - 1
     if len(above) == width - 1 and _has_row_names(rows[first + 1 :], form.delimiter):
@@ -158,4 +163,4 @@ def find_start(
       f"Skipped {first} row(s) above the table in {source}: {skipped}.", stacklevel=2
     )
   given = header[:width] if named else [""] * width
-  return frames.column_names(given), named, positions[first] + named
+  return frames.column_names(given), header[:width], positions[first] + named

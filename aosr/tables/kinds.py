@@ -16,6 +16,7 @@ from aosr.tables.schema import Column
 MAX_CATEGORIES = 1000
 _MOST = 0.9  # The share of a column that decides its kind, despite stray cells.
 _SAMPLE = 1000
+_MOST_SLIPS = 2
 _MAX_GRADES = 12  # Up to this many values such as "36 months" are fair categories.
 
 _MONTH = (
@@ -40,19 +41,23 @@ _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _MOMENT = re.compile(
   rf"{_WEEKDAY}({'|'.join(_DATES)})((t|:|,? +){_TIME}( {_YEAR})?)?|{_TIME}"
 )
-_WITH_SIGNS = re.compile(r"[^\w\s]{0,2}\s?[\d.,]+\s?[^\w\s]{0,2}")
+_AMOUNT = rf"(?!{spelling.ADDRESS}$)(?:\d+(?:[.,]\d\d\d?)*(?:[.,]\d*)?|[.,]\d+)"
+_WITH_SIGNS = re.compile(rf"[^\w\s]{{0,2}}\s?{_AMOUNT}\s?[^\w\s]{{0,2}}")
 _WITH_UNIT = re.compile(
-  r"(?:usd|eur|gbp|chf|[a-z]{0,2}[$€£¥])?\s?[-+]?\d[\d.,]*\s?(?P<unit>[^\d\s]{1,12}\d?)?"
+  rf"(?:usd|eur|gbp|chf|[a-z]{{0,2}}[$€£¥])?\s?[-+]?{_AMOUNT}\s?"
+  r"(?P<unit>(?![.:/]\d)[^\d\s]{1,12}\d?)?"
 )
+_PICTURE = re.compile(r".+\.(jpe?g|png|bmp|gif|tiff?|webp|ppm|avif)")
 
 
 def _mostly(pattern: re.Pattern[str], counts: Mapping[str, int]) -> list[re.Match[str]]:
   """Returns the matches in a sample of the categories, if most of its rows match."""
-  names = [name for name in counts if name not in spelling.GAP_WORDS]
+  names = [name for name in counts if name.lower() not in spelling.GAP_WORDS]
   sample = names[:: len(names) // _SAMPLE + 1]
-  matches = [match for match in map(pattern.fullmatch, sample) if match]
-  matched = sum(counts[match.string] for match in matches)
-  return matches if matched >= _MOST * sum(map(counts.__getitem__, sample)) else []
+  found = {name: pattern.fullmatch(spelling.folded(name)) for name in sample}
+  matched = sum(counts[name] for name in sample if found[name])
+  is_most = matched >= _MOST * sum(map(counts.__getitem__, sample))
+  return list(filter(None, found.values())) if is_most else []
 
 
 def is_free_text(counts: Mapping[str, int]) -> bool:
@@ -63,6 +68,11 @@ def is_free_text(counts: Mapping[str, int]) -> bool:
 def is_dates(counts: Mapping[str, int]) -> bool:
   """Says whether a text column holds dates or times of day."""
   return bool(_mostly(_MOMENT, counts))
+
+
+def is_pictures(counts: Mapping[str, int]) -> bool:
+  """Says whether a text column holds the names of picture files."""
+  return bool(_mostly(_PICTURE, counts))
 
 
 def _is_amounts(counts: Mapping[str, int]) -> bool:
@@ -79,8 +89,7 @@ def list_width(cells: pd.Series) -> int | None:
   """Returns the length that most cells share, if they are lists of numbers."""
   if cells.dtype.kind in "biuf":
     return None
-  filled = cells.dropna()
-  sample = filled.iloc[:: len(filled) // 100 + 1]
+  sample = cells_lib.sample(cells)
   found = [spelling.vector(c) for c in sample if not isinstance(c, str) or c.strip()]
   lengths = collections.Counter(len(vector) for vector in found if vector)
   for width, count in lengths.most_common(1):
@@ -104,11 +113,11 @@ def _leave_it_out() -> str:
   return messages.either(python="drop it from x", command="leave it out with --ignore")
 
 
-def _refuse_counters(name: str, numbers: np.ndarray) -> None:
+def _refuse_counters(name: str, numbers: np.ndarray, example: str) -> None:
   how = messages.either(python='.astype("Float64")', command=f"--numeric={name}")
   advice = f" If it is a measurement, keep it with {how}."
-  if counters.is_clock(name, numbers):
-    raise _outrun(int(numbers[0]), advice)
+  if counters.is_clock(name, numbers, example):
+    raise _outrun(example, advice)
   if counters.is_counter(name, numbers):
     reason = "looks like an id or a counter, which new rows will outrun"
     raise _UnusableError(reason, advice)
@@ -120,12 +129,23 @@ def _fit_categories(name: str, counts: dict[str, int]) -> Column:
   commonest = max(counts, key=counts.__getitem__)
   if is_free_text(counts):
     advice = f" To learn from its words, pass {messages.option('text', name)}."
+    if is_pictures(counts):
+      how = messages.either(python="pass them as x", command=f"pass --images={name}")
+      advice = f" To learn from the pictures, {how}."
     reason = f"looks like an id or free text (such as {commonest[:60]!r})"
     raise _UnusableError(reason, advice)
   if len(counts) > MAX_CATEGORIES:
     raise messages.InputError(
       f"Column {name!r} has {len(counts):,} categories; the limit is "
       f"{MAX_CATEGORIES:,}. Merge the rare ones, or {_leave_it_out()}."
+    )
+  steady = {spelling.bare(text) for text in counts if counts[text] > _MOST_SLIPS}
+  rare = (text for text in counts if counts[text] <= _MOST_SLIPS)
+  if slips := [text for text in rare if spelling.bare(text) in steady - {""}]:
+    warnings.warn(
+      f"Column {name!r} has {messages.listed(slips, 5)}, nearly like a commoner "
+      "category but kept apart. If that is a slip, correct it.",
+      stacklevel=2,
     )
   return Column(name, commonest, list(counts))
 
@@ -141,13 +161,13 @@ def _fit_column(name: str, cells: pd.Series) -> Column:
   numbers = values[np.isfinite(values)]
   if len(numbers) > stray.sum():
     if cells.dtype != pd.Float64Dtype():  # The user's mark of a measurement.
-      _refuse_counters(name, numbers)
+      _refuse_counters(name, numbers, spelling.text(cells.iloc[np.nanargmin(values)]))
     return Column(name, float(np.median(numbers)))
   if not stray.any():
     raise _UnusableError("is empty", "")
-  if cells.dtype.kind in "mM" or is_dates(counts := cells_lib.category_counts(cells)):
+  if cells.dtype.kind == "M" or is_dates(counts := cells_lib.category_counts(cells)):
     raise _outrun(cells.iloc[stray.argmax()])
-  if set(counts) <= {"0", "1", *spelling.BOOLEANS, *spelling.GAP_WORDS}:
+  if set(map(str.lower, counts)) <= {"0", "1", *spelling.BOOLEANS, *spelling.GAP_WORDS}:
     flags, _ = cells_lib.parse_numbers(cells, booleans=True)
     return Column(name, float(np.nanmedian(flags)))
   if _is_amounts(counts):
@@ -156,6 +176,12 @@ def _fit_column(name: str, cells: pd.Series) -> Column:
       f"the column as plain numbers, or {_leave_it_out()}; {columns.marking_advice()}."
     )
   return _fit_categories(name, counts)
+
+
+def measured(cells: pd.Series) -> pd.Series:
+  """Marks a column as a measurement, unless a cell is no number."""
+  numbers, stray = cells_lib.parse_numbers(cells)
+  return cells if stray.any() else pd.Series(numbers, cells.index, "Float64")
 
 
 def fit_columns(frame: pd.DataFrame, allow_none: bool = False) -> list[Column]:

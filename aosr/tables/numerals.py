@@ -2,11 +2,14 @@
 
 Most numbers can be read in one way only: `0.5` and `1,234.5` have a decimal point, and
 `5,3` has a decimal comma. The *unclear* ones, such as `1,950` and `1.950`, are settled
-by the user, by the rest of their column, or by the other columns; or else are refused.
+by the user, by the rest of their column, by its usual size in training, or by the other
+columns; or else are refused.
 """
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +30,7 @@ _SPACE = (
 )
 _SPACED = rf"[+-]?[1-9]\d{{0,2}}({_SPACE}\d{{3}})+([.,]\d+)?"
 _OTHER = {".": ",", ",": "."}
+_NEAR = 30  # Within this factor of its usual size, a reading is right.
 _TYPO_SHARE = 0.03  # So few cells may be slips, and do not speak for the others.
 
 
@@ -49,6 +53,8 @@ class _Evidence:
     if (spaced := _match(text, _SPACED)).any():
       text = pc.if_else(spaced, pc.replace_substring_regex(text, _SPACE, ""), text)
     point, comma = (_match(text, pattern) for pattern in _WRITTEN_WITH.values())
+    if comma.sum() > point.sum() and np.all(_match(text, spelling.ADDRESS)[comma]):
+      return None
     gaps = pc.is_in(pc.utf8_lower(text), pa.array(spelling.GAP_WORDS, text.type))
     if (point | comma).sum() <= (~np.asarray(gaps, bool)).sum() / 2:
       return None
@@ -76,8 +82,10 @@ class _Evidence:
 class Reader:
   """Rewrites numbers with a decimal point and no separators, chunk by chunk."""
 
-  def __init__(self, decimal: str | None, delimiter: str | None) -> None:
-    self._told, self._delimiter = decimal, delimiter
+  def __init__(
+    self, decimal: str | None, delimiter: str | None, usual: Mapping[str, Any]
+  ) -> None:
+    self._told, self._delimiter, self._usual = decimal, delimiter, usual
     self._marks: dict[str, str] = {}  # What each column's own cells have shown.
     self._assumed: dict[str, str] = {}  # What its unclear cells were read with.
 
@@ -123,12 +131,32 @@ class Reader:
     ):
       shared = None  # Here "1,2" may as well be a list, so it cannot outweigh a point.
     told = own if (self._told, own) == (",", ".") else self._told
-    mark = self._assumed.get(name) or told or own or shared
+    mark = self._assumed.get(name) or told or own
+    mark = mark or self._by_size(name, column, evidence, shared)
     mark = self._assumed[name] = mark or self._by_custom(name, column, evidence)
     if (contrary := evidence.needs[_OTHER[mark]]).any():
       raise messages.InputError(
         f"{cells.where(column, name, contrary)} does not have the decimal mark "
         f"{mark!r} of its column. Correct it, or check {messages.option('decimal')}."
+      )
+    return mark
+
+  def _by_size(
+    self, name: str, column: pd.Series, evidence: _Evidence, shared: str | None
+  ) -> str | None:
+    """Reads thousands if training had such whole numbers, or else gives `shared`."""
+    usual, unclear = self._usual.get(name), evidence.text.filter(evidence.unclear)
+    if not isinstance(usual, float) or usual % 0.5:  # A median may lie between two.
+      return shared
+    whole = pc.cast(pc.replace_substring_regex(unclear, "[.,+-]", ""), pa.float64())
+    if not abs(usual) / _NEAR < np.median(whole) < abs(usual) * _NEAR:
+      return shared
+    mark = "," if _match(unclear, _POINTED).all() else "."
+    if mark == "," != shared:
+      warnings.warn(
+        f"{cells.where(column, name, evidence.unclear)} was read as thousands, as in "
+        f"training. Pass {messages.option('decimal', '.')} if it has decimals.",
+        stacklevel=2,
       )
     return mark
 

@@ -31,6 +31,7 @@ from aosr.tables import (
   numerals,
   records,
   spelling,
+  zeek,
 )
 
 STANDARD_INPUT = "-"
@@ -113,6 +114,10 @@ def _open_text(
   if re.match(r'\s*(\[\s*)?\{\s*["}]', head) or source.lower().endswith(_JSON):
     whole = head.lstrip().startswith("[")
     return records.read_json(source, itertools.chain(block, file), whole)
+  if head.startswith(zeek.FIRST_WORD):
+    form = dataclasses.replace(form, delimiter="\t", header=True)
+    block, rest = list(zeek.as_table(block)), zeek.as_table(file)
+    return delimited.read(source, block, rest, form, expected)
   return delimited.read(source, block, file, form, expected)
 
 
@@ -160,14 +165,21 @@ def _numbered(source: str, table: frames.Table) -> Iterator[pd.DataFrame]:
 
 @contextlib.contextmanager
 def open_table(
-  path: pathlib.Path, form: frames.Format, expected: Sequence[str] = ()
+  path: pathlib.Path,
+  form: frames.Format,
+  expected: Sequence[str] = (),
+  every_row: bool = False,
 ) -> Iterator[frames.Table]:
-  """Opens a table. A first row that holds all the `expected` names is its header."""
+  """Opens a table. A first row that holds all the `expected` names is its header.
+
+  Rows with no value are left out. With `every_row`, only those at the end are.
+  """
   source = called(path)
   try:
     with contextlib.ExitStack() as stack:
       table = _open(path, form, expected, stack)
-      yield dataclasses.replace(table, chunks=_numbered(source, table))
+      chunks = frames.without_empty_rows(source, _numbered(source, table), every_row)
+      yield dataclasses.replace(table, chunks=chunks)
   except UnicodeError as error:
     likely = [name for name in ("cp1252", "utf-16", "utf-8") if name != form.encoding]
     first, second = (messages.option("encoding", name) for name in likely[:2])
@@ -182,10 +194,26 @@ def open_table(
     raise messages.InputError(f"Cannot read {source}: {cause}.") from error
 
 
+def read_names(path: pathlib.Path, encoding: str) -> list[str]:
+  """Reads column names: one a line, or all on one line."""
+  try:
+    lines = path.read_text(encoding).removeprefix("\ufeff").splitlines()
+  except UnicodeError:
+    raise messages.InputError(f"{path} is not text in {encoding}.") from None
+  lines = [line for line in lines if line.strip()]
+  if len(lines) == 1:
+    lines = re.split(
+      "[,;\t]" if re.search("[,;\t]", lines[0]) else " +", lines[0].strip()
+    )
+  return frames.column_names(line.strip(' \t,"') for line in lines)
+
+
 def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
   """Returns a column's numbers, if it holds nothing else."""
   if column.dtype == object and any(isinstance(c, list | np.ndarray) for c in column):
     return column
+  if column.dtype == frames.TEXT and column.str.contains(":").any():
+    return column  # Only the fit can tell times of day from durations.
   values, stray = cells.parse_numbers(column, booleans=column.dtype == object)
   if 0 < stray.sum() < np.isfinite(values).sum():
     warnings.warn(
@@ -225,7 +253,9 @@ def read_table(
     kept = {spelling.find_column(name, table.names, "text"): name for name in text}
     columns.check_width(len(table.names) - len(text))
     frame = pd.concat(table.chunks)
-  rest = numerals.Reader(decimal, table.delimiter).plain(frame.drop(columns=list(kept)))
+  rest = numerals.Reader(decimal, table.delimiter, {}).plain(
+    frame.drop(columns=list(kept))
+  )
   typed = {
     kept.get(name, name): frame[name] if name in kept else _as_numbers(name, rest[name])
     for name in table.names

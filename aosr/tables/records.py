@@ -20,7 +20,7 @@ def _typed(column: pd.Series) -> pd.Series:
   if column.dtype != object or any(isinstance(cell, list) for cell in column):
     return column
   filled = column.mask(column == "").infer_objects()
-  if filled.dtype.kind in "biuf":
+  if filled.dtype.kind in "biuf" or pd.api.types.infer_dtype(filled) == "boolean":
     return filled
   return column.map(spelling.untrimmed).astype(frames.TEXT)
 
@@ -105,6 +105,6 @@ def read_workbook(
   sheet = pd.DataFrame(_sheet(source, file, form.sheet)[form.skip_rows :], dtype=object)
   sheet = sheet.loc[:, sheet.ne("").any().cummax()]  # Without the left margin.
   top = sheet[: headers.SAMPLE_ROWS].map(spelling.text).to_numpy().tolist()
-  names, named, start = headers.find_start(source, top, form, expected)
-  body = sheet.iloc[start:, : len(names)].apply(_typed)
-  return frames.Table(names, frames.without_empty_rows(source, [body]), named)
+  names, header, start = headers.find_start(source, top, form, expected)
+  body = frames.without_header(source, [sheet.iloc[start:, : len(names)]], header)
+  return frames.Table(names, (rows.apply(_typed) for rows in body), bool(header))

@@ -1,14 +1,13 @@
-"""What one cell means: a gap, a number, a list of numbers, a category or a label.
+"""What one cell means: a gap, a number, a list of numbers or a label.
 
 These rules need only NumPy, so that every way of predicting can share them.
 """
 
 import datetime
-import decimal
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,27 @@ import numpy as np
 from aosr.notices import messages
 
 # These are gaps only among numbers. Among categories, NA may be Namibia.
-GAP_WORDS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"])
+GAP_WORDS = frozenset(
+  ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-"]
+)
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
+ADDRESS = rf"{_OCTET}(?:\.{_OCTET}){{3}}"  # Of IPv4, which is no number.
 BOOLEANS = {"false": 0, "true": 1}
 _ABSENT = frozenset(["None", "nan", "NaN", "NaT", "<NA>"])  # As each library prints it.
 _PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}－＋．", "--+.")
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_SECONDS = (86_400, 3600, 60, 1)
 _WHOLE = re.compile(r"(-?\d+)(?:\.0+|,00?)")
 
 
 def folded(text: str) -> str:
-  """Returns text without its case, and with one code for each character."""
-  return unicodedata.normalize("NFKC", text).casefold()
+  """Returns text without its case, and with one way to write each character."""
+  return unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+
+
+def bare(text: str) -> str:
+  """Returns text without what a slip may add: case, spacing and stray punctuation."""
+  return re.sub(r"^[^\w-]+|\s|(?<=.)[_-](?=.)|[.,;:!'\"]+$", "", folded(text))
 
 
 def untrimmed(value: Any) -> str:
@@ -34,6 +44,8 @@ def untrimmed(value: Any) -> str:
     return value
   if isinstance(value, bytes):
     return value.decode(errors="backslashreplace")
+  if isinstance(value, datetime.timedelta | np.timedelta64):
+    value = value / np.timedelta64(1, "s")
   if isinstance(value, np.datetime64):
     value = value.astype("datetime64[us]").item()
   # One gap turns integer codes into floats, and pandas turns dates into midnights.
@@ -50,15 +62,15 @@ def text(value: Any) -> str:
 def number(value: Any, booleans: bool = False) -> float | None:
   """Returns a cell's number, NaN for a gap, or None if it holds something else.
 
-  Args:
-    value: The cell.
-    booleans: Whether true and false are 1 and 0.
+  A duration gives its seconds. With `booleans`, true and false are 1 and 0.
   """
   typed = text(value).lower().translate(_PLAIN_SIGNS)
   if typed in GAP_WORDS:
     return math.nan
   if booleans and typed in BOOLEANS:
     return float(BOOLEANS[typed])
+  if duration := _DURATION.fullmatch(typed):
+    return float(np.dot([float(part or 0) for part in duration.groups()], _SECONDS))
   try:
     return None if "_" in typed else float(typed)  # Python would read 2024_01.
   except ValueError:
@@ -84,41 +96,6 @@ def label(value: Any) -> str:
   return typed.lower() if typed.lower() in BOOLEANS else typed
 
 
-def category(value: Any) -> str:
-  """Returns the category that a cell names: its label without case. "" is a gap."""
-  return label(folded(text(value)))
-
-
-def _amount(name: str) -> decimal.Decimal | None:
-  """Returns a category's exact value, since a float would confuse long codes."""
-  try:
-    amount = decimal.Decimal(BOOLEANS.get(name, name))
-  except decimal.InvalidOperation:
-    return None
-  return amount if amount.is_finite() and "_" not in name else None
-
-
-def category_finder(categories: Sequence[str]) -> Callable[[Any], int]:
-  """Returns a function that gives a cell's place among `categories`, or -1.
-
-  A cell that spells none of them is the one of equal value, if there is just one. So
-  `7` finds `007`, whose zeros a spreadsheet drops, and `1` finds `true`.
-  """
-  places = {category(name): i for i, name in enumerate(categories)}
-  places |= {name: i for i, name in enumerate(categories)}
-  by_amount: dict[decimal.Decimal | None, int] = {None: -1}
-  for i, amount in enumerate(map(_amount, categories)):
-    by_amount[amount] = -1 if amount in by_amount else i
-
-  def find(value: Any) -> int:
-    for name in (folded(text(value)), category(value)):
-      if name in places:
-        return places[name]
-    return by_amount.get(_amount(name), -1)
-
-  return find
-
-
 def locate(wanted: list[str], names: list[str]) -> list[int | None]:
   """Finds each column by name, or else by the one name that differs only in case."""
   exact = {name: i for i, name in enumerate(names)}
@@ -126,17 +103,6 @@ def locate(wanted: list[str], names: list[str]) -> list[int | None]:
   for i, name in enumerate(map(folded, names)):
     similar[name] = None if name in similar else i
   return [exact.get(name, similar.get(folded(name))) for name in wanted]
-
-
-def places(wanted: list[str], names: list[str]) -> list[int]:
-  """Locates columns, and refuses a table that lacks any."""
-  found = locate(wanted, names)
-  if missing := [name for name, i in zip(wanted, found, strict=True) if i is None]:
-    raise messages.InputError(
-      f"The table lacks {len(missing)} of the model's columns: "
-      f"{messages.listed(missing)}. It has {messages.listed(names)}."
-    )
-  return [i for i in found if i is not None]
 
 
 def find_column(spec: str, names: Sequence[str], option: str) -> str:

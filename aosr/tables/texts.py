@@ -43,7 +43,7 @@ def find(frame: pd.DataFrame, named: Any) -> str | None:
     counts = cells.category_counts(column)
     varied = len(counts) >= min(_LEAST_DISTINCT * len(frame), kinds.MAX_CATEGORIES)
     wordy = pd.Series(list(counts), dtype=object).str.contains(_PROSE).mean() > 0.5
-    if counts and kinds.is_dates(counts):
+    if kinds.is_dates(counts) or kinds.is_pictures(counts):
       continue
     if varied and wordy:
       prose.append(name)

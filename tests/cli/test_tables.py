@@ -18,8 +18,9 @@ from aosr.model import answers
 from aosr.tables import delimited
 from tests import samples
 
-NAMES = np.array(["007", "NA", "=é", "new"])
-FIT = "fit --data=train.csv --model=new.aosr --epochs=8"
+NAMES = np.array(["007", "Na", "=é", "new"])
+ANY_FIT = "fit --model=new.aosr --epochs=8"
+FIT = f"{ANY_FIT} --data=train.csv"
 
 
 def frame(**options):
@@ -112,7 +113,7 @@ def test_labels_that_nearly_match_are_named(run):
   TEST.assign(kind=TEST["kind"] + ".").to_csv("all.csv", index=False)
   said = run("evaluate --model=m.aosr --data=all.csv").err
   assert "No label matches" in said and "'007.' to '007'" in said
-  TEST.replace({"NA": "na."}).to_csv("some.csv", index=False)
+  TEST.replace({"Na": "na."}).to_csv("some.csv", index=False)
   assert "'na.' differ" in run("evaluate --model=m.aosr --data=some.csv").err
 
 
@@ -132,7 +133,8 @@ def test_evaluate_calibrate_and_inspect(run):
   assert "Most confident mistakes" in pathlib.Path("r.html").read_text()
   strict = json.loads(run(f"{line}m.aosr --known_rejection=0.4").out)
   assert strict["measured_known_rejection"] > 0.25 > found["measured_known_rejection"]
-  assert json.loads(run(f"{line}m.aosr --data=train.csv").out)["auroc"] is None
+  known = run("evaluate --data=train.csv --json --model=m.aosr")
+  assert json.loads(known.out)["auroc"] is None
 
   frame(n=90, seed=2).to_parquet("fresh.parquet")
   line = "calibrate --model=m.aosr --output=c.aosr --calibration=per_class --data="
@@ -140,7 +142,7 @@ def test_evaluate_calibrate_and_inspect(run):
   run(f"{line}fresh.parquet")
   described = json.loads(run("inspect --model=c.aosr --json").out)
   assert (described["calibration"], described["calibration_rows"]) == ("per_class", 90)
-  assert "'007', '=é', 'NA'" in run("inspect --model=c.aosr").out
+  assert "'007', '=é', 'Na'" in run("inspect --model=c.aosr").out
 
 
 def test_fit_reports_gaps_and_estimates_recall(run):
@@ -154,7 +156,7 @@ def test_fit_reports_gaps_and_estimates_recall(run):
   for warning in (
     "1 row(s) with no label: 1",
     "Filled 2 empty",
-    "'NA', 'na' differ",
+    "'Na', 'na' differ",
     "Only one",
   ):
     assert warning in done.err
@@ -174,7 +176,7 @@ def test_numpy_files_and_numeric_labels(run):
   x, y = samples.blobs()
   np.savez("train.npz", x=x, y=y)
   np.save("new.npy", 100 * x[:3])
-  run(f"{FIT} --data=train.npz")
+  run(f"{ANY_FIT} --data=train.npz")
   found = run("predict --model=new.aosr --data=new.npy").table()
   assert found["prediction"].tolist() == ["-1"] * 3
 
@@ -184,11 +186,11 @@ def test_numpy_files_and_numeric_labels(run):
   [
     (FIT, "--label"),
     (f"{FIT} --label=species", "no column 'species'"),
-    (f"{FIT} --label=kind --data=absent.csv", "absent.csv: No such file"),
+    (f"{ANY_FIT} --label=kind --data=absent.csv", "absent.csv: No such file"),
     (f"{FIT} --label=kind --model=no/folder.aosr", "Cannot write"),
     (f"{FIT} --label=kind --model=./train.csv", "overwrite an input"),
     (f"{FIT} --label=kind --withhold=other", "no class 'other'"),
-    (f"{FIT} --label=kind --data=stray.csv --id=key", "Row 6, column 'c': 'oops'"),
+    (f"{ANY_FIT} --label=kind --data=stray.csv --id=key", "Row 6, column 'c': 'oops'"),
     ("predict --model=m.aosr --data=narrow.csv", "columns: 'b'"),
     ("predict --model=m.aosr --data=test.csv --output=m.aosr", "overwrite an input"),
     ("predict --model=m.aosr --data=test.csv --known_rejection=5", "known_rejection"),
@@ -199,7 +201,7 @@ def test_a_mistake_gets_one_message_before_any_training(
   run, line, message, monkeypatch
 ):
   monkeypatch.setattr(estimator.fitting, "fit", None)
-  TEST.drop(columns="b").to_csv("narrow.csv", index=False)
+  TEST.drop(columns=["b", "c"]).to_csv("narrow.csv", index=False)
   stray = TRAIN.astype(str)
   stray.loc[5, "c"] = "oops"
   stray.to_csv("stray.csv", index=False)

@@ -81,7 +81,7 @@ def test_an_unseen_category_is_named_as_such(on_table):
   with pytest.warns(UserWarning, match="Color"):
     why = on_table.explain(TRAINING.head(20).assign(Color="Mauve"))
   assert why["reason"].str.startswith("Color is 'Mauve', a category unseen").all()
-  usual = why["best_known"].map({"ant": "'red')", "bee": "'blue')", "cat": "'red')"})
+  usual = why["best_known"].map({"ant": "'Red')", "bee": "'Blue')", "cat": "'Red')"})
   assert list(
     why["reason"].str.split("; ").str[0].str.split("usually ").str[1]
   ) == list(usual)

@@ -8,9 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from aosr.inputs import labels
+import aosr
+from aosr.inputs import conforming, labels
+from aosr.model import planning
 from aosr.notices import messages
-from aosr.tables import cells, columns, frames, kinds, schema, spelling
+from aosr.tables import cells, columns, frames, kinds, schema, spelling, texts
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled")
 WIDTH = np.arange(30) / 4 + 0.1
@@ -74,6 +76,100 @@ def test_a_code_is_one_category_however_it_is_written():
   assert fit(pd.Categorical(["1", "1.0", "01", "1.1", "1.10"]))[0].size == 4
 
 
+def test_spellings_in_steady_use_stay_apart_and_slips_do_not():
+  with pytest.warns(UserWarning, match="has 'Dark red.', nearly like"):
+    assert fit(["dark red"] * 9 + ["Dark red."])[0].size == 2
+  [column] = fit(["Bb"] * 40 + ["BB"] * 50 + ["bb"] * 3 + ["Teal"] * 30 + ["teal"] * 2)
+  assert (column.categories, column.fill) == (["BB", "Bb", "bb", "Teal"], "BB")
+  with pytest.warns(UserWarning, match="training did not.*'bB'"):
+    found = encode([column], ["bb", " Bb", "BB", "TEAL", "bB"])
+  np.testing.assert_array_equal(found, np.eye(5, 4)[[2, 1, 0, 3, 4]])
+
+
+def test_added_rows_take_the_codes_and_marks_of_the_training_rows():
+  x = pd.DataFrame({"zip": pd.Categorical(["02134", "10001"]), "lot": ["08", "B2"]})
+  x["n"], x["note"] = pd.array([1, 2], "Float64"), ["a", "b"]
+  more = pd.DataFrame({"LOT": [8, 9], "zip": [2134, 10001.0], "n": ["3", ""]})
+  with pytest.warns(UserWarning, match="lacks 1 of the model's columns: 'note'"):
+    both = conforming.appended(x, more)
+  assert both["zip"].cat.codes.tolist() == [0, 1, 0, 1]
+  assert both["lot"].tolist() == ["08", "B2", "08", "9"]
+  assert both["n"].dtype == "Float64" and both["n"].sum() == 6
+  y = labels.appended(np.array(["03", "4", "04"]), [3, 4, "5"])
+  assert y[3:].tolist() == ["03", "4", "5"]
+
+
+def test_a_few_absent_columns_are_gaps():
+  frame = pd.DataFrame({"a": WIDTH, "b": ["x", "y"] * 15, "c": WIDTH, "d": WIDTH})
+  form = schema.Schema("table", (4,), None, kinds.fit_columns(frame), keeps_gaps=True)
+  with pytest.warns(UserWarning, match="lacks 1 .*'b'. Its others are 'e'"):
+    found = columns.encode(form, {"a": 1, "c": 2, "d": 3, "e": "x"})
+  np.testing.assert_array_equal(found, [[1, np.nan, np.nan, 2, 3]])
+  with pytest.raises(messages.InputError, match="lacks 2 .*'b', 'd'"):
+    columns.encode(form, frame[["a", "c"]])
+
+
+SECONDS = np.array([75, 3, 4000.5, 75, 3600])
+SPANS = pd.Series(pd.to_timedelta(SECONDS, "s"))
+DURATIONS = [
+  SPANS,
+  SPANS.astype("duration[ms][pyarrow]"),
+  SPANS.astype(str),
+  pd.Series([span.to_pytimedelta() for span in SPANS], dtype=object),
+  [str(span.to_pytimedelta()) for span in SPANS],
+]
+
+
+def test_durations_are_seconds():
+  for train in DURATIONS:
+    for new in [*DURATIONS, SECONDS]:
+      np.testing.assert_array_equal(encode(fit(train), new).ravel(), SECONDS)
+  found = encode(fit(SPANS), ["27:00:00", "-1 days +23:59:00", pd.NaT])
+  assert found.ravel().tolist() == [97_200, -60, 75]
+  assert kinds.fit_columns(pd.DataFrame({"Elapsed": ["9:30:00", "2:00:00"]}))
+
+
+@pytest.mark.parametrize(
+  "form", ["10.0.3.{}", "10.100.200.1{:02}", "1.2.3.4:{}", "1.{}.0"]
+)
+def test_addresses_and_versions_are_categories(form):
+  assert fit([form.format(i // 3) for i in range(60)])[0].size == 20
+
+
+def test_names_of_pictures_are_not_taken_for_text():
+  frame = pd.DataFrame({"file": [f"my cats/IMG {i}.JPG" for i in range(30)]})
+  assert texts.find(frame, None) is None
+  with messages.as_flags(), pytest.warns(UserWarning, match="--images=file"):
+    kinds.fit_columns(frame, allow_none=True)
+
+
+@pytest.mark.parametrize("gap", [math.nan, None, pd.NA, "", " ", "NA", "#N/A"])
+def test_a_missing_label_is_no_class(gap):
+  with pytest.warns(UserWarning, match=r"Left out 1 row\(s\) with no label: 1\."):
+    assert labels.present(["none", gap, "Na"]).tolist() == [True, False, True]
+
+
+def test_a_fit_leaves_out_the_rows_with_no_label():
+  x, y = np.arange(12.0).reshape(6, 2), ["a", math.nan, "b", "", "a", "b"]
+  more = {
+    "add": (x[:2], [None, "c"]),
+    "ids": [*"ABCDEFGH"],
+    "groups": [1, None, 2, 3, 4, 5],
+  }
+  with pytest.warns(UserWarning, match="no label"):
+    plan = planning.plan(aosr.OpenSetClassifier().get_params(), x, y, **more)
+  assert plan.classes[plan.rows.labels].tolist() == [*"ababc"]
+  assert (plan.rows.x[:, 0].tolist(), plan.names) == ([0, 4, 8, 10, 2], [*"ACEFH"])
+  assert (plan.positions.tolist(), plan.given) == ([0, 2, 4, 5, 7], 4)
+
+
+def test_a_real_class_na_can_be_kept():
+  with pytest.warns(UserWarning, match="If 'NA' is a real class.*Categorical"):
+    labels.present(["EU", "NA"])
+  assert labels.present(pd.Categorical(["EU", "NA"])).all()
+  assert labels.present(["EU", "NA"], classes=["NA"]).all()
+
+
 def test_released_columns_encode_as_they_did():
   both = schema.Column("a", "1.0", ["1", "1.0", "na", "true"])
   found = encode([both], ["1", "1.0", "NA", "True", ""])
@@ -106,6 +202,7 @@ DATE_FORMS += "|%Y-%m-%dT%H:%M:%S.%f+01:00|%a, %d %b %Y %H:%M:%S GMT|%d-%b-%y|%I
     DAYS.dt.tz_localize("UTC"),
     DAYS.dt.to_period("D"),
     [datetime.time(9, 30)] * 30,
+    DAYS.dt.strftime("%H:%M:%S"),
     *(DAYS.dt.strftime(form) for form in DATE_FORMS.split("|")),
   ],
 )

@@ -31,6 +31,10 @@ SAME = {
   "a line for Excel": "sep=;\n" + TEXT.replace(",", ";"),
   "padding before quotes": TEXT.replace(",é", ', "é"'),
   "aligned": CLEAN.to_string(index=False),
+  "two files joined": TEXT.replace("\n4.25", '\n\ufeff"width",count,kind\n4.25'),
+  "a Zeek log": "#separator \\x09\n#path\tconn\n#fields\t"
+  + TEXT.replace(",", "\t").replace("kind\n", "kind\n#types\tdouble\tcount\tenum\n")
+  + "#close\t2020-01-01-00-00-00\n",
   "old Mac line ends": TEXT.replace("\n", "\r"),
 }
 
@@ -131,9 +135,9 @@ def test_a_long_cell_is_read_with_no_change_to_the_csv_module(tmp_path):
 
 
 def test_json_keeps_long_ids_and_names_nested_fields(tmp_path):
-  text = '{"id": 9007199254740993, "at": {"x": 1}}\n{"at": {"x": 2.5}}\n'
-  found = read(tmp_path, text, text=["id"]).to_dict("list")
-  assert found == {"id": ["9007199254740993", ""], "at.x": [1, 2.5]}
+  text = '{"id": 9007199254740993, "at": {"x": true}}\n{"at": {"y": 2.5}}\n'
+  found = read(tmp_path, text, text=["id"]).replace(np.nan, -1).to_dict("list")
+  assert found == {"id": ["9007199254740993", ""], "at.x": [1, -1], "at.y": [-1, 2.5]}
 
 
 def test_parquet(tmp_path):
@@ -158,6 +162,27 @@ def test_a_damaged_file_is_the_users_to_mend(suffix, tmp_path):
     data.read_table(tmp_path / f"t.{suffix}")
 
 
+@pytest.mark.parametrize(
+  ("log", "name"),
+  [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_a_table_with_a_log_of_changes_is_refused_by_name(log, name, tmp_path):
+  for path in (tmp_path / log, tmp_path / "data/0.parquet"):
+    path.parent.mkdir()
+    CLEAN.to_parquet(path)
+  for folder in (tmp_path, tmp_path / "data"):
+    with pytest.raises(messages.InputError, match=name):
+      data.read_table(folder)
+
+
+def test_a_zeek_log_quotes_nothing_and_writes_a_dash_for_a_gap(tmp_path):
+  rows = '-\t"a\t10.100.100.101\n2.5\tb"\t10.100.100.102\n'
+  found = read(tmp_path, f"#separator \\x09\n#fields\tspan\turi\thost\n{rows}")
+  np.testing.assert_array_equal(found["span"], [np.nan, 2.5])
+  assert found["uri"].tolist() == ['"a', 'b"']
+  assert found["host"].tolist() == ["10.100.100.101", "10.100.100.102"]
+
+
 def test_a_repeated_name_gets_a_suffix(tmp_path):
   with pytest.warns(UserWarning, match="'a.2', 'a.3'"):
     assert list(read(tmp_path, "a,a,a.1,a\n1,2,3,4\n")) == ["a", "a.2", "a.1", "a.3"]
@@ -170,7 +195,16 @@ def test_a_separator_within_every_row(tmp_path):
     read(tmp_path, "a,b\n" + '"1,2",1.125\n' * 9)
 
 
-@pytest.mark.parametrize("text", [CLEAN.to_string(), CLEAN.to_csv(sep="\t")[1:]])
+@pytest.mark.parametrize(
+  "text",
+  [
+    CLEAN.to_string(),
+    CLEAN.to_csv(sep="\t")[1:],
+    CLEAN.rename(index=lambda i: 3 * i).to_csv(index_label=False),
+    CLEAN.rename(index="bean {}".format).to_csv(index_label=False, sep=";"),
+  ],
+  ids=["aligned", "tabs", "rising numbers", "words"],
+)
 def test_row_names_with_no_heading(text, tmp_path):
   frame = read(tmp_path, text)
   assert list(frame) == ["column_0", *CLEAN]
@@ -205,6 +239,8 @@ def test_points_that_may_separate_thousands(text, tmp_path):
 def test_rows_that_are_skipped_or_suspect_get_a_warning(tmp_path):
   with pytest.warns(UserWarning, match="Skipped 1 row.* no value"):
     assert_clean(read(tmp_path, TEXT + ",,\n"))
+  with pytest.warns(UserWarning, match="Skipped 1 row.* repeat the header"):
+    assert len(read(tmp_path, TEXT + TEXT)) == 60
   with pytest.warns(UserWarning, match="last row .* 'Total'"):
     read(tmp_path, TEXT + "120,255,Total\n")
 
