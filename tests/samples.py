@@ -7,7 +7,6 @@ import string
 import flax.linen as nn
 import jax
 import numpy as np
-import pytest
 import safetensors.numpy
 from flax import traverse_util
 from PIL import Image
@@ -58,11 +57,6 @@ class Mine(nn.Module):
     return nn.Dropout(0.1, deterministic=not train)(
       nn.relu(nn.BatchNorm(not train, momentum=0.5)(x))
     )
-
-
-def nnx():
-  """Skips the test where Flax's NNX cannot be imported, as under JAX 0.12.2."""
-  return pytest.importorskip("flax.nnx", exc_type=ImportError)
 
 
 def four_pixels(images):

@@ -90,8 +90,6 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
     huggingface_hub, "hf_hub_download", lambda _, name, revision: str(hub(None, name))
   )
   monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
-  if "import nnx" in page.read_text():
-    samples.nnx()
   names = run_examples(page.read_text())
   if page.name == "training-loop.md":
     unknown = names["y_test"] >= 6

@@ -8,14 +8,13 @@ import numpy as np
 from aosr.detector import references, terms
 from aosr.encoders import registry
 from aosr.notices import messages
-from aosr.recipe import parts
+from aosr.recipe import image_defaults, parts
 from aosr.recipe.parts import Part
 from aosr.tables.schema import Schema
 
 TEXT_ENCODER = "minilm"
 ENCODER_BATCH = 128
 ENCODER_RATE = 0.03
-_TINY_BELOW_PIXELS = 32
 _DROP_FRACTION = 0.1
 # The fused score's terms, with their weights.
 _CODED_TERMS = {
@@ -163,7 +162,7 @@ _FINE_TUNING = {
 
 def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]:
   """Returns what images change in a recipe."""
-  encoder = given.get("encoder", "tiny" if side < _TINY_BELOW_PIXELS else "small")
+  encoder = given.get("encoder", image_defaults.network(side))
   sampler = given.get("sampler")
   draws_images = sampler in list(parts.IMAGE_SAMPLERS) or (
     recipe == "default" and sampler not in list(parts.FEATURE_SAMPLERS)

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import aosr
 from aosr import evaluation
@@ -20,8 +21,6 @@ PIXELS, KEY = X[:6] / np.float32(255), jax.random.key(0)
 
 
 def nnx_module(seed=0, width=16):
-  nnx = samples.nnx()
-
   class Modern(nnx.Module):
     def __init__(self):
       rngs = nnx.Rngs(seed)
