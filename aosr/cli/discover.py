@@ -42,11 +42,13 @@ def run(values: flags.FlagValues) -> None:
   # The output has all of the training file's columns, so those that are no features
   # are carried along as ids.
   carried = [n for n in like.names if n != like.label and n not in like.features]
+  carried = [] if like.images else carried
   layout = dataclasses.replace(like, ids=[*like.ids, *carried])
   rows = sources.read(values.data, values, layout, split="test", labelled=False)
   written = rows
   if rows.layout.images and (values.output or "").lower().endswith(".csv"):
-    written, like = image_rows.as_list(rows, values), rows.layout
+    written = image_rows.as_list(rows, values)
+    like = written.layout
   if values.output:
     group_files.check(values.output, written, values.model, *options.inputs(values))
 

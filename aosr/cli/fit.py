@@ -9,7 +9,15 @@ import pandas as pd
 from absl import flags
 
 from aosr import estimator
-from aosr.cli import group_files, image_rows, labelled, options, outputs, sources
+from aosr.cli import (
+  further_rows,
+  group_files,
+  image_rows,
+  labelled,
+  options,
+  outputs,
+  sources,
+)
 from aosr.cli import rows as rows_lib
 from aosr.encoders import dinov2
 from aosr.inputs import labels
@@ -18,7 +26,7 @@ from aosr.recipe import image_defaults
 from aosr.tables import spelling
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
-_PARAMS += " encoder_weights encoder_epochs"
+_PARAMS += " encoder_weights encoder_epochs independent probabilities"
 
 
 def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
@@ -50,25 +58,17 @@ def _check_columns(rows: rows_lib.Rows, values: flags.FlagValues) -> None:
   """Refuses flags that name columns where there are none, or none as features."""
   if isinstance(rows.x, pd.DataFrame):
     return
-  names = ["categorical", "numeric", "text"]
-  names += [] if rows.layout.images else ["id", "ignore"]
-  names += [] if rows.layout.images or values.add or values.unlabeled else ["images"]
+  names = ["numeric", "text", "probabilities"]
+  names += [] if rows.layout.images else ["id", "ignore", "categorical"]
+  lists = rows.layout.images or values.add or values.unlabeled or values.held_out
+  names += [] if lists else ["images"]
   names += ["groups"] * (rows.groups is None)
   if given := [f"--{name}" for name in names if values[name].value]:
     raise messages.InputError(f"{given[0]} names a column, and --data has no such one.")
 
 
-def _added(values: flags.FlagValues, rows: rows_lib.Rows) -> tuple[Any, list[str]]:
-  """Returns the rows of every --add, and what to call each."""
-  parts, names = [], []
-  for own in options.each(values, "add"):
-    parts.append(group_files.read(own, rows))
-    parts[-1] = sources.following(parts[0], parts[-1], own.add)
-    names += group_files.names(own, parts[-1])
-  return rows_lib.joined(parts), names
-
-
 def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
+  """Returns the classes that --withhold names."""
   classes = np.unique(y)
   index = labels.indices(classes, labelled.matched(np.array(names, object), classes))
   if (index < 0).any():
@@ -80,18 +80,40 @@ def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
     raise messages.InputError(
       "--withhold names every class, which leaves none to train on."
     )
-  return np.isin(y, classes[index])
+  return classes[index]
 
 
 def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
-  marked = [
-    spelling.find_column(spec, rows.layout.names, "--categorical") for spec in specs
-  ]
-  if others := [name for name in marked if name not in rows.x]:
+  named = (spelling.find_column(s, rows.layout.names, "--categorical") for s in specs)
+  marked = [name for name in named if name != rows.layout.label]
+  features = list(getattr(rows.x, "columns", ()))
+  if others := [name for name in marked if name not in features]:
     raise messages.InputError(
       f"--categorical: {messages.listed(others)} is not a feature column."
     )
-  return dataclasses.replace(rows, x=rows.x.astype(dict.fromkeys(marked, "category")))
+  x = rows.x.astype(dict.fromkeys(marked, "category")) if marked else rows.x
+  return dataclasses.replace(rows, x=x)
+
+
+def _params(values: flags.FlagValues, y: np.ndarray) -> dict[str, Any]:
+  """Returns those of the estimator's arguments that the flags give."""
+  params = {name: values[name].value for name in _PARAMS.split()}
+  params = {name: value for name, value in params.items() if value is not None}
+  if values.unknown_label is not None:
+    label = np.array([values.unknown_label], object)
+    [params["unknown_label"]] = label if y.dtype.kind in "OU" else labelled.typed(label)
+  return params | {"random_state": values.seed}
+
+
+def _held_out(
+  values: flags.FlagValues, rows: rows_lib.Rows, classes: np.ndarray, left: np.ndarray
+) -> tuple[Any, ...]:
+  """Returns `fit`'s held_out, without the rows of the withheld classes `left`."""
+  held = further_rows.held_out(values, rows)
+  y = further_rows.known_labels(held, classes)
+  kept = labels.indices(left, y) < 0 if len(left) else np.ones(len(y), bool)
+  held = held.take(kept)
+  return held.x, y[kept], held.groups
 
 
 def run(values: flags.FlagValues) -> None:
@@ -101,48 +123,31 @@ def run(values: flags.FlagValues) -> None:
   encoder = _encoder(values)
   rows = labelled.read(values, rows_lib.Layout(groups=values.groups), "train")
   _check_columns(rows, values)
-  layout, y = rows.layout, labelled.typed(np.asarray(rows.labels))
+  y = labelled.typed(np.asarray(rows.labels))
   classes, counts = np.unique(y, return_counts=True)
-  if (counts == 1).any():
-    single = messages.listed(classes[counts == 1], 5)
+  if single := messages.listed(classes[counts == 1], 5):
     outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
   if values.categorical:
     rows = _with_categories(rows, values.categorical)
   text = text_column(rows, values)
   rows = image_rows.without_lists(rows, text)
-  withheld = (
-    _withheld(values.withhold, y) if values.withhold else np.zeros(len(y), bool)
-  )
+  left = _withheld(values.withhold, y) if values.withhold else classes[:0]
+  withheld = np.isin(y, left)
   train = rows.take(~withheld) if withheld.any() else rows
-  add, names = None, train.names()
-  if values.add:
-    added, added_names = _added(values, rows)
-    y, added_y = group_files.joint_labels(y, added)
-    add, names = (added.x, added_y), names + added_names
 
-  pool = None
+  extras: dict[str, Any] = {"groups": train.groups, "ids": train.names()}
+  if values.add:
+    added, names = further_rows.added(values, rows)
+    y, added_y = group_files.joint_labels(y, added)
+    classes = np.union1d(y, added_y)
+    extras |= {"add": (added.x, added_y), "ids": train.names() + names}
+  if values.held_out:
+    extras["held_out"] = _held_out(values, rows, classes, left)
   if values.unlabeled:
-    features = list(rows.x) if layout.names else []
-    like = dataclasses.replace(
-      layout, groups=None, features=features, shape=rows.x.shape[1:]
-    )
-    pool = sources.inputs_of("unlabeled", values, like, "train")
-  params = {
-    name: value for name in _PARAMS.split() if (value := values[name].value) is not None
-  }
-  if values.unknown_label is not None:
-    label = np.array([values.unknown_label], object)
-    params["unknown_label"] = (
-      label if y.dtype.kind in "OU" else labelled.typed(label)
-    )[0]
-  params["text"] = text
-  model = estimator.OpenSetClassifier(
-    encoder=encoder, random_state=values.seed, **params
-  )
-  model.fit(
-    train.x, y[~withheld], unlabeled=pool, groups=train.groups, add=add, ids=names
-  )
-  layout.store(model)
+    extras["unlabeled"] = sources.inputs_of("unlabeled", values, rows.like(), "train")
+  model = estimator.OpenSetClassifier(encoder=encoder, text=text, **_params(values, y))
+  model.fit(train.x, y[~withheld], **extras)
+  rows.layout.store(model)
   model.save(values.model)
 
   facts = outputs.summary(model)
@@ -152,6 +157,5 @@ def run(values: flags.FlagValues) -> None:
       f"{recall:.1%} on {withheld.sum():,} withheld rows (the saved model has not seen "
       f"{messages.listed(values.withhold)})"
     )
-  outputs.show(
-    facts | {"Time": f"{time.perf_counter() - started:.1f} s", "Saved": values.model}
-  )
+  facts["Time"] = f"{time.perf_counter() - started:.1f} s"
+  outputs.show(facts | {"Saved": values.model})

@@ -71,7 +71,7 @@ def of_list(
   shape = layout.shape or functools.partial(_shape, values)
   x, levels = decoding.decode(path, files, shape, layout.levels, on_disk=True)
   found = dataclasses.replace(
-    table.layout, images=column, names=(), features=(), levels=layout.levels or levels
+    table.layout, images=column, features=(), levels=layout.levels or levels
   )
   ids = table.ids.assign(**{column: names})
   return rows.Rows(x, table.labels, ids, found, table.groups)
@@ -89,7 +89,8 @@ def as_list(found: rows.Rows, values: flags.FlagValues) -> rows.Rows:
     raise messages.InputError("--output: lists from several folders need a folder.")
   paths = (os.path.join(folder, name) for name in found.ids[column])
   x = pd.DataFrame({column: [os.path.relpath(p, here) for p in paths]}, found.ids.index)
-  return dataclasses.replace(found, x=x, ids=found.ids.drop(columns=column))
+  layout = dataclasses.replace(found.layout, names=())
+  return rows.Rows(x, found.labels, found.ids.drop(columns=column), layout)
 
 
 def of_set(

@@ -22,6 +22,7 @@ def run(values: flags.FlagValues) -> None:
       "calibration": model.calibration,
       "calibration_rows": int(model.calibration_counts_.sum()),
       "held_out_accuracy": model.held_out_accuracy_,
+      "related": model.related_,
       "input_shape": model.input_shape_,
       "columns": layout.features,
       "settings": model.settings_,
@@ -29,6 +30,7 @@ def run(values: flags.FlagValues) -> None:
     print(json.dumps(described))
     return
   facts = outputs.summary(model) | {
+    "Related rows": model.related_ or (model.copies_ and f"{model.copies_:,} copies"),
     "Unknown label": repr(model.unknown_label_),
     "Input shape": " x ".join(map(str, model.input_shape_)),
     "Columns": messages.listed(layout.features, 40),

@@ -27,6 +27,7 @@ _SOURCES = {
   "data": "A table (- for standard input), NumPy file, images or TFDS name.",
   "unlabeled": "Rows like --data that mix known and unknown classes.",
   "add": "Named groups from discover, to train but not calibrate on.",
+  "held_out": "Labelled rows to calibrate on, so that all of --data trains.",
   "baseline": "Earlier rows to compare with, in place of the promise.",
 }
 _TEXTS = {
@@ -37,6 +38,7 @@ _TEXTS = {
   "text": "A column of free text, to use beside the other features.",
   "images": "A column of pictures' paths, which start at the table's folder.",
   "names": "A file with the column names of a table that has no header.",
+  "probabilities": "The prefix of columns with another model's class probabilities.",
   "groups": "A column whose groups stay on one side of the calibration split.",
   "calibration": "overall, or per_class to keep that rate within each class.",
   "unknown_label": "What to call unknowns: by default unknown, or -1.",
@@ -75,6 +77,7 @@ _INTEGERS = {
   "skip_rows": "Lines to ignore at the top of a text table.",
 }
 _SWITCHES = {
+  "independent": "Vouch that the rows are independent: look for no related ones.",
   "explain": "Add each row's nearest example and odd columns.",
   "json": "Print one JSON object.",
   "header": "Whether a text table's first row names the columns.",
@@ -104,6 +107,7 @@ COMMANDS = {
     "Train a model on labelled rows or images of known classes.",
     "data model",
     "label id ignore text categorical numeric groups add unlabeled withhold "
+    "held_out independent probabilities "
     "known_rejection calibration unknown_label recipe sampler encoder encoder_weights "
     f"encoder_epochs epochs image_size work_dir seed {_READING}",
   ),
@@ -130,7 +134,7 @@ COMMANDS = {
   "calibrate": (
     "Reset a model's threshold on fresh rows of known classes, without training.",
     "model data output",
-    f"label known_rejection calibration {_READING}",
+    f"label groups known_rejection calibration {_READING}",
   ),
   "inspect": ("Describe a saved model.", "model", "json"),
   "embed": (
@@ -194,7 +198,7 @@ def every(values: flags.FlagValues, name: str) -> tuple[str, ...]:
   return getattr(values[name], "every", ())
 
 
-def each(values: flags.FlagValues, name: str) -> Iterator[flags.FlagValues]:
+def each(values: flags.FlagValues, name: str) -> Iterator[Any]:
   """Yields the flags once for each source of the flag `name`, as if it stood alone."""
   for source in filter(None, every(values, name)):
     own: Any = copy.deepcopy(values)

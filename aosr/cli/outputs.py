@@ -61,8 +61,6 @@ def summary(model: answers.Answers) -> dict[str, str]:
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
     "Known rejection": promises.described(model),
   }
-  if model.copies_:
-    facts["Copies left out"] = f"{model.copies_:,}"
   if model.categories_:
     facts["Read as categories"] = messages.listed(list(model.categories_))
   if model.pool_unknown_share_ is not None:

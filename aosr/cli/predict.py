@@ -1,5 +1,6 @@
 """`aosr predict`."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -69,7 +70,7 @@ def run(values: flags.FlagValues) -> None:
         "Give --false_discovery or --known_rejection, not both."
       )
   model = (opening.open_model if values.explain else opening.open_quickly)(values)
-  layout = rows.Layout.of(model)
+  layout = dataclasses.replace(rows.Layout.of(model), every_row=True)
   chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
   answer = (
     functools.partial(_explained, model) if values.explain else model.predict_frame

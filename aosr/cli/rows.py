@@ -65,7 +65,7 @@ class Layout:
   def store(self, model: answers.Answers) -> None:
     """Keeps in a model's metadata what `of` cannot learn from the model itself."""
     table = {"label": self.label, "ids": self.ids, "names": self.names}
-    table |= {"images": self.images} if self.images else {}
+    table |= {"images": self.images, "groups": self.groups}
     model.metadata_ |= {"table": table, "levels": self.levels or {}}
 
 

@@ -43,6 +43,9 @@ def _array_rows(
   ids = image_rows.numbered(len(x))
   if "files" in per_row:
     ids["file"] = per_row["files"].astype(object)
+  for name in layout.ids:
+    if name.lower() in per_row:
+      ids[name] = per_row[name.lower()]
   whole = rows.Rows(x, y, ids, layout, groups)
   for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
     yield whole.take(np.arange(start, min(start + _ARRAY_CHUNK, len(x))))
