@@ -127,7 +127,7 @@ def test_a_model_too_large_for_onnx_is_refused_at_once(monkeypatch):
   fitted = models.load_without_encoder(kinds.FIXTURES / "v2/gaps.aosr")
   monkeypatch.setattr(onnx_graphs, "MAX_BYTES", fitted.model.scaling.gaps.donors.nbytes)
   monkeypatch.setattr(onnx_graphs, "_inputs", None)
-  with pytest.raises(ValueError, match="an ONNX file at most 2"):
+  with pytest.raises(ValueError, match="an ONNX file holds at most 2"):
     onnx_graphs.build(fitted)
 
 

@@ -16,6 +16,7 @@ from aosr.tables import patterns
 from aosr.tables.schema import Column
 
 MAX_BYTES = 2 * 10**9  # A little under what one ONNX file can hold.
+_GROWTH = 1.25  # The graph holds some arrays in float64.
 _ROUNDING = 1e-3  # Of a column's spread.
 _FAR = 100  # Spreads from the centre, within which float32 must do.
 
@@ -70,10 +71,10 @@ def _size(part: Any) -> int:
 
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph from a model's columns or embeddings to its decisions."""
-  if (size := _size(fitted.model)) > MAX_BYTES:
+  if (size := _GROWTH * _size(fitted.model)) > MAX_BYTES:
     raise messages.InputError(
-      f"The model holds {size / 1e9:.1f} GB, and an ONNX file at most 2. Fit it with "
-      "fewer columns or max_references, or serve it with aosr.load_predictor."
+      f"The graph needs {size / 1e9:.1f} GB, and an ONNX file holds at most 2. Fit "
+      "with fewer columns or max_references, or serve with aosr.load_predictor."
     )
   inputs, features = _inputs(fitted)
   _, outputs = fitted.model(Encoding(features))
