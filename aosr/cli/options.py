@@ -26,6 +26,7 @@ def _define_source(name: str, default: None, text: str, flag_values: Any) -> Non
 _SOURCES = {
   "data": "A table (- for standard input), NumPy file, images or TFDS name.",
   "unlabeled": "Rows like --data that mix known and unknown classes.",
+  "unknown": "Rows like --data that are known to be of no class.",
   "add": "Named groups from discover, to train but not calibrate on.",
   "held_out": "Labelled rows to calibrate on, so that all of --data trains.",
   "baseline": "Earlier rows to compare with, in place of the promise.",
@@ -62,6 +63,7 @@ _LISTS = {
   "categorical": "Columns whose numbers are categories.",
   "numeric": "Columns to keep as numbers, though they look like ids or times.",
   "withhold": "Classes to leave out and treat as unknown, to estimate recall.",
+  "scoring": "The terms of the unknown score, such as confidence.",
 }
 _NUMBERS = {
   "known_rejection": "The share of known rows that may be rejected: by default 0.05, "
@@ -78,6 +80,8 @@ _INTEGERS = {
 }
 _SWITCHES = {
   "independent": "Vouch that the rows are independent: look for no related ones.",
+  "keep_rows": "Keep exact training rows, with their ids and texts, in the model.",
+  "embeddings": "Start the graph after the encoder, so that it takes embeddings.",
   "explain": "Add each row's nearest example and odd columns.",
   "json": "Print one JSON object.",
   "header": "Whether a text table's first row names the columns.",
@@ -107,7 +111,7 @@ COMMANDS = {
     "Train a model on labelled rows or images of known classes.",
     "data model",
     "label id ignore text categorical numeric groups add unlabeled withhold "
-    "held_out independent probabilities "
+    "unknown held_out independent probabilities scoring keep_rows "
     "known_rejection calibration unknown_label recipe sampler encoder encoder_weights "
     f"encoder_epochs epochs image_size work_dir seed {_READING}",
   ),
@@ -145,7 +149,7 @@ COMMANDS = {
   "export": (
     "Write a model as one ONNX file, from raw columns to the calibrated decision.",
     "model output",
-    "known_rejection",
+    "known_rejection embeddings",
   ),
 }
 
