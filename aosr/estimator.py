@@ -33,6 +33,10 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   value; `docs/api.md` lists those. A part that would be ignored is an error.
 
   Args:
+    classifier: Your own, with `classes_` and `predict_proba`. It names the class, and
+      its confidence joins the score. It is cloned and trained, unless it is frozen.
+    probabilities: In its place, the prefix of a table's columns that hold any model's
+      class probabilities.
     known_rejection: The share of known-class inputs that may be called unknown. It can
       be changed after `fit`. None is the paper's argmax rule, with no promise.
     calibration: "overall", or "per_class" to keep the promise within every class.
@@ -73,6 +77,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
 
   Attributes:
     classes_: The known labels, sorted.
+    classifier_: Your own classifier, trained; or None.
     class_counts_: The number of rows of each that `fit` was given.
     copies_: The number of rows that `fit` recognised as copies of others.
     related_: A sentence on the related rows that it found, or None.
@@ -90,6 +95,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def __init__(
     self,
     *,
+    classifier: Any = None,
+    probabilities: str | None = None,
     known_rejection: float | None = 0.05,
     calibration: str = "overall",
     calibration_fraction: float | None = None,
@@ -122,6 +129,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     verbose: bool = False,
     random_state: int | np.random.RandomState | None = 0,
   ) -> None:
+    self.classifier = classifier
+    self.probabilities = probabilities
     self.known_rejection = known_rejection
     self.calibration = calibration
     self.calibration_fraction = calibration_fraction
@@ -201,7 +210,13 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     promise.check_counts(rule, self.classes_, counts)
     promise.check_mix(rule, self.classes_, counts, self.class_counts_)
     with progress.shown(self.verbose):
-      found = calibrating.measure(self._model, rows, None, self.independent)
+      found = calibrating.measure(
+        self._model,
+        rows,
+        self.get_params(deep=False),
+        self._state.guarded,
+        self.classes_,
+      )
     self._calibration = promise.as_related_as(self._calibration, found)
     promise.check_groups(rule, self._calibration)
     return self
@@ -209,8 +224,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
-      x = conforming.conform(self._schema, x)
-      return running.collect(self._model, x, lambda _, outputs: reduce(outputs))
+      inputs, shares = conforming.conform(self._schema, x), self._state.probabilities(x)
+      return running.collect(self._model, inputs, lambda _, out: reduce(out), shares)
 
   def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:
     """Returns `p_value <= known_rejection`. It can gate a classifier of your own.
@@ -280,7 +295,7 @@ def of(fitted: Fitted) -> OpenSetClassifier:
 
 
 def load(
-  path: atomic.Path, *, encoder: Any = None, scoring: Any = None
+  path: atomic.Path, *, encoder: Any = None, scoring: Any = None, classifier: Any = None
 ) -> OpenSetClassifier:
   """Opens a saved model. No code in the file is run.
 
@@ -288,6 +303,7 @@ def load(
     path: A file written by `OpenSetClassifier.save`.
     encoder: Your own Flax module or function, if the model was fitted with one.
     scoring: As it was given to the estimator, if it held a term of your own.
+    classifier: Your own trained classifier, if the model guards one.
   """
   terms = scoring if isinstance(scoring, tuple | list) else [scoring]
   saved = models.load(
@@ -295,6 +311,7 @@ def load(
     restore_encoder=lambda state, shape: registry.restore(state, encoder, shape),
     own_terms=list(filter(callable, terms)),
   )
+  saved = models.with_classifier(saved, classifier)
   params: dict[str, Any]
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aosr.classifiers import own
 from aosr.detector.encoding import Encoding, Outputs
 from aosr.files import atomic
 from aosr.model import answers
@@ -55,13 +56,18 @@ class Predictor(answers.Answers):
     return columns.encode(table, x)
 
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
-    features, parts = self._features(x), []
+    features, shares, parts = self._features(x), self._state.probabilities(x), []
     for start in range(0, max(len(features), 1), _BLOCK_ROWS):
-      _, outputs = self._model(Encoding(features[start : start + _BLOCK_ROWS]))
+      block = slice(start, start + _BLOCK_ROWS)
+      _, outputs = self._model(Encoding(features[block]))
+      if shares is not None:
+        outputs = own.overrule(outputs, shares[block])
       parts.append(reduce(outputs))
     return tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def load_predictor(path: atomic.Path) -> Predictor:
+def load_predictor(path: atomic.Path, *, classifier: Any = None) -> Predictor:
   """Opens a saved model to predict with. It imports only NumPy, and runs no code."""
-  return Predictor(models.load_without_encoder(path))
+  return Predictor(
+    models.with_classifier(models.load_without_encoder(path), classifier)
+  )

@@ -1,7 +1,6 @@
 """The rows that come beside --data: those of --add and --held_out, and their groups."""
 
 import dataclasses
-import os
 from typing import Any
 
 import numpy as np
@@ -52,13 +51,14 @@ def known_labels(rows: rows_lib.Rows, classes: np.ndarray) -> np.ndarray:
 def held_out(values: flags.FlagValues, training: rows_lib.Rows) -> rows_lib.Rows:
   """Returns the rows of every --held_out. A source with parts gives its test part."""
   parts, like, classes = [], training.like(), set(np.asarray(training.labels))
+  if values.probabilities:  # The training rows may do without those columns.
+    shares = [f"{values.probabilities}{label}" for label in classes]
+    features = list(dict.fromkeys([*like.features, *shares]))
+    like = dataclasses.replace(like, features=features)
   for own in options.each(values, "held_out"):
     own.data, own.split = own.held_out, None
     parts.append(to_calibrate(own, like, classes, training.layout.groups))
     parts[-1] = sources.following(parts[0], parts[-1], own.data)
-    is_data = os.path.realpath(own.data) == os.path.realpath(values.data)
-    if is_data and len(parts[-1].x) == len(training.x):
-      raise messages.InputError("--held_out must be other rows than those of --data.")
   if len({part.groups is None for part in parts}) > 1:
     raise messages.InputError("--held_out: only some of its files have the --groups.")
   return rows_lib.joined(parts)

@@ -34,5 +34,7 @@ def open_quickly(values: flags.FlagValues) -> answers.Answers:
   if os.path.isfile(data) and os.path.getsize(data) <= _SMALL_FILE_BYTES:
     fitted = models.load(values.model)
     if fitted.schema.kind in ("table", "features"):
-      return _as_asked(predictor.Predictor(fitted), values)
+      return _as_asked(
+        predictor.Predictor(models.with_classifier(fitted, None)), values
+      )
   return open_model(values)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Array, Outputs
 from aosr.notices import messages
 
@@ -93,6 +94,7 @@ class Calibration:
     worth: What a row is worth in independent ones: 1, or less if rows are related.
     own_rows: How many of these rows a new one counts as in its p-value.
     groups: How many groups the user said that they form, if any.
+    confidence: Adds a user's classifier's opinion to the score.
   """
 
   overall: np.ndarray
@@ -101,18 +103,29 @@ class Calibration:
   worth: float = 1.0
   own_rows: float = 1.0
   groups: int | None = None
+  confidence: Confidence | None = None
 
   @classmethod
-  def fit(cls, outputs: Outputs, labels: np.ndarray, units: np.ndarray) -> Self:
+  def fit(
+    cls,
+    outputs: Outputs,
+    labels: np.ndarray,
+    units: np.ndarray,
+    groups: int | None = None,
+    confidence: Confidence | None = None,
+  ) -> Self:
     """Takes held-out rows' outputs, class indices, and units of related rows."""
-    scores = outputs.class_scores + np.float32(TIE_MARGIN)
+    scores = confidence(outputs, are_held=True) if confidence else outputs.class_scores
+    scores = scores + np.float32(TIE_MARGIN)
     least, own = scores.min(axis=1), scores[np.arange(len(labels)), labels]
     by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
     if not len(labels):
       return cls(least, by_class, None)
     accuracy = float(np.mean(outputs.best_known == labels))
     effect = design_effect(least, units)
-    return cls(np.sort(least), by_class, accuracy, 1 / effect, effect)
+    return cls(
+      np.sort(least), by_class, accuracy, 1 / effect, effect, groups, confidence
+    )
 
   @property
   def counts(self) -> np.ndarray:
@@ -151,7 +164,8 @@ class Calibration:
 
   def decide(self, outputs: Outputs, rule: Rule) -> Decisions:
     """Rejects the rows whose p-value is within the rate; with no rate, by argmax."""
-    logits, class_scores, best = outputs
+    logits, class_scores, best, _ = outputs
+    class_scores = self.confidence(outputs) if self.confidence else class_scores
     xp = logits.__array_namespace__()
     score = xp.min(class_scores, axis=1)
     tested = class_scores if rule.per_class else score[:, None]

@@ -38,8 +38,16 @@ class Encoder(Protocol):
 
 
 class Outputs(NamedTuple):
-  """The logits `[n, C+1]`, each class's unknown score `[n, C]`, and the best class."""
+  """What a model makes of some rows, before calibration.
+
+  Attributes:
+    logits: `[n, C+1]`.
+    class_scores: Each class's unknown score, `[n, C]`.
+    best_known: The index of the best class.
+    doubt: The log odds against each class, `[n, C]`, if the classifier is the user's.
+  """
 
   logits: Array
   class_scores: Array
   best_known: Array
+  doubt: Array = None

@@ -14,7 +14,7 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   x, inputs = scanning.conform(fitted, x)
   compare, wording = attribution.Comparer(fitted), phrasing.Wording(fitted)
   positions, parts = np.arange(len(inputs)), []
-  for place, scaled, found in scanning.scan(fitted, inputs):
+  for place, scaled, found in scanning.scan(fitted, x, inputs):
     nearest, features, effects = compare(inputs[place], scaled, found.is_unknown)
     chosen = attribution.responsible(effects)
     quoted = np.c_[chosen, wording.unseen(features)]

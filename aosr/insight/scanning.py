@@ -23,10 +23,14 @@ def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
   return x, conforming.conform(fitted.schema, x)
 
 
-def scan(fitted: Fitted, inputs: Any) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
+def scan(
+  fitted: Fitted, x: Any, inputs: Any
+) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
   """Yields the place, scaled rows and decisions of each chunk, and at least one."""
   promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
-  for place, scaled, outputs in running.scan(fitted.model, inputs):
+  for place, scaled, outputs in running.scan(
+    fitted.model, inputs, fitted.probabilities(x)
+  ):
     yield place, scaled.features, fitted.calibration.decide(outputs, fitted.rule)
 
 
@@ -63,7 +67,7 @@ class Batch:
     # Pages that are never written take no memory, and no second copy is needed.
     rejected = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
     count, accepted, parts = 0, [], []
-    for place, scaled, found in scan(fitted, inputs):
+    for place, scaled, found in scan(fitted, x, inputs):
       odd = scaled[found.is_unknown]
       rejected[count : count + len(odd)] = odd
       count += len(odd)

@@ -112,6 +112,11 @@ class Answers:
     return promise.interval(self._rule(), self._calibration, confidence)
 
   @property
+  def classifier_(self) -> Any:
+    """The user's own classifier, trained; or None."""
+    return self._state.guarded and self._state.guarded.classifier
+
+  @property
   def calibration_counts_(self) -> np.ndarray:
     """The number of calibration rows of each class."""
     return self._calibration.counts
@@ -142,5 +147,5 @@ class Answers:
 
   @property
   def categories_(self) -> dict[str, list[str]]:
-    """The values, in lower case, of each DataFrame column read as categories."""
+    """The values of each DataFrame column read as categories."""
     return {c.name: c.categories for c in self._schema.columns or () if c.categories}

@@ -1,13 +1,16 @@
 """Keeping some rows out of training, and calibrating a model on them."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
+from aosr.classifiers import own
 from aosr.detector import scaling
-from aosr.detector.calibration import Calibration
+from aosr.detector.calibration import TIE_MARGIN, Calibration
+from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Encoding
 from aosr.detector.gaps import Hollows
 from aosr.model import running
@@ -15,6 +18,7 @@ from aosr.model.fitted import Fitted
 from aosr.model.planning import Plan, Rows
 from aosr.model.scorer import Model
 from aosr.parallel import hosts
+from aosr.recipe import settings
 from aosr.relatives import finding, holdout, twins
 
 
@@ -55,18 +59,32 @@ def split(plan: Plan) -> tuple[holdout.Split, int, str | None]:
 
 
 def measure(
-  model: Model, rows: Rows, units: np.ndarray | None, independent: bool = False
+  model: Model,
+  rows: Rows,
+  params: dict[str, Any],
+  guarded: own.Guarded | None,
+  classes: np.ndarray,
+  units: np.ndarray | None = None,
 ) -> Calibration:
-  """Scores all processes' calibration rows. Without `units`, it looks for runs."""
+  """Scores all processes' calibration rows. With no `units`, they are the user's."""
   columns, outputs = running.collect(model, rows.x, lambda z, out: (z.columns, out))
+  if guarded is not None:
+    ours = outputs.best_known == rows.labels
+    outputs = own.overrule(outputs, guarded.probabilities(rows.given, classes))
   if units is None:
+    if guarded is not None and guarded.fingerprints is not None:
+      guarded.fingerprints.check(columns)
+      own.check_fresh(outputs.best_known == rows.labels, ours)
     units = np.arange(len(columns)) if rows.groups is None else rows.groups
-    if rows.groups is None and not independent:
+    if rows.groups is None and not params["independent"]:
       units = finding.find(columns, rows.labels, made=False).units
   apart = units * hosts.count() + hosts.index()
   outputs, labels, apart = jax.tree.map(hosts.gather, (outputs, rows.labels, apart))
+  chosen, confidence = settings.choices(params["scoring"]), None
+  if guarded and len(labels) and ("fused" in chosen or "confidence" in chosen):
+    confidence = Confidence.fit(outputs, chosen == ["confidence"], TIE_MARGIN)
   groups = None if rows.groups is None else len(np.unique(apart))
-  return dataclasses.replace(Calibration.fit(outputs, labels, apart), groups=groups)
+  return Calibration.fit(outputs, labels, apart, groups, confidence)
 
 
 def _hollows(plan: Plan, model: Model, held: np.ndarray) -> Hollows | None:
@@ -87,19 +105,24 @@ def _hollows(plan: Plan, model: Model, held: np.ndarray) -> Hollows | None:
 
 
 def calibrated(
-  plan: Plan, split: holdout.Split, model: Model
+  plan: Plan, split: holdout.Split, model: Model, guarded: own.Guarded | None
 ) -> tuple[Model, Calibration]:
   """Returns the model with its correction for gaps, and its calibration."""
   held = plan.held_out or plan.rows.take(split.held)
   model = dataclasses.replace(model, hollows=_hollows(plan, model, held.x))
   units = None if plan.held_out else split.units[split.held]
-  return model, measure(model, held, units, plan.params["independent"])
+  return model, measure(model, held, plan.params, guarded, plan.classes, units)
 
 
 def taken_over(first: Fitted, whole: Fitted) -> Fitted:
   """Gives a model of all the rows what the first fit's held-out rows measured."""
-  model = whole.model
-  if model.hollows and first.model.hollows:
-    hollows = dataclasses.replace(model.hollows, knots=first.model.hollows.knots)
-    model = dataclasses.replace(model, hollows=hollows)
+  detector, hollows = whole.model.detector, whole.model.hollows
+  # The probes are few runs, so a scale from other ones would move the threshold.
+  terms = list(detector.terms)
+  for place, earlier in enumerate(first.model.detector.terms[: len(terms)]):
+    terms[place] = dataclasses.replace(terms[place], scale=earlier.scale)
+  detector = dataclasses.replace(detector, terms=terms)
+  if hollows and first.model.hollows:
+    hollows = dataclasses.replace(hollows, knots=first.model.hollows.knots)
+  model = Model(whole.model.classifier, detector, hollows)
   return dataclasses.replace(whole, model=model, calibration=first.calibration)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from aosr.classifiers import own
 from aosr.detector.calibration import Calibration, Rule
 from aosr.model.scorer import Model
 from aosr.tables.schema import Schema
@@ -35,7 +36,8 @@ class Fitted:
     classes: The known labels, sorted.
     unknown_label: The label of rejected inputs.
     examples: None if the model has no references, or is from format version 1.
-    reports: The estimator's attributes that only inform, such as its settings.
+    reports: The estimator's other attributes, such as its settings.
+    guarded: The user's own classifier, if any.
   """
 
   params: dict[str, Any]
@@ -46,8 +48,13 @@ class Fitted:
   unknown_label: Any
   examples: Examples | None
   reports: dict[str, Any]
+  guarded: own.Guarded | None = None
 
   @property
   def rule(self) -> Rule:
     """The promise that the arguments ask for."""
     return Rule.of(self.params["known_rejection"], self.params["calibration"])
+
+  def probabilities(self, x: Any) -> np.ndarray | None:
+    """Returns what the user's own classifier, if there is one, says of their rows."""
+    return self.guarded.probabilities(x, self.classes) if self.guarded else None

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from aosr.classifiers import fine_tuning, head_learning, learners
+from aosr.classifiers import fine_tuning, head_learning, learners, own
 from aosr.detector import promise
+from aosr.detector.sample import Sample
 from aosr.detector.scoring import Detector
 from aosr.model import calibrating, running
 from aosr.model.fitted import Examples, Fitted
 from aosr.model.planning import Plan
 from aosr.model.scorer import Model
 from aosr.parallel import hosts
+from aosr.relatives.fingerprints import Fingerprints
 from aosr.relatives.holdout import Split
 from aosr.training import jobs, pools, weighting
 
@@ -63,24 +65,23 @@ def fit_split(plan: Plan, split: Split) -> Fitted:
   """Fits a classifier, fits the detector on what it gives, and calibrates the two."""
   plan = _without_unseen_categories(plan, split.train)
   job = fine_tuning.with_encoder(job_of(plan, split))
-  (classifier, sample), weights, pool = _classifier(job)
+  stage, weights, pool = _classifier(job)
+  model = Model(stage.classifier, _detector(job, stage, pool, split.in_runs))
+  prints = Fingerprints.fit(stage.sample.rows.columns, len(split.train))
+  if plan.held_out and not plan.params["independent"]:
+    prints.check(
+      model.classifier.scale(model.classifier.encode(plan.held_out.x)).columns
+    )
+  guarded = _guarded(plan, split.train, prints)
+  model, calibration = calibrating.calibrated(plan, split, model, guarded)
 
-  terms = job.settings.score_terms(split.in_runs)
-  detector, examples = Detector(terms), None
-  if job.settings.scoring != "head":
-    unknowns = pool and pools.sure_unknowns(job.pool, pool, job.settings.max_references)
-    if unknowns is not None:
-      unknowns = classifier.scale(classifier.encode(unknowns)).features
-    detector = Detector.fit(sample, terms, unknowns).with_probes(sample)
-    examples = _examples(plan, sample.positions[sample.chosen(with_probes=True)])
-  model, calibration = calibrating.calibrated(plan, split, Model(classifier, detector))
-  if plan.encoder is not None:
-    whole = dataclasses.replace(classifier, encoder=plan.encoder)
-    model = dataclasses.replace(model, classifier=whole)
+  if plan.encoder is not None:  # So far, its features have stood for the inputs.
+    classifier = dataclasses.replace(model.classifier, encoder=plan.encoder)
+    model = dataclasses.replace(model, classifier=classifier)
   measured = dataclasses.replace(job.settings, tau=weights.tau, beta=weights.beta)
+  run = {"recipe": plan.params["recipe"], "seed": plan.seed}
   reports = {
-    "settings": {"recipe": plan.params["recipe"], "seed": plan.seed}
-    | measured.describe(),
+    "settings": run | measured.describe(),
     "metadata": {},
     "class_counts": counts(plan.rows.labels, plan.classes),
     "pool_weights": pool and pool.weights,
@@ -88,10 +89,32 @@ def fit_split(plan: Plan, split: Split) -> Fitted:
     "copies": 0,
     "related": None,
   }
-  labels = plan.classes, plan.unknown_label
-  return Fitted(
-    plan.params, plan.schema, model, calibration, *labels, examples, reports
-  )
+  examples = _examples(plan, stage.sample) if model.detector.spaces else None
+  parts = plan.params, plan.schema, model, calibration
+  return Fitted(*parts, plan.classes, plan.unknown_label, examples, reports, guarded)
+
+
+def _detector(
+  job: jobs.Job, stage: learners.Stage, pool: pools.Pool | None, in_runs: bool
+) -> Detector:
+  (classifier, sample), terms = stage, job.settings.score_terms(in_runs)
+  if job.settings.scoring == "head":
+    return Detector(terms)
+  unknowns = pool and pools.sure_unknowns(job.pool, pool, job.settings.max_references)
+  if unknowns is not None:
+    unknowns = classifier.scale(classifier.encode(unknowns)).features
+  return Detector.fit(sample, terms, unknowns).with_probes(sample)
+
+
+def _guarded(plan: Plan, train: np.ndarray, prints: Fingerprints) -> own.Guarded | None:
+  """Trains the user's classifier, unless it is trained, on rows in the file's order."""
+  classifier, prefix = plan.params["classifier"], plan.params["probabilities"]
+  if classifier is None and prefix is None:
+    return None
+  if classifier is not None and not own.is_trained(classifier):
+    rows = plan.rows.take(np.sort(train))
+    classifier = own.trained(classifier, rows.given, rows.labels, plan.classes)
+  return own.Guarded(classifier, prefix, prints)
 
 
 def _without_unseen_categories(plan: Plan, train: np.ndarray) -> Plan:
@@ -127,9 +150,10 @@ def _weigh_pool(job: jobs.Job, judge: learners.Stage) -> pools.Pool:
   return pools.weigh(sample, rows, scores)
 
 
-def _examples(plan: Plan, positions: np.ndarray) -> Examples:
+def _examples(plan: Plan, sample: Sample) -> Examples:
   """Across processes, a position is one among its own process's rows."""
-  if plan.names is None or hosts.count() > 1:
-    return Examples(positions)
-  names = np.asarray(plan.names, object)[positions]
-  return Examples(positions, [str(name) for name in names])
+  kept = sample.positions[sample.chosen(with_probes=True)]
+  if hosts.count() > 1:
+    return Examples(kept)
+  names = None if plan.names is None else [str(plan.names[i]) for i in kept]
+  return Examples(plan.positions[kept], names)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn import utils
 
+from aosr.classifiers import own
 from aosr.detector.calibration import Rule
 from aosr.detector.encoding import Encoder
 from aosr.encoders import registry
@@ -18,22 +19,33 @@ from aosr.inputs import conforming, labels
 from aosr.notices import messages
 from aosr.parallel import hosts
 from aosr.recipe import image_defaults, parts, settings
-from aosr.tables import texts
+from aosr.tables import columns, spelling, texts
 from aosr.tables.schema import Schema
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rows:
-  """Inputs as a model takes them, their class indices, and the user's groups if any."""
+  """Labelled rows.
+
+  Attributes:
+    x: As a model takes them.
+    labels: Their class indices.
+    groups: The user's, if any.
+    given: As the user's own classifier takes them, if there is one.
+  """
 
   x: Any
   labels: np.ndarray
   groups: np.ndarray | None = None
+  given: Any = None
 
   def take(self, rows: np.ndarray) -> "Rows":
     """Returns some of them."""
-    groups = None if self.groups is None else self.groups[rows]
-    return Rows(self.x[rows], self.labels[rows], groups)
+    groups, given = (
+      field if field is None else getattr(field, "iloc", field)[rows]
+      for field in (self.groups, self.given)
+    )
+    return Rows(self.x[rows], self.labels[rows], groups, given)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -118,18 +130,24 @@ def _labelled(
   return x if kept.all() else x[kept], y, groups, kept
 
 
+def _as_given(checked: Any, given: Any) -> Any:
+  """Returns checked rows in the user's form, in which a list of texts is no table."""
+  is_list = isinstance(checked, pd.DataFrame) and not hasattr(given, "columns")
+  return checked.iloc[:, 0].to_numpy(object) if is_list else checked
+
+
 def calibration_rows(
-  schema: Schema, classes: np.ndarray, x: Any, y: Any = None, groups: Any = None
+  schema: Schema, classes: np.ndarray, given: Any, y: Any = None, groups: Any = None
 ) -> Rows:
   """Checks the user's own calibration rows."""
-  x, y, groups, _ = _labelled(x, y, groups, classes=classes)
+  x, y, groups, _ = _labelled(given, y, groups, classes=classes)
   index = labels.indices(classes, y)
   if (index < 0).any():
     unseen = messages.listed(np.unique(y[index < 0]))
     raise messages.InputError(
       f"Calibration rows must be of known classes, and {unseen} are not."
     )
-  return Rows(conforming.conform(schema, x), index, groups)
+  return Rows(conforming.conform(schema, x), index, groups, _as_given(x, given))
 
 
 def _joined(x: Any, more: Any) -> Any:
@@ -175,6 +193,26 @@ def _check_holdout(params: dict[str, Any], held_out: Any) -> None:
     )
 
 
+def _check_classifier(params: dict[str, Any], held_out: Any) -> None:
+  classifier, prefix = params["classifier"], params["probabilities"]
+  if classifier is not None and prefix is not None:
+    raise messages.InputError("Give classifier or probabilities, not both.")
+  if not (prefix is None or (isinstance(prefix, str) and prefix)):
+    raise messages.InputError(
+      f"{messages.option('probabilities')} must be the start of the columns' names."
+    )
+  if classifier is None and prefix is None:
+    if "confidence" in settings.choices(params["scoring"]):
+      raise messages.InputError(
+        "The term confidence needs classifier or probabilities."
+      )
+  elif held_out is None and (prefix or own.is_trained(classifier)):
+    raise messages.InputError(
+      "Your classifier is trained already, and is too sure of its own training rows. "
+      f"Pass rows that it has not seen as {messages.option('held_out')}."
+    )
+
+
 def plan(
   params: dict[str, Any],
   x: Any,
@@ -188,7 +226,8 @@ def plan(
 ) -> Plan:
   """Checks the estimator's `params` and the arguments of its `fit`."""
   _check_holdout(params, held_out)
-  x, y, groups, kept = _labelled(x, y, groups)
+  _check_classifier(params, held_out)
+  original, (x, y, groups, kept) = x, _labelled(x, y, groups)
   (params, x), given = image_defaults.settle(params, x), len(x)
   if add is not None:
     more, more_y, _, also = _labelled(add[0], add[1], None, "add", y)
@@ -199,7 +238,16 @@ def plan(
   classes = labels.classes_of(y)
   unknown_label = labels.unknown_label(classes, params["unknown_label"])
 
+  as_given = None if params["classifier"] is None else _as_given(x, original)
+  shares = []
+  if prefix := params["probabilities"]:  # Those columns are no features.
+    shares = own.column_names(prefix, conforming.check(held_out[0]), classes)
+    places = spelling.locate(shares, columns.names_of(x))
+    x = x.iloc[:, [i for i in range(x.shape[1]) if i not in places]]
   params, schema = _described(params, x)
+  if shares:
+    names = [*(schema.names or ()), *shares]
+    schema = dataclasses.replace(schema, names=names, shape=(len(names),))
   chosen = settings.resolve(params, schema, len(x))
   if schema.columns and chosen.coded:
     schema = dataclasses.replace(schema, keeps_gaps=True)
@@ -210,6 +258,9 @@ def plan(
   if ids is not None and len(ids) != len(kept):
     raise messages.InputError(f"There are {len(kept)} rows, but {len(ids)} ids.")
   ids = ids if ids is None else list(itertools.compress(ids, kept))
+  held_out = held_out and calibration_rows(schema, classes, *held_out)
+  if held_out and (prefix or own.is_trained(params["classifier"])):  # Fail at once.
+    own.Guarded(params["classifier"], prefix).probabilities(held_out.given, classes)
   encoder = None
   if chosen.encoder is not None and not registry.is_trained(chosen.encoder):
     encoder = registry.frozen(chosen.encoder, params["encoder_weights"])
@@ -219,10 +270,10 @@ def plan(
     classes,
     unknown_label,
     _seed(params["random_state"]),
-    Rows(x, labels.indices(classes, y), groups),
+    Rows(x, labels.indices(classes, y), groups, as_given),
     given,
     x["text"] if schema.kind == "text" else ids,
-    held_out and calibration_rows(schema, classes, *held_out),
+    held_out,
     unlabeled,
     encoder,
     np.flatnonzero(kept),

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.classifiers import classifier, coding
+from aosr.classifiers import classifier, coding, own
 from aosr.core import scores  # noqa: F401  It makes references and terms pytrees.
 from aosr.detector import scoring
 from aosr.detector.encoding import Encoding, Outputs
@@ -33,7 +33,9 @@ def run(model: Model, raw: Encoding) -> tuple[Encoding, Outputs]:
   return model(raw, _placed[model])
 
 
-def scan(model: Model, x: Any) -> Iterator[tuple[slice, Encoding, Outputs]]:
+def scan(
+  model: Model, x: Any, probabilities: np.ndarray | None = None
+) -> Iterator[tuple[slice, Encoding, Outputs]]:
   """Yields the place, scaled rows and outputs of each chunk, and at least one."""
   head = model.classifier.head
   row_entries = model.scaling.width + (2 * len(head.layers[-1]["bias"]) if head else 0)
@@ -43,11 +45,18 @@ def scan(model: Model, x: Any) -> Iterator[tuple[slice, Encoding, Outputs]]:
     for start in range(0, max(len(x), 1), size):
       place = slice(start, start + size)
       scaled, outputs = run(model, model.classifier.encode(x[place]))
+      if probabilities is not None:
+        outputs = own.overrule(outputs, probabilities[place])
       yield place, scaled, outputs
       bar.update(len(scaled.features))
 
 
-def collect(model: Model, x: Any, reduce: Callable[[Encoding, Outputs], Any]) -> Any:
+def collect(
+  model: Model,
+  x: Any,
+  reduce: Callable[[Encoding, Outputs], Any],
+  probabilities: np.ndarray | None = None,
+) -> Any:
   """Returns the arrays that `reduce` makes of each chunk, joined."""
-  parts = [reduce(scaled, outputs) for _, scaled, outputs in scan(model, x)]
+  parts = [reduce(scaled, out) for _, scaled, out in scan(model, x, probabilities)]
   return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -39,8 +39,8 @@ def option(name: str, value: Any = ...) -> str:
 
 
 def described(value: Any) -> Any:
-  """Returns a setting as a JSON value. A callable leaves only its name."""
-  if callable(value):
+  """Returns a setting as a JSON value. Code leaves only its name."""
+  if callable(value) or hasattr(value, "predict_proba"):
     return f"{CUSTOM}{getattr(value, '__name__', type(value).__name__)}"
   if isinstance(value, os.PathLike):
     return os.fspath(value)

@@ -58,7 +58,11 @@ def check(name: str, value: Any) -> None:
     "risk": tuple(RISKS),
     "encoder": registry.names(),
     "scaling": scaling.KINDS,
-    "scoring": ("fused", *(name for name in terms.TERMS if name != "pool")),
+    "scoring": (
+      "fused",
+      "confidence",
+      *(name for name in terms.TERMS if name != "pool"),
+    ),
   }
   if name in choices:
     several = name == "scoring" and isinstance(value, tuple | list) and len(value) > 0

@@ -25,7 +25,7 @@ _CODED_TERMS = {
 }
 # A head learns its few runs by heart, so on new ones it says less than distances do.
 _RUN_TERMS = {
-  "head": 0.2,
+  "head": 0.1,
   "distance": 2.0,
   "coded_distance": 1.5,
   "hidden_distance": 1.0,
@@ -75,6 +75,13 @@ _ENCODER_EPOCHS = Passes(usual_if_tiny=3, usual=9, steps=400, most=40)
 _FINE_TUNING_EPOCHS = Passes(usual_if_tiny=2, usual=1, steps=150, most=15)
 
 
+def choices(scoring: Any) -> list[Any]:
+  """Returns the parts of `scoring`. A user's function alone joins the fused terms."""
+  if isinstance(scoring, tuple | list):
+    return list(scoring)
+  return ["fused", scoring] if callable(scoring) else [scoring or "fused"]
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
   """Every part's value. `OpenSetClassifier` documents them.
@@ -111,10 +118,8 @@ class Settings:
     return {name: messages.described(value) for name, value in vars(self).items()}
 
   def score_terms(self, in_runs: bool = False) -> tuple[terms.Term, ...]:
-    """Returns the score's terms. A user's function alone joins the fused ones."""
-    chosen = self.scoring
-    if not isinstance(chosen, tuple | list):
-      chosen = ["fused", chosen] if callable(chosen) else [chosen]
+    """Returns the score's terms."""
+    chosen = choices(self.scoring)
     if self.fine_tune:
       fused = _OBJECT_TERMS if self.mirror else _GLYPH_TERMS
     elif self.coded:
@@ -127,6 +132,8 @@ class Settings:
         return terms.Term(messages.described(part), own=part)
       return terms.Term.named(part, fused.get(part, 1.0))
 
+    # Calibration adds a classifier's confidence. Explaining it still takes the others.
+    chosen = [choice for choice in chosen if choice != "confidence"] or ["fused"]
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)
 

@@ -12,6 +12,8 @@ from aosr.relatives import nearness, runs, twins
 _MOST_COORDINATES = 128
 _SCALED_FROM_ROWS = 5000
 _FARTHEST = 1e4  # Or one wild cell would drown its row's other cells in rounding.
+_CHECKED_ROWS = 1000
+_ALIKE_BELOW = 0.7  # Of the step from a row to another classmate.
 _FREQUENCIES = 6
 
 
@@ -63,6 +65,23 @@ def _points(x: np.ndarray) -> np.ndarray:
   return np.concatenate(list(parts))
 
 
+def _are_made(x: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> bool:
+  """Says whether rows that lie near their sources share more than categories."""
+  made = scaling.spread_sample(
+    np.flatnonzero(sources != np.arange(len(x))), _CHECKED_ROWS
+  )
+  made = made[np.lexsort([np.random.default_rng(0).random(len(made)), labels[made]])]
+  rows, own = x[made].astype(float), x[sources[made]]
+  near, far = (
+    np.nan_to_num(np.abs(rows - others)).sum(axis=0)
+    for others in (own, np.roll(own, 1, axis=0))
+  )
+  numbers = (far > 0) & ~np.isin(np.nan_to_num(rows), (0, 1)).all(axis=0)
+  if numbers.any() and np.median(near[numbers] / far[numbers]) > _ALIKE_BELOW:
+    return False
+  return not twins.fill_a_grid(x, labels)
+
+
 def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
   """Finds the relatives among features or images, which are in the file's order.
 
@@ -82,7 +101,7 @@ def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
     ):
       break  # A run's rows are loosely alike too, and their order shows more of them.
     sources = sources_of(points[rows], labels[rows], survey) if survey else None
-    if sources is not None and not twins.fill_a_grid(x, labels):
+    if sources is not None and _are_made(x[rows], labels[rows], sources[:, 0]):
       found = _traced(found, rows, rows[sources])
       rows = found.originals
       survey = list(nearness.search(points[rows], labels[rows]))

@@ -20,6 +20,8 @@ Content = dict[str, Any]
 
 def _content(value: Any) -> Any:
   """Returns JSON values and arrays. Of a function only the name is left."""
+  if hasattr(value, "predict_proba"):
+    return messages.described(value)
   if hasattr(value, "encode") and hasattr(value, "state"):
     return value.state()
   if dataclasses.is_dataclass(value):
@@ -103,6 +105,22 @@ def load(
     raise messages.InputError(
       f"{path} is not a whole aosr model ({error!r})."
     ) from error
+
+
+def with_classifier(fitted: Fitted, classifier: Any) -> Fitted:
+  """Gives a loaded model the user's classifier, whose code is not in the file."""
+  guarded = fitted.guarded
+  name = guarded.classifier if guarded else None
+  if name is not None and classifier is None:
+    raise messages.InputError(
+      f"This model guards your own classifier ({name.split(':')[1]}), which is not in "
+      "the file. Open it in Python, and pass the trained one as classifier."
+    )
+  if name is None and classifier is not None:
+    raise messages.InputError("This model needs no classifier; leave the argument out.")
+  guarded = guarded and dataclasses.replace(guarded, classifier=classifier)
+  params = fitted.params | {"classifier": classifier}
+  return dataclasses.replace(fitted, params=params, guarded=guarded)
 
 
 def load_without_encoder(path: atomic.Path) -> Fitted:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from spox.opset.ai.onnx import v21 as operators
 
+from aosr.classifiers import own
 from aosr.detector.encoding import Encoding
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
@@ -78,6 +79,10 @@ def build(fitted: Fitted) -> onnx.ModelProto:
     )
   inputs, features = _inputs(fitted)
   _, outputs = fitted.model(Encoding(features))
+  if fitted.guarded is not None:
+    shape = "n", len(fitted.classes)
+    inputs["probabilities"] = ndx.argument(shape=shape, dtype=ndx.float64)
+    outputs = own.overrule(outputs, inputs["probabilities"])
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
   if clashes := inputs.keys() & decisions.keys():
     raise messages.InputError(

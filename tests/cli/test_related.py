@@ -52,7 +52,7 @@ def test_held_out_rows_calibrate_without_the_withheld_classes(run):
     [200, 200],
     [40, 40],
   )
-  assert "other rows" in run(f"{FIT} --held_out=./train.csv", 1).err
+  assert "are training rows too" in run(f"{FIT} --held_out=./train.csv", 1).err
   frame(n=40, classes=range(4)).to_csv("odd.csv", index=False)
   assert "remove '3'" in run(f"{FIT} --held_out=odd.csv", 1).err
 

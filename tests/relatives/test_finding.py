@@ -131,12 +131,26 @@ def by_site(rng):
   return np.c_[x + site[:, None], site], y
 
 
+def in_small_categories(rng):
+  flags = rng.integers(24, size=(600, 1)) == np.arange(24)
+  return np.c_[rng.normal(size=(600, 2)), flags], rng.integers(3, size=600)
+
+
 def flat(rng):
   return rng.normal(size=(900, 2)) @ rng.normal(size=(2, 5)), rng.integers(3, size=900)
 
 
 @pytest.mark.parametrize(
-  "draw", [independent, by_size, by_site, enumerated, sorted_answers, flat]
+  "draw",
+  [
+    independent,
+    by_size,
+    by_site,
+    enumerated,
+    sorted_answers,
+    in_small_categories,
+    flat,
+  ],
 )
 def test_independent_rows_are_seldom_taken_for_relatives(draw, rng):
   found = [finding.find(*draw(rng)) for _ in range(20)]
