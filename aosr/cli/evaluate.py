@@ -1,36 +1,92 @@
 """`aosr evaluate`."""
 
+import copy
 import json
-import math
 import pathlib
 import warnings
+from typing import Any
 
+import pandas as pd
 from absl import flags
 
 from aosr.cli import labelled, opening, options, outputs
 from aosr.evaluation import promises, report
+from aosr.notices import messages
+
+_MOST_LISTED = 20
+
+
+def _evaluation(values: flags.FlagValues) -> report.Evaluation:
+  model = opening.open_model(values)
+  rows, y = labelled.read_for(model, values)
+  return report.Evaluation(model, rows.x, y, rows.names(), values.normal)
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+  """Returns a table's rows as JSON takes them, with None for what is undefined."""
+  return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _as_json(found: report.Evaluation, old: report.Evaluation | None) -> dict[str, Any]:
+  said = _records(pd.DataFrame([found.measured]))[0] | {
+    "known_rejection": found.model.known_rejection,
+    "warning": found.broken,
+    "rows": len(found.unknown),
+    "unknown_rows": int(found.unknown.sum()),
+    "operating_points": _records(found.points),
+  }
+  if old is not None:
+    changed = found.changes_from(old)
+    said["against"] = _records(pd.DataFrame([old.measured]))[0] | {
+      "by_label": _records(changed.by_label),
+      "worse": _records(changed.worse),
+    }
+  return said
+
+
+def _list(heading: str, table: pd.DataFrame) -> None:
+  if len(table):
+    print(f"\n{heading}\n{table.head(_MOST_LISTED).to_string(index=False)}")
+  if len(table) > _MOST_LISTED:
+    print(f"and {len(table) - _MOST_LISTED:,} more")
+
+
+def _show(found: report.Evaluation, old: report.Evaluation | None) -> None:
+  facts = {"Rows": f"{len(found.unknown):,}, of which {found.unknown.sum():,} unknown"}
+  facts |= report.shown(found.measured)
+  if old is not None:
+    for name, before in report.shown(old.measured).items():
+      facts[name] += f" (was {before})"
+  outputs.show(facts | {"Promise": promises.described(found.model)})
+  _list("At each --known_rejection", found.rates())
+  if old is not None:
+    changed = found.changes_from(old)
+    print(f"\nAgainst the old model, {changed}.")
+    _list("The share that is right, by label", changed.changed())
+    _list("From right to wrong", changed.worse)
 
 
 def run(values: flags.FlagValues) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
   if values.report:
-    outputs.check_writable(values.report, values.model, *options.inputs(values))
-  model = opening.open_model(values)
-  rows, y = labelled.read_for(model, values)
-  found = report.Evaluation(model, rows.x, y)
+    models = values.model, values.against
+    outputs.check_writable(values.report, *models, *options.inputs(values))
+  found, old = _evaluation(values), None
+  if values.against:
+    earlier = copy.deepcopy(values)
+    earlier.model, earlier.normal = values.against, None
+    old = _evaluation(earlier)
+    if len(old.unknown) != len(found.unknown):
+      raise messages.InputError(
+        "--against: the two models read different rows from --data. Give --label."
+      )
   if found.broken:
     warnings.warn(found.broken, stacklevel=1)
   if values.report:
     title = f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}"
-    found.write(values.report, title, rows.names())
+    found.write(values.report, title, old)
     outputs.note(f"Wrote {values.report}.")
-  unknown_rows = int(found.unknown.sum())
   if values.json:
-    defined = {k: None if math.isnan(v) else v for k, v in found.measured.items()}
-    promise = {"known_rejection": model.known_rejection, "warning": found.broken}
-    counts = {"rows": len(y), "unknown_rows": unknown_rows}
-    print(json.dumps(defined | promise | counts))
-    return
-  facts = {"Rows": f"{len(y):,}, of which {unknown_rows:,} unknown"}
-  facts |= report.shown(found.measured)
-  outputs.show(facts | {"Promise": promises.described(model)})
+    print(json.dumps(_as_json(found, old), default=str))
+  else:
+    _show(found, old)

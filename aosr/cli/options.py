@@ -33,6 +33,8 @@ _SOURCES = {
 }
 _TEXTS = {
   "model": "The model file.",
+  "against": "An older model file, to show what got better and worse.",
+  "normal": "The class that raises no alarm, to count false alarms and misses.",
   "output": "The file to write.",
   "output_dir": "The folder for the pictures.",
   "label": "The label column: a name, or a position from 0 (-1 is last).",
@@ -83,6 +85,7 @@ _SWITCHES = {
   "keep_rows": "Keep exact training rows, with their ids and texts, in the model.",
   "embeddings": "Start the graph after the encoder, so that it takes embeddings.",
   "explain": "Add each row's nearest example and odd columns.",
+  "sets": "Add each row's candidates: the classes that cannot be ruled out.",
   "json": "Print one JSON object.",
   "header": "Whether a text table's first row names the columns.",
   "traceback": "On an error, also print where it arose.",
@@ -96,7 +99,7 @@ _TYPES = (
   (flags.DEFINE_bool, _SWITCHES),
 )
 _DEFAULTS = {"output_dir": "aosr-demo", "seed": 0, "skip_rows": 0, "encoding": "utf-8"}
-_ONCE = {"label", "text", "images", "groups", "output", "report"}
+_ONCE = {"label", "text", "images", "groups", "output", "report", "against", "normal"}
 _READING = "images names delimiter decimal header skip_rows encoding sheet split"
 _READING += " data_dir"
 
@@ -118,7 +121,7 @@ COMMANDS = {
   "predict": (
     "Write a class or unknown for each row, as CSV.",
     "model data",
-    f"output id explain known_rejection false_discovery {_READING}",
+    f"output id explain sets known_rejection false_discovery {_READING}",
   ),
   "discover": (
     "Group the rejected rows into candidate classes, to name and add.",
@@ -133,7 +136,7 @@ COMMANDS = {
   "evaluate": (
     "Measure a model on labelled rows; labels it has not seen count as unknown.",
     "model data",
-    f"label report json known_rejection {_READING}",
+    f"label normal against report json known_rejection {_READING}",
   ),
   "calibrate": (
     "Reset a model's threshold on fresh rows of known classes, without training.",

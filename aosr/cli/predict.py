@@ -1,7 +1,6 @@
 """`aosr predict`."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +48,14 @@ def _explained(model: Any, x: Any) -> pd.DataFrame:
   return why[["prediction", *why.columns.drop(["prediction", "example"])]]
 
 
+def _answers(model: Any, x: Any, values: flags.FlagValues) -> pd.DataFrame:
+  found = _explained(model, x) if values.explain else model.predict_frame(x)
+  if values.sets:
+    names = model.classes_.astype(str)
+    found["candidates"] = ["; ".join(names[row]) for row in model.predict_set(x)]
+  return found
+
+
 def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
   """Decides again. The rule looks at all rows together, so the answers are held."""
   held = list(results)
@@ -72,10 +79,7 @@ def run(values: flags.FlagValues) -> None:
   model = (opening.open_model if values.explain else opening.open_quickly)(values)
   layout = dataclasses.replace(rows.Layout.of(model), every_row=True)
   chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
-  answer = (
-    functools.partial(_explained, model) if values.explain else model.predict_frame
-  )
-  results: Results = ((chunk.ids, answer(chunk.x)) for chunk in chunks)
+  results: Results = ((chunk.ids, _answers(model, chunk.x, values)) for chunk in chunks)
   if level is not None:
     results = _by_false_discovery(model, results, level)
   rejected = total = 0

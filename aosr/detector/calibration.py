@@ -162,16 +162,35 @@ class Calibration:
         found.append((rank * worth, (rank - 1) * worth + 1, rows * worth + 1))
     return found
 
+  def _class_scores(self, outputs: Outputs) -> Array:
+    return self.confidence(outputs) if self.confidence else outputs.class_scores
+
+  def _p_values(self, ascending: np.ndarray, scores: Array, rule: Rule) -> Array:
+    return p_values(ascending, scores, self.counted_as(rule, len(ascending)))
+
+  def candidates(self, outputs: Outputs, rule: Rule) -> np.ndarray:
+    """Returns `[n, C]` flags: the classes whose own p-value is above the rate."""
+    if rule.rate is None:
+      raise messages.InputError("Sets need a rate, and known_rejection is None.")
+    scores = self._class_scores(outputs)
+    if rule.per_class:
+      pairs = zip(self.strata(rule), scores.T, strict=True)
+      found = np.stack([self._p_values(*pair, rule) for pair in pairs], axis=1)
+    else:  # A row's score for its true class may be higher than its least.
+      found = self._p_values(np.sort(np.concatenate(self.by_class)), scores, rule)
+    sets = found > rule.rate
+    # Or a set of one could contradict `predict`.
+    sets[np.arange(len(sets)), outputs.best_known] = sets.any(axis=1)
+    return sets
+
   def decide(self, outputs: Outputs, rule: Rule) -> Decisions:
     """Rejects the rows whose p-value is within the rate; with no rate, by argmax."""
-    logits, class_scores, best, _ = outputs
-    class_scores = self.confidence(outputs) if self.confidence else class_scores
-    xp = logits.__array_namespace__()
+    logits, best = outputs.logits, outputs.best_known
+    xp, class_scores = logits.__array_namespace__(), self._class_scores(outputs)
     score = xp.min(class_scores, axis=1)
     tested = class_scores if rule.per_class else score[:, None]
     each = [
-      p_values(own, tested[:, c], self.counted_as(rule, len(own)))
-      for c, own in enumerate(self.strata(rule))
+      self._p_values(own, tested[:, c], rule) for c, own in enumerate(self.strata(rule))
     ]
     p_value = xp.max(xp.stack(each), axis=0)
     if rule.rate is not None:

@@ -8,11 +8,20 @@ import pandas as pd
 from sklearn import utils
 
 from aosr import estimator
-from aosr.evaluation import metrics, pages, plots, promises
+from aosr.evaluation import changes, metrics, pages, plots, promises
 from aosr.files import atomic
 from aosr.inputs import conforming, labels
+from aosr.model import operating
 
-_MISTAKES = 12
+_MISTAKES, _WORSE = 12, 100
+_RATE_COLUMNS = {
+  "known_rejection": "rate",
+  "measured_known_rejection": "known lost",
+  "unknown_recall": "unknown caught",
+  "accepted_accuracy": "accuracy if accepted",
+  "false_alarms": "false alarms",
+  "passed_as_normal": "passed as normal",
+}
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
@@ -36,13 +45,26 @@ class Evaluation:
   """A model's answers for rows `x`, beside their labels `y`.
 
   Attributes:
+    model: The model.
+    found: Its `predict_frame`, with each row's name and `truth`, whether that is
+      `unseen`, and whether the best known class is `right`.
     measured: The `open_set_metrics`.
+    points: The model's `operating_points`.
     unknown: Whether each row's label is none of the model's classes.
     broken: A warning, if more known rows were rejected than the promise allows.
   """
 
-  def __init__(self, model: estimator.OpenSetClassifier, x: Any, y: Any) -> None:
-    found, classes = model.predict_frame(x), model.classes_
+  def __init__(
+    self,
+    model: estimator.OpenSetClassifier,
+    x: Any,
+    y: Any,
+    names: Sequence[Any] = (),
+    normal: Any = None,
+  ) -> None:
+    by_rate, classes = model._by_rate(x), model.classes_
+    self.points = operating.points(by_rate, classes, y, normal)
+    found = pd.DataFrame(model._named(by_rate[model._rule().rate]))
     answers = found["prediction"], found["best_known"], found["unknown_score"]
     self.measured = metrics.open_set_metrics(y, *answers, classes)
     truth = labels.indices(classes, y)
@@ -50,11 +72,23 @@ class Evaluation:
     rejected = found["is_unknown"][~self.unknown]
     self.broken = promises.broken(model, len(rejected), int(rejected.sum()))
     right = labels.indices(classes, found["best_known"].to_numpy()) == truth
-    self._found = found.assign(truth=y, unseen=self.unknown, right=right)
-    self._model, self._x = model, x
+    index = x.index if isinstance(x, pd.DataFrame | pd.Series) else found.index
+    self.found = found.assign(
+      name=list(names or index), truth=y, unseen=self.unknown, right=right
+    )
+    self.model, self._x, self._normal = model, x, normal
+
+  def rates(self) -> pd.DataFrame:
+    """Returns the operating points as people read them, without undefined columns."""
+    shares = self.points.dropna(axis=1, how="all").rename(columns=_RATE_COLUMNS)
+    return shares.map("{:.1%}".format, na_action="ignore").fillna("n/a")
+
+  def changes_from(self, old: "Evaluation") -> changes.Changes:
+    """Compares it with an older model on the same rows."""
+    return changes.Changes(old.found, self.found)
 
   def _plots(self) -> dict[str, Any]:
-    model, found = self._model, self._found
+    model, found = self.model, self.found
     scores, rejected = found.unknown_score, found.is_unknown
     rate, threshold = model.known_rejection, None
     if model.calibration == "overall" and rate is not None:
@@ -71,7 +105,7 @@ class Evaluation:
   def _unseen_labels(self) -> pd.DataFrame:
     """Lists each unseen label's recall, those with the most missed rows first."""
     lines = []
-    for label, rows in self._found[self.unknown].groupby("truth", sort=False):
+    for label, rows in self.found[self.unknown].groupby("truth", sort=False):
       missed = rows.best_known[~rows.is_unknown]
       taken_for = missed.value_counts().index[0] if len(missed) else ""
       recall = f"{rows.is_unknown.mean():.1%}"
@@ -82,13 +116,15 @@ class Evaluation:
   def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""
     x = utils._safe_indexing(self._x, rows.index.to_numpy())
-    schema = self._model._fitted().schema
-    why = self._model.explain(x).set_axis(rows.index)
+    schema = self.model._fitted().schema
+    why = self.model.explain(x).set_axis(rows.index)
     position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
     columns = {
       "row": rows["name"],
       "text": conforming.conform(schema, x)["text"] if schema.kind == "text" else "",
       "true label": rows["truth"],
+      "old answer": rows.get("before", ""),
+      "new answer": rows.get("after", ""),
       "closest class": rows["best_known"],
       "p-value": rows["p_value"].map("{:.3f}".format),
       "nearest example": why["example"].where(why["example"] != "", position),
@@ -97,9 +133,9 @@ class Evaluation:
     images = np.asarray(x) if schema.kind == "images" else None
     return pages.filled(pd.DataFrame(columns)), images
 
-  def _mistakes(self, names: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+  def _mistakes(self) -> Iterator[tuple[Any, ...]]:
     """Yields each kind of mistake, with the rows that the model was surest of first."""
-    found = self._found.reset_index(drop=True).assign(name=list(names))
+    found = self.found
     accepted = found.query("not is_unknown").sort_values("unknown_score")
     rejected = found.query("is_unknown").sort_values("unknown_score", ascending=False)
     kinds = {
@@ -111,10 +147,18 @@ class Evaluation:
       if len(rows):
         yield heading, len(rows), *self._examples(rows.head(_MISTAKES))
 
-  def write(self, path: atomic.Path, title: str, names: Sequence[Any] = ()) -> None:
-    """Writes the page. `names` are what to call the rows, in place of their index."""
+  def write(
+    self, path: atomic.Path, title: str, old: "Evaluation | None" = None
+  ) -> None:
+    """Writes the page, with the changes from an `old` model if one is given."""
     measured = pd.DataFrame(MEANINGS.values(), columns=["metric", "meaning"])
     measured.insert(1, "value", measured["metric"].map(shown(self.measured)))
+    changed = worse = None
+    if old is not None:
+      measured.insert(2, "old model", measured["metric"].map(shown(old.measured)))
+      changed = self.changes_from(old)
+      rows = changed.worse.head(_WORSE)[["before", "after"]].join(self.found)
+      worse = self._examples(rows) if len(rows) else None
     pages.write(
       path,
       "report.html",
@@ -122,12 +166,16 @@ class Evaluation:
       broken=self.broken,
       known=np.sum(~self.unknown),
       unknown=np.sum(self.unknown),
-      classes=len(self._model.classes_),
-      promise=promises.described(self._model),
+      classes=len(self.model.classes_),
+      promise=promises.described(self.model),
       measured=measured,
+      rates=self.rates(),
+      normal=self._normal,
+      changes=changed,
+      worse=worse,
       plots=self._plots(),
       unseen=self._unseen_labels(),
-      mistakes=self._mistakes(names or self._found.index),
+      mistakes=self._mistakes(),
     )
 
 

@@ -1,5 +1,6 @@
 """What the estimator and the NumPy predictor share: all their ways to answer."""
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from aosr.model.fitted import Fitted
 
 if TYPE_CHECKING:
   import pandas as pd
+
+_RATES_TO_TRY = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
 
 
 def _with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
@@ -57,8 +60,27 @@ class Answers:
     rule = self._rule()
     return Decisions(*self._map(x, lambda out: self._calibration.decide(out, rule)))
 
+  def _by_rate(self, x: Any) -> dict[float | None, Decisions]:
+    """Decides at its own rate, and at each that the calibration rows suffice for."""
+    own = self._rule()
+
+    def reduce(outputs: Outputs) -> tuple:
+      return sum((self._calibration.decide(outputs, rule) for rule in rules), ())
+
+    rows = self.calibration_counts_.sum()
+    others = (Rule(rate, own.per_class) for rate in _RATES_TO_TRY if rate != own.rate)
+    rules = [own, *(rule for rule in others if rule.rows_needed <= rows)]
+    fields = iter(self._map(x, reduce))
+    return {
+      rule.rate: Decisions(*itertools.islice(fields, len(Decisions._fields)))
+      for rule in rules
+    }
+
   def _decide(self, x: Any) -> dict[str, np.ndarray]:
-    best, score, p_value, rejected = self._decisions(x)
+    return self._named(self._decisions(x))
+
+  def _named(self, found: Decisions) -> dict[str, np.ndarray]:
+    best, score, p_value, rejected = found
     promise.check_counts(self._rule(), self.classes_, self.calibration_counts_)
     choices = _with_unknown(self.classes_, self.unknown_label_)
     return {
@@ -83,6 +105,28 @@ class Answers:
 
     index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
     return pd.DataFrame(self._decide(x), index=index)
+
+  def predict_set(self, x: Any) -> np.ndarray:
+    """Returns `[n, C]` booleans: the classes that cannot be ruled out.
+
+    A known row's set lacks its class with probability at most `known_rejection`. One
+    class is an answer, several are a question to ask, and none is unknown.
+    """
+    rule = self._rule()
+    [sets] = self._map(x, lambda out: (self._calibration.candidates(out, rule),))
+    promise.check_counts(rule, self.classes_, self.calibration_counts_)
+    return sets
+
+  def operating_points(self, x: Any, y: Any, *, normal: Any = None) -> "pd.DataFrame":
+    """Returns what each `known_rejection` worth trying gives on labelled rows.
+
+    The other columns are shares: measured_known_rejection, unknown_recall and
+    accepted_accuracy. If a class is `normal`, false_alarms are its rows that are called
+    anything else, and passed_as_normal the other rows that are called it.
+    """
+    from aosr.model import operating  # It needs pandas.
+
+    return operating.points(self._by_rate(x), self.classes_, y, normal)
 
   def p_value(self, x: Any) -> np.ndarray:
     """Returns conformal p-values: small for inputs unlike the calibration rows."""

@@ -66,6 +66,40 @@ def test_false_discovery_looks_at_all_chunks_together(run, monkeypatch):
   assert "not both" in run(f"{line} --known_rejection=0.1", 1).err
 
 
+def test_sets_are_listed_by_name(run):
+  found = run("predict --model=m.aosr --data=today.csv --sets --known_rejection=0.01")
+  model = aosr.load("m.aosr").set_params(known_rejection=0.01)
+  names = [cell.lstrip("'").split("; ") for cell in found.table()["candidates"]]
+  flags = [np.isin(model.classes_, row) for row in names]
+  assert np.mean(flags != model.predict_set(TODAY)) < 0.002
+
+
+def test_evaluate_shows_each_rate_and_the_changes_from_an_old_model(run):
+  swapped = TRAIN["kind"].mask((TRAIN["kind"] == "ant") & (TRAIN["b"] > 1), "new")
+  TRAIN.assign(kind=swapped).to_csv("train.csv", index=False)
+  TODAY.to_csv("test.csv", index=False)
+  run(f"{FIT} --model=new.aosr")
+  line = "evaluate --model=new.aosr --data=test.csv --against=m.aosr --normal=ant"
+  said = json.loads(run(f"{line} --json --report=r.html").out)
+  old, new = aosr.load("m.aosr"), aosr.load("new.aosr")
+  points = new.operating_points(TODAY, TODAY["kind"], normal="ant")
+  assert pd.DataFrame(said["operating_points"], dtype=float).equals(points)
+  before, after = (model.predict(TODAY) == TODAY["kind"] for model in (old, new))
+  worse = TODAY[before & ~after]
+  assert [row["row"] for row in said["against"]["worse"]] == list(worse["key"])
+  first, ants = said["against"]["by_label"][0], TODAY["kind"] == "ant"
+  assert (first["label"], first["worse"]) == ("ant", np.sum(worse["kind"] == "ant"))
+  assert (first["before"], first["after"]) == (before[ants].mean(), after[ants].mean())
+  page, text = pathlib.Path("r.html").read_text(), run(line).out
+  for shown in (page, text):
+    assert f"and {len(worse)} from right to wrong" in shown
+    assert worse["key"].iloc[0] in shown
+    assert f"{points['false_alarms'][0]:.1%}" in shown
+  assert "<b>" not in page
+  assert "overwrite an input" in run(f"{line} --report=m.aosr", 1).err
+  assert "none of the model's classes" in run(f"{line}s", 1).err
+
+
 def test_a_group_that_is_named_and_added_becomes_a_class(run):
   said = run("discover --model=m.aosr --data=today.csv --output=g.csv --report=g.html")
   groups = pd.read_csv("g.csv")
