@@ -5,10 +5,8 @@ import pathlib
 import string
 
 import flax.linen as nn
-import jax
 import numpy as np
 import safetensors.numpy
-from flax import traverse_util
 from PIL import Image
 
 from aosr.encoders import dinov2
@@ -73,30 +71,19 @@ def write_images(folder, images, labels, suffix="png"):
 
 def write_dinov2(folder):
   """Writes a two-layer DINOv2 with random weights, in the published files' layout."""
-  config = dinov2.Config(width=8, layers=2, heads=2, patch=4, grid=3)
-  shapes = jax.eval_shape(
-    dinov2.Dinov2(config).init, jax.random.key(0), np.zeros((1, 8, 8, 3))
-  )
-  scopes = {
-    "projection": "patch_embeddings.",
-    "dense": "attention.output.",
-    "fc1": "mlp.",
-  }
-  scopes |= {"fc2": "mlp."} | dict.fromkeys(
-    ("query", "key", "value"), "attention.attention."
-  )
-  rng, tensors = np.random.default_rng(0), {}
-  for path, spec in traverse_util.flatten_dict(shapes["params"]).items():
-    name = ".".join(scopes.get(part, "") + part for part in path)
-    name = name.replace("kernel", "weight").replace(".scale", ".weight")
-    if path[0][-1].isdigit():
-      name = "encoder.layer." + name[5:] + ".lambda1" * ("layer_scale" in name)
-    elif path[0] != "layernorm":
-      name = "embeddings." + name
-    shape = (
-      spec.shape[::-1][:2] + spec.shape[:-2] if path[-1] == "kernel" else spec.shape
-    )
-    tensors[name] = rng.normal(0, 0.4, shape).astype(np.float32)
+  block = {f"attention.attention.{n}": (8, 8) for n in ("query", "key", "value")}
+  block |= {"attention.output.dense": (8, 8), "mlp.fc1": (32, 8), "mlp.fc2": (8, 32)}
+  block |= {"norm1": (8,), "norm2": (8,)}
+  layers = {f"encoder.layer.{i}.{k}": v for i in (0, 1) for k, v in block.items()}
+  layers |= {"embeddings.patch_embeddings.projection": (8, 3, 4, 4), "layernorm": (8,)}
+  shapes = {"embeddings.cls_token": (1, 1, 8)}
+  shapes["embeddings.position_embeddings"] = (1, 10, 8)
+  for layer, scale in np.ndindex(2, 2):
+    shapes[f"encoder.layer.{layer}.layer_scale{scale + 1}.lambda1"] = (8,)
+  for name, shape in layers.items():
+    shapes |= {f"{name}.bias": shape[:1], f"{name}.weight": shape}
+  rng = np.random.default_rng(0)
+  tensors = {k: rng.normal(0, 0.4, v).astype(np.float32) for k, v in shapes.items()}
   folder.mkdir(exist_ok=True)
   safetensors.numpy.save_file(tensors, folder / "model.safetensors")
   model = {

@@ -170,13 +170,11 @@ def test_text_models_take_embeddings(alone, tmp_path):
   assert 0.2 < found["is_unknown"].mean() < 0.35
 
 
-def test_image_models_take_embeddings_or_are_refused():
+def test_a_frozen_functions_features_are_taken():
   path, (x, _) = kinds.FIXTURES / "v1/function.aosr", samples.stripes(9)
   expected = aosr.load(path, encoder=samples.four_pixels).unknown_score(x)
   found = aosr.load_predictor(path).unknown_score(samples.four_pixels(x / 255))
   np.testing.assert_allclose(found, expected, atol=1e-3)
-  with pytest.raises(ValueError, match="only JAX runs"):
-    aosr.load_predictor(kinds.FIXTURES / "v1/images.aosr")
 
 
 def test_the_predictor_imports_only_numpy_and_answers_after_a_fork():

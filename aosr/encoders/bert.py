@@ -1,4 +1,4 @@
-"""BERT (Devlin et al., 2019) in Flax, pooled as in Sentence-BERT, on packed rows.
+"""BERT (Devlin et al., 2019), pooled as in Sentence-BERT, on packed rows.
 
 A packed row holds several texts end to end, and each attends only to itself. So texts
 of any length share two compiled shapes, and little work is spent on padding.
@@ -6,18 +6,18 @@ of any length share two compiled shapes, and little work is spent on padding.
 
 import bisect
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from aosr.encoders import transformer
+from aosr.detector.encoding import Array
+from aosr.encoders import operations, transformer
+from aosr.encoders.operations import Params
 
 SLOTS = 16  # The most texts in a row.
 SHORT_ROW = 64  # Tokens. Attention costs the square of a row's length.
+_LEAST_SQUARES = 1e-24  # An empty slot has no length to divide by.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,40 +98,39 @@ def pack(texts: list[list[int]], longest: int) -> Iterator[tuple[Packed, np.ndar
     yield Packed(tokens, positions, slots), owners
 
 
-class _Block(nn.Module):
-  config: Config
-
-  @nn.compact
-  def __call__(self, x: jax.Array, visible: jax.Array) -> jax.Array:
-    c = self.config
-    x += transformer.attention(x, c.heads, visible)
-    x = nn.LayerNorm(c.epsilon, name="norm1")(x)
-    x += transformer.feed_forward(x, c.hidden)
-    return nn.LayerNorm(c.epsilon, name="norm2")(x)
+def in_rows(
+  run: Callable[[Packed], np.ndarray], texts: list[list[int]], longest: int
+) -> np.ndarray:
+  """Returns each text's embedding, given a function that `embed`s packed rows."""
+  found: dict[int, np.ndarray] = {}
+  for rows, owners in pack(texts, longest):
+    found |= dict(zip(owners[owners >= 0], run(rows)[owners >= 0], strict=True))
+  return np.array([found[index] for index in range(len(texts))])
 
 
-class Bert(nn.Module):
-  """Maps packed rows to the embedding of each slot, `[rows, SLOTS, width]`."""
+def embed(config: Config, params: Params, rows: Packed, slots: int = SLOTS) -> Array:
+  """Returns the embedding of each of the first slots, `[rows, slots, width]`."""
+  xp = rows.tokens.__array_namespace__()
 
-  config: Config
+  def norm(x: Array, layer: Params) -> Array:
+    return operations.layer_norm(x, layer, config.epsilon)
 
-  @nn.compact
-  def __call__(self, rows: Packed) -> jax.Array:
-    c = self.config
-
-    def look_up(table: str, indices: jax.Array) -> jax.Array:
-      return jnp.asarray(self.get_variable("params", f"{table}_embeddings"))[indices]
-
-    x = look_up("word", rows.tokens) + look_up("position", rows.positions)
-    x += look_up("token_type", jnp.zeros((1, 1), int))
-    x = nn.LayerNorm(c.epsilon, name="norm")(x)
-    same_text = rows.slots[:, :, None] == rows.slots[:, None, :]
-    for layer in range(c.layers):
-      x = _Block(c, name=f"layer{layer}")(x, same_text)
-    members = jax.nn.one_hot(rows.slots, SLOTS, axis=1)
-    if c.pooling == "first":
-      members *= rows.positions[:, None, :] == 0
-    pooled = members @ x / jnp.maximum(members.sum(axis=2, keepdims=True), 1)
-    if c.normalize:
-      pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=2, keepdims=True), 1e-12)
+  x = operations.look_up(params["word_embeddings"], rows.tokens)
+  x = x + operations.look_up(params["position_embeddings"], rows.positions)
+  x = norm(x + params["token_type_embeddings"][0, :], params["norm"])
+  same_text = rows.slots[:, :, None] == rows.slots[:, None, :]
+  for layer in range(config.layers):
+    block = params[f"layer{layer}"]
+    x = x + transformer.attention(x, block, config.heads, same_text)
+    x = norm(x, block["norm1"])
+    x = norm(x + transformer.feed_forward(x, block), block["norm2"])
+  members = rows.slots[:, None, :] == xp.arange(slots)[None, :, None]
+  if config.pooling == "first":
+    members = members & (rows.positions[:, None, :] == 0)
+  weights = xp.astype(members, xp.float32)
+  counts = xp.maximum(xp.sum(weights, axis=2, keepdims=True), 1.0)
+  pooled = operations.matmul(weights, x) / counts
+  if not config.normalize:
     return pooled
+  squares = xp.sum(pooled * pooled, axis=2, keepdims=True)
+  return pooled / xp.sqrt(xp.maximum(squares, _LEAST_SQUARES))

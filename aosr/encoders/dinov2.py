@@ -1,21 +1,17 @@
-"""DINOv2 (Oquab et al., 2023) in Flax, with its published preprocessing and weights."""
+"""DINOv2 (Oquab et al., 2023), with its published preprocessing and weights."""
 
 import dataclasses
 import functools
 import json
 from typing import Any, Self
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
-from aosr.detector.encoding import Encoding
-from aosr.encoders import published, transformer
+from aosr.detector.encoding import Array, Encoding
+from aosr.encoders import operations, published, runners, transformer
+from aosr.encoders.operations import Params
 from aosr.images import pixels
 from aosr.notices import messages
-from aosr.parallel import streaming
 
 NAME = "dinov2-small"
 SOURCE = published.Source(
@@ -73,46 +69,52 @@ def _cubic_resampler(source: int, target: int) -> np.ndarray:
   return matrix
 
 
-class _Block(nn.Module):
-  config: Config
-
-  @nn.compact
-  def __call__(self, x: jax.Array) -> jax.Array:
-    c = self.config
-
-    def scaled(y: jax.Array, name: str) -> jax.Array:
-      return y * self.param(name, nn.initializers.ones, (c.width,))[None, None]
-
-    y = nn.LayerNorm(c.epsilon, name="norm1")(x)
-    x += scaled(transformer.attention(y, c.heads), "layer_scale1")
-    y = nn.LayerNorm(c.epsilon, name="norm2")(x)
-    y = transformer.feed_forward(y, c.mlp_ratio * c.width)
-    return x + scaled(y, "layer_scale2")
+def _patches(config: Config, x: Array) -> Array:
+  """Cuts images into patches, `[n, patches, values]`. A remainder is left out."""
+  xp, size = x.__array_namespace__(), config.patch
+  tall, wide = (side // size for side in x.shape[1:3])
+  x = x[:, : tall * size, : wide * size, :]
+  x = operations.reshape(x, 1, (tall, size, wide, size, 3))
+  x = xp.permute_dims(x, (0, 1, 3, 2, 4, 5))
+  return operations.reshape(x, 1, (tall * wide, size * size * 3))
 
 
-class Dinov2(nn.Module):
-  """Maps preprocessed images `[n, h, w, 3]` to their class token, `[n, width]`."""
+def _positions(config: Config, learnt: Array, sides: tuple[int, ...]) -> Array:
+  """Resamples the learnt grid of position embeddings for images of these sides."""
+  xp = learnt.__array_namespace__()
+  tall, wide = (_cubic_resampler(config.grid, side // config.patch) for side in sides)
+  lines = operations.matmul(xp.asarray(tall), xp.reshape(learnt, (config.grid, -1)))
+  lines = xp.reshape(lines, (-1, config.grid, config.width))
+  return xp.reshape(operations.matmul(xp.asarray(wide), lines), (-1, config.width))
 
-  config: Config
 
-  @nn.compact
-  def __call__(self, x: jax.Array) -> jax.Array:
-    c, normal = self.config, nn.initializers.normal(0.02)
-    x = nn.Conv(c.width, (c.patch, c.patch), c.patch, "VALID", name="projection")(x)
-    token = self.param("cls_token", normal, (1, 1, c.width))
-    positions = self.param("position_embeddings", normal, (1, c.grid**2 + 1, c.width))
-    tall, wide = (_cubic_resampler(c.grid, size) for size in x.shape[1:3])
-    grid = positions[0, 1:].reshape(c.grid, c.grid, c.width)
-    x += jnp.einsum("ai,bj,ijw->abw", tall, wide, grid)[None]
-    token = jnp.repeat(token + positions[:, :1], len(x), axis=0)
-    x = jnp.concatenate([token, x.reshape(len(x), -1, c.width)], axis=1)
-    for layer in range(c.layers):
-      x = _Block(c, name=f"layer{layer}")(x)
-    return nn.LayerNorm(c.epsilon, name="layernorm")(x[:, 0])
+def embed(config: Config, params: Params, images: Array) -> Array:
+  """Maps cropped images `[n, h, w, 3]`, from 0 to 255, to their class token."""
+  xp, learnt = images.__array_namespace__(), params["position_embeddings"]
+
+  def norm(x: Array, layer: Params) -> Array:
+    return operations.layer_norm(x, layer, config.epsilon)
+
+  mean, deviation = np.array([config.mean, config.deviation], np.float32)
+  x = (xp.astype(images, xp.float32) / 255 - xp.asarray(mean)) / xp.asarray(deviation)
+  kernel = xp.reshape(params["projection"]["kernel"], (-1, config.width))
+  x = operations.dense(_patches(config, x), params["projection"] | {"kernel": kernel})
+  x = x + _positions(config, learnt[0, 1:, :], images.shape[1:3])
+  token = xp.zeros_like(x[:, :1, :]) + params["cls_token"] + learnt[:, :1, :]
+  x = xp.concat([token, x], axis=1)
+  for layer in range(config.layers):
+    block = params[f"layer{layer}"]
+    y = transformer.attention(norm(x, block["norm1"]), block, config.heads)
+    x = x + y * block["layer_scale1"]
+    y = transformer.feed_forward(norm(x, block["norm2"]), block)
+    x = x + y * block["layer_scale2"]
+  return norm(x[:, 0, :], params["layernorm"])
 
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
-  """Resizes, crops and normalises images."""
+  """Resizes and crops images, to uint8 in colour."""
+  from PIL import Image  # A predictor that is given embeddings does without.
+
   pixels.check_layout(images.shape)
   images = pixels.unit_range(images)
   count, height, width, channels = images.shape
@@ -128,13 +130,12 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
   ]
   tall, wide = config.crop
   top, left = (size[1] - tall) // 2, (size[0] - wide) // 2
-  out = np.empty((count, tall, wide, 3), np.float32)
+  out = np.empty((count, tall, wide, 3), np.uint8)
   for i, values in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
     image = Image.fromarray(np.repeat(values, 3 // channels, axis=2))
     image = image.resize((size[0], size[1]), config.resample)
     out[i] = np.asarray(image)[top : top + tall, left : left + wide]
-  mean, deviation = np.array([config.mean, config.deviation], np.float32)
-  return (out / 255 - mean) / deviation
+  return out
 
 
 def _config(model: Any, images: Any) -> Config:
@@ -164,9 +165,9 @@ class PretrainedEncoder(published.Encoder):
   source = SOURCE
 
   @functools.cached_property
-  def _map(self) -> streaming.RowMap:
-    fn = jax.tree_util.Partial(published.embedder(Dinov2(self.config)), self.params)
-    return streaming.RowMap(fn, _BATCH_ROWS, functools.partial(preprocess, self.config))
+  def _map(self) -> runners.Runner:
+    prepare = functools.partial(preprocess, self.config)
+    return runners.in_jax(embed, self.config, self.params, _BATCH_ROWS, prepare)
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self._map(images, description)
@@ -174,6 +175,14 @@ class PretrainedEncoder(published.Encoder):
   def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
     """Returns the embeddings."""
     return Encoding(self._map(x, description))
+
+  def encode_in_numpy(self, x: np.ndarray) -> Encoding:
+    """Returns the same without JAX."""
+
+    def one(image: np.ndarray) -> Encoding:
+      return Encoding(embed(self.config, self.params, preprocess(self.config, image)))
+
+    return runners.in_numpy(one, x, 1)
 
   @classmethod
   def restore(cls, state: dict[str, Any]) -> Self:

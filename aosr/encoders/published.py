@@ -1,18 +1,14 @@
-"""Published models: fetching their files, and reading PyTorch's weights for Flax."""
+"""Published models: fetching their files, and reading PyTorch's weights."""
 
 import dataclasses
-import functools
 import pathlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import flax.linen as nn
 import numpy as np
-import safetensors.numpy
-from flax import traverse_util
 
-from aosr.notices import messages, progress
+from aosr.notices import messages
 
 Folder = str | pathlib.Path | None
 
@@ -52,15 +48,13 @@ def download(source: Source, name: str) -> pathlib.Path:
     ) from error
 
 
-@functools.cache
-def embedder(network: nn.Module) -> Callable[[Any, Any], Any]:
-  """Returns a function of parameters and inputs, which equal networks compile once."""
-  return lambda params, x: network.apply({"params": params}, x)
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Encoder:
-  """A frozen network. A subclass adds `load`, `encode` and `restore`."""
+  """A frozen network. A subclass adds `load`, `encode` and `restore`.
+
+  To run without JAX, it also has `encode_in_numpy`. What only a fit needs is imported
+  on demand, since the predictor has NumPy alone.
+  """
 
   takes: ClassVar[str]  # "images" or "text".
   name: ClassVar[str]
@@ -71,6 +65,8 @@ class Encoder:
   @classmethod
   def files(cls, folder: Folder) -> list[pathlib.Path]:
     """Returns the paths of its files, having said what they may cost."""
+    from aosr.notices import progress
+
     cost = f"{cls.source.megabytes} MB to download, unless cached"
     origin = f"from {folder}" if folder else cost
     progress.note(f"Using the pretrained encoder {cls.name} ({origin}).")
@@ -95,7 +91,7 @@ def require(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
 
 
 def read_params(path: pathlib.Path, renames: Mapping[str, str]) -> dict[str, Any]:
-  """Reads a transformer's safetensors file as Flax parameters.
+  """Reads a transformer's safetensors file as nested parameters.
 
   A tensor keeps its layer's number and the last two parts of its name, so
   `encoder.layer.3.attention.key.weight` becomes `layer3/key/kernel`.
@@ -108,6 +104,9 @@ def read_params(path: pathlib.Path, renames: Mapping[str, str]) -> dict[str, Any
   Raises:
     ValueError: If the file is damaged, or holds a type that NumPy lacks.
   """
+  import safetensors.numpy
+  from flax import traverse_util
+
   try:
     tensors = safetensors.numpy.load_file(path)
   except (safetensors.SafetensorError, TypeError) as error:

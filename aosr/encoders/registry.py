@@ -3,15 +3,7 @@
 from typing import Any
 
 from aosr.detector.encoding import Encoder
-from aosr.encoders import (
-  convnets,
-  dinov2,
-  functions,
-  joined,
-  modules,
-  sentences,
-  trained,
-)
+from aosr.encoders import architectures, dinov2, functions, joined, sentences, trained
 from aosr.notices import messages
 
 # Each is a `Encoder` that also has `takes` (the kind of input), `load(folder)`
@@ -25,13 +17,15 @@ PRETRAINED: dict[str, Any] = {
 
 def names() -> tuple[str, ...]:
   """Returns the names that `encoder=` takes."""
-  return (*convnets.NETWORKS, *PRETRAINED)
+  return (*architectures.NETWORKS, *PRETRAINED)
 
 
 def is_trained(encoder: Any) -> bool:
   """Says whether `encoder` is trained on the user's data, rather than frozen."""
+  from aosr.encoders import modules  # It needs Flax, which the predictor lacks.
+
   if isinstance(encoder, str):
-    return encoder in convnets.NETWORKS
+    return encoder in architectures.NETWORKS
   return modules.is_module(encoder)
 
 
@@ -77,3 +71,13 @@ def restore(
   if state["kind"] == "trained":
     return trained.restore(state, own, shape)
   return _for_rows(PRETRAINED[state["kind"]].restore(state))
+
+
+def restore_without_jax(state: dict[str, Any] | None, shape: tuple[int, ...]) -> Any:
+  """Rebuilds a saved encoder for NumPy or ONNX; None if it is the user's own code."""
+  if state is None:
+    return None
+  if state["kind"] in PRETRAINED:
+    return PRETRAINED[state["kind"]].restore(state)
+  is_built_in = state.get("network") in architectures.NETWORKS
+  return trained.named(state) if is_built_in else None

@@ -3,15 +3,14 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from aosr.detector.encoding import Encoding
-from aosr.encoders import bert, published, tokens
-from aosr.notices import messages, progress
-from aosr.parallel import streaming
+from aosr.encoders import bert, published, runners, tokens
+from aosr.notices import messages
 
 _FILES = (
   "config.json",
@@ -45,6 +44,7 @@ _POOLINGS = {"mean": "mean", "cls": "first"}
 _POOLINGS |= {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
 _TEXTS_AT_ONCE = 2048  # Bounds the memory for tokens and slots.
 _BATCH_ROWS = 4  # More are hardly faster, and one text alone costs a whole batch.
+_BLAS_ROWS = 4  # NumPy multiplies 12 tokens a quarter faster than 11.
 
 
 def _pooling(settings: dict[str, Any]) -> str:
@@ -56,7 +56,7 @@ def _pooling(settings: dict[str, Any]) -> str:
 
 
 def _config(files: dict[str, Any]) -> bert.Config:
-  """Reads the JSON files. Refuses a model that `bert.Bert` would get wrong."""
+  """Reads the JSON files. Refuses a model that `bert.embed` would get wrong."""
   model, modules, limits, pooling, _, tokenizer, whole = files.values()
   published.require(tokenizer | whole | limits | model, _USUAL)
   steps = [module["type"].split(".")[-1] for module in modules]
@@ -105,26 +105,51 @@ class SentenceEncoder(published.Encoder):
     return tokens.Tokenizer(self.definition, self.config.max_tokens, self.config.prompt)
 
   @functools.cached_property
-  def _map(self) -> streaming.RowMap:
-    fn = jax.tree_util.Partial(published.embedder(bert.Bert(self.config)), self.params)
-    return streaming.RowMap(fn, _BATCH_ROWS)
+  def _map(self) -> runners.Runner:
+    return runners.in_jax(bert.embed, self.config, self.params, _BATCH_ROWS)
 
-  def encode(self, x: Any, description: str | None = None) -> Encoding:
-    """Returns the embeddings of a sequence of strings."""
+  def _embedded(
+    self, x: Any, embed: Callable[[list[list[int]]], np.ndarray]
+  ) -> Encoding:
+    """Tokenizes the texts a part at a time, and warns of what could not be read."""
     embeddings = np.empty((len(x), self.config.width), np.float32)
     unreadable = cut = 0
-    with progress.bar(description, len(x)) as bar:
-      for first in range(0, len(x), _TEXTS_AT_ONCE):
-        texts, are_cut = self.tokenizer.split(x[first : first + _TEXTS_AT_ONCE])
-        cut += sum(are_cut)
-        unreadable += sum(map(self.tokenizer.is_unreadable, texts))
-        for packed, owners in bert.pack(texts, self.config.max_tokens):
-          filled = owners >= 0
-          embeddings[first + owners[filled]] = self._map(packed)[filled]
-        bar.update(len(texts))
+    for first in range(0, len(x), _TEXTS_AT_ONCE):
+      part = slice(first, first + _TEXTS_AT_ONCE)
+      texts, are_cut = self.tokenizer.split(x[part])
+      cut += sum(are_cut)
+      unreadable += sum(map(self.tokenizer.is_unreadable, texts))
+      embeddings[part] = embed(texts)
     tokens.warn_if_unreadable(unreadable, len(x))
     tokens.warn_if_cut(cut, len(x))
     return Encoding(embeddings)
+
+  def encode(self, x: Any, description: str | None = None) -> Encoding:
+    """Returns the embeddings of a sequence of strings."""
+    from aosr.notices import progress
+
+    def embed(texts: list[list[int]]) -> np.ndarray:
+      embeddings = bert.in_rows(self._map, texts, self.config.max_tokens)
+      bar.update(len(texts))
+      return embeddings
+
+    with progress.bar(description, len(x)) as bar:
+      return self._embedded(x, embed)
+
+  def encode_in_numpy(self, x: Any) -> Encoding:
+    """Returns the same without JAX."""
+
+    def run(rows: bert.Packed) -> np.ndarray:
+      each = zip(*(array[:, None] for array in rows), strict=True)
+      packed = (bert.Packed(*row) for row in each)
+      return np.concatenate([bert.embed(self.config, self.params, p) for p in packed])
+
+    def embed(texts: list[list[int]]) -> np.ndarray:
+      # Nothing is compiled, so a row need be no longer than its texts.
+      needed = -(-sum(map(len, texts)) // _BLAS_ROWS) * _BLAS_ROWS
+      return bert.in_rows(run, texts, min(needed, self.config.max_tokens))
+
+    return self._embedded(x, embed)
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved, with the tokenizer."""

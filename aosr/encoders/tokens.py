@@ -37,7 +37,7 @@ class Tokenizer:
     end = CHARACTERS_PER_TOKEN * most
     # Half of a surrogate pair, as a cut emoji leaves, becomes a question mark.
     starts = [self._prompt + t[:end].encode(errors="replace").decode() for t in texts]
-    whole = [encoding.ids for encoding in self._built.encode_batch(starts)]
+    whole = [self._built.encode(start).ids for start in starts]  # It starts no threads.
     cut = [len(i) > most or len(t) > end for i, t in zip(whole, texts, strict=True)]
     return [ids[:-1][: most - 1] + ids[-1:] for ids in whole], cut
 
@@ -60,6 +60,30 @@ class Tokenizer:
     """Says whether the vocabulary is English, and most of a text is foreign to it."""
     words = ids[1:-1]
     return 2 * sum(token in self._foreign for token in words) > len(words)
+
+
+def standalone(definition: bytes, max_tokens: int, prompt: str) -> str:
+  """Returns a `tokenizer.json` that by itself trims, prompts, cuts and pads texts."""
+  settings = json.loads(definition)
+  steps: list[Any] = [{"type": "Strip", "strip_left": True, "strip_right": True}]
+  steps += [{"type": "Prepend", "prepend": prompt}] if prompt else []
+  steps += [settings["normalizer"]] if settings.get("normalizer") else []
+  settings["normalizer"] = {"type": "Sequence", "normalizers": steps}
+  settings["truncation"] = {
+    "direction": "Right",
+    "max_length": max_tokens,
+    "strategy": "LongestFirst",
+    "stride": 0,
+  }
+  # The graph ignores whatever is masked, so any id will do.
+  settings["padding"] = {
+    "strategy": "BatchLongest",
+    "direction": "Right",
+    "pad_id": 0,
+    "pad_type_id": 0,
+    "pad_token": "[PAD]",
+  }
+  return json.dumps(settings, ensure_ascii=False)
 
 
 def warn_if_unreadable(unreadable: int, total: int) -> None:

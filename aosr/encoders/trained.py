@@ -2,28 +2,30 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from aosr.detector.encoding import Encoding
-from aosr.encoders import convnets
+from aosr.detector.encoding import Array, Encoding
+from aosr.encoders import architectures, runners
+from aosr.encoders.operations import Params
 from aosr.images import pixels
 from aosr.notices import messages
-from aosr.parallel import streaming
+
+_BATCH_ROWS = 64
+_NUMPY_PIXELS = 2**13  # Of one batch. NumPy copies every window of a convolution.
 
 
-@functools.lru_cache(16)
-def _describer(network: convnets.ImageClassifier, mirror: bool) -> Callable[..., Any]:
-  def describe(variables: dict[str, Any], x: jax.Array) -> Any:
-    views = [x, x[:, :, ::-1]] if mirror else [x]
-    outputs = [network.apply(variables, view, method="describe") for view in views]
-    return jax.tree.map(lambda *parts: jnp.mean(jnp.stack(parts), axis=0), *outputs)
-
-  return describe
+def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array, ...]:
+  """Runs a Flax network, or one by its name, on `x` and perhaps its mirror image."""
+  network, mirror = how
+  if isinstance(network, str):
+    run = functools.partial(architectures.describe, network, variables)
+  else:
+    run = functools.partial(network.apply, variables, method="describe")
+  if not mirror:
+    return run(x)
+  return tuple((a + b) / 2 for a, b in zip(run(x), run(x[:, :, ::-1, :]), strict=True))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class TrainedEncoder:
   """A network trained on the user's images.
 
   Attributes:
-    network: The encoder with its C+1 logits.
+    network: The `ImageClassifier`, with its C+1 logits. Without JAX, its name.
     variables: Its Flax variables.
     mean: Of each channel, over the training images.
     deviation: Likewise.
@@ -40,7 +42,7 @@ class TrainedEncoder:
       its features end with texture statistics. If not, they are its C known logits.
   """
 
-  network: convnets.ImageClassifier
+  network: Any
   variables: dict[str, Any]
   mean: np.ndarray
   deviation: np.ndarray
@@ -57,12 +59,12 @@ class TrainedEncoder:
     return lines.reshape(images.shape)
 
   @functools.cached_property
-  def _map(self) -> streaming.RowMap:
-    fn = jax.tree_util.Partial(_describer(self.network, self.mirror), self.variables)
-    return streaming.RowMap(fn, 64, self.standardize)
+  def _map(self) -> runners.Runner:
+    how = self.network, self.mirror
+    return runners.in_jax(_describe, how, self.variables, _BATCH_ROWS, self.standardize)
 
-  def __getstate__(self) -> dict[str, Any]:
-    return streaming.picklable(self)
+  def __getstate__(self) -> dict[str, Any]:  # What is cached holds devices.
+    return {name: value for name, value in vars(self).items() if name != "_map"}
 
   def describe(
     self, images: np.ndarray, description: str | None = None
@@ -70,12 +72,26 @@ class TrainedEncoder:
     """Returns the logits, the features and the texture statistics."""
     return self._map(images, description)
 
-  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
-    """Returns the features, and once it is fine-tuned the logits."""
-    logits, features, texture = self.describe(x, description)
+  def _encoding(self, logits: Array, features: Array, texture: Array) -> Encoding:
     if not self.fine_tuned:
       return Encoding(logits[:, :-1])
-    return Encoding(np.concatenate([features, texture], axis=1), logits)
+    xp = logits.__array_namespace__()
+    return Encoding(xp.concat([features, texture], axis=1), logits)
+
+  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
+    """Returns the features, and once it is fine-tuned the logits."""
+    return self._encoding(*self.describe(x, description))
+
+  def forward(self, variables: Params, x: Array) -> Encoding:
+    """Returns the same of standardised images, given variables in their library."""
+    return self._encoding(*_describe((self.network, self.mirror), variables, x))
+
+  def encode_in_numpy(self, x: np.ndarray) -> Encoding:
+    """Returns the same without JAX."""
+    rows = max(1, _NUMPY_PIXELS // (x.shape[1] * x.shape[2]))
+    return runners.in_numpy(
+      lambda images: self.forward(self.variables, self.standardize(images)), x, rows
+    )
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved. Of a user's module that is the name, and not the code."""
@@ -90,10 +106,20 @@ class TrainedEncoder:
     }
 
 
+def named(state: dict[str, Any]) -> TrainedEncoder:
+  """Inverts `state` without JAX, so the network is only a name."""
+  fields = dataclasses.fields(TrainedEncoder)
+  return TrainedEncoder(**{field.name: state[field.name] for field in fields})
+
+
 def restore(
   state: dict[str, Any], module: Any, shape: tuple[int, ...]
 ) -> TrainedEncoder:
   """Inverts `state`, given the user's module if it had one, and one image's shape."""
+  import jax
+
+  from aosr.encoders import convnets
+
   variables = state["variables"]
   outputs = len(variables["params"]["logits"]["bias"])
   encoder = state["network"] if module is None else module
@@ -104,7 +130,4 @@ def restore(
       raise messages.InputError(
         "The encoder's layers do not match the saved variables."
       )
-  pixel_statistics = state["mean"], state["deviation"]
-  return TrainedEncoder(
-    network, variables, *pixel_statistics, state["mirror"], state["fine_tuned"]
-  )
+  return named(state | {"network": network})

@@ -1,38 +1,36 @@
-"""The two halves of a transformer block. Call them inside a compact Linen method.
+"""The two halves of a transformer block. Saved models hold their parameters' names."""
 
-Their parameters join the caller's, under names that saved models hold.
-"""
-
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
+from aosr.detector.encoding import Array
+from aosr.encoders import operations
+from aosr.encoders.operations import Params
 
 
-def attention(x: jax.Array, heads: int, visible: jax.Array | None = None) -> jax.Array:
+def attention(x: Array, block: Params, heads: int, visible: Array = None) -> Array:
   """Returns multi-head self-attention over tokens `[n, length, width]`.
 
   Args:
     x: The tokens.
+    block: The layers `query`, `key`, `value` and `dense`.
     heads: Their number divides the width.
     visible: `[n, length, length]`; whether one token attends to another. By default
       all do.
   """
-  count, length, width = x.shape
+  xp, (width,) = x.__array_namespace__(), block["dense"]["bias"].shape
+  size = width // heads
 
-  def by_head(name: str) -> jax.Array:
-    projected = nn.Dense(width, name=name)(x)
-    return projected.reshape(count, length, heads, -1).swapaxes(1, 2)
+  def by_head(name: str) -> Array:
+    projected = operations.reshape(operations.dense(x, block[name]), 2, (heads, size))
+    return xp.permute_dims(projected, (0, 2, 1, 3))
 
-  query, key, value = by_head("query"), by_head("key"), by_head("value")
-  logits = query @ key.mT / query.shape[-1] ** 0.5
+  logits = operations.matmul(by_head("query"), by_head("key").mT) / size**0.5
   if visible is not None:
-    logits = jnp.where(visible[:, None], logits, -jnp.inf)
-  mixed = (nn.softmax(logits) @ value).swapaxes(1, 2).reshape(x.shape)
-  return nn.Dense(width, name="dense")(mixed)
+    logits = xp.where(visible[:, None, :, :], logits, -xp.inf)
+  mixed = operations.matmul(operations.softmax(logits), by_head("value"))
+  mixed = xp.permute_dims(mixed, (0, 2, 1, 3))
+  return operations.dense(operations.reshape(mixed, 2, (width,)), block["dense"])
 
 
-def feed_forward(x: jax.Array, hidden: int) -> jax.Array:
-  """Returns two dense layers, with the exact GELU between them."""
-  y = nn.Dense(hidden, name="fc1")(x)
-  y = y * (1 + jax.lax.erf(y * 0.5**0.5)) / 2
-  return nn.Dense(x.shape[-1], name="fc2")(y)
+def feed_forward(x: Array, block: Params) -> Array:
+  """Returns the dense layers `fc1` and `fc2`, with the exact GELU between them."""
+  hidden = operations.gelu(operations.dense(x, block["fc1"]))
+  return operations.dense(hidden, block["fc2"])

@@ -7,6 +7,7 @@ import hashlib
 import io
 import json
 import zipfile
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ VERSION = 3
 _MANIFEST, _CHECKSUM, _ARRAY = "manifest.json", "sha256", "$array"
 
 
-def _digest(members: dict[str, bytes]) -> bytes:
+def _digest(names: Iterable[str], read: Callable[[str], bytes]) -> bytes:
   digest = hashlib.sha256()
-  for name in sorted(members):
+  for name in sorted(names):
     digest.update(name.encode())
-    digest.update(members[name])
+    digest.update(read(name))
   return digest.hexdigest().encode()
 
 
@@ -40,10 +41,18 @@ def write(path: atomic.Path, kind: str, content: dict[str, Any]) -> None:
 
   manifest = {"format": f"aosr-{kind}", "version": VERSION, "content": content}
   members[_MANIFEST] = json.dumps(manifest, default=store).encode()
-  members[_CHECKSUM] = _digest(members)
+  members[_CHECKSUM] = _digest(members, members.__getitem__)
   with atomic.replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
     for name, data in members.items():
       archive.writestr(zipfile.ZipInfo(name), data)  # No timestamp: saves repeat.
+
+
+def _unpacked(archive: zipfile.ZipFile, value: dict[str, Any]) -> Any:
+  """Reads an array straight into its place, so that weights are held only once."""
+  if set(value) != {_ARRAY}:
+    return value
+  with archive.open(value[_ARRAY]) as member:
+    return np.lib.format.read_array(member, allow_pickle=False)
 
 
 def read(path: atomic.Path, kind: str) -> tuple[int, dict[str, Any]]:
@@ -52,37 +61,31 @@ def read(path: atomic.Path, kind: str) -> tuple[int, dict[str, Any]]:
   Raises:
     ValueError: If the file is damaged, of another kind, or of a newer format.
   """
-  refusal = f"{path} is not an aosr {kind}, or is truncated or damaged"
   with open(path, "rb") as file:
     try:
-      with zipfile.ZipFile(file) as archive:
-        archive.getinfo(_MANIFEST)
-        if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
-          raise messages.InputError("it has been repacked")  # Also rules out zip bombs.
-        members = {name: archive.read(name) for name in archive.namelist()}
-      manifest = json.loads(members[_MANIFEST])
+      archive = zipfile.ZipFile(file)
+      archive.getinfo(_MANIFEST)
+      if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
+        raise ValueError("it has been repacked")  # Also rules out zip bombs.
+      text = archive.read(_MANIFEST)
+      manifest = json.loads(text)
       if manifest["format"] != f"aosr-{kind}":
-        raise messages.InputError(f"its format is {manifest['format']!r}")
-      newer = manifest["version"] > VERSION
+        raise ValueError(f"its format is {manifest['format']!r}")
+      if (version := manifest["version"]) > VERSION:
+        raise messages.InputError(
+          f"{path} has format version {version}, newer than this aosr reads "
+          f"({VERSION}). Upgrade aosr."
+        )
+      names = set(archive.namelist()) - {_CHECKSUM}
+      if archive.read(_CHECKSUM) != _digest(names, archive.read):
+        raise messages.InputError(
+          f"{path} was altered or damaged: its checksum does not match."
+        )
+      manifest = json.loads(text, object_hook=lambda value: _unpacked(archive, value))
+    except messages.InputError:
+      raise
     except Exception as error:  # A damaged zip fails in many ways.
-      raise messages.InputError(f"{refusal} ({error}).") from error
-  if newer:
-    raise messages.InputError(
-      f"{path} has format version {manifest['version']}, newer than this aosr reads "
-      f"({VERSION}). Upgrade aosr."
-    )
-  if members.pop(_CHECKSUM, None) != _digest(members):
-    raise messages.InputError(
-      f"{path} was altered or damaged: its checksum does not match."
-    )
-
-  def restore(value: dict[str, Any]) -> Any:
-    if set(value) != {_ARRAY}:
-      return value
-    return np.load(io.BytesIO(members[value[_ARRAY]]), allow_pickle=False)
-
-  try:
-    manifest = json.loads(members[_MANIFEST], object_hook=restore)
-  except ValueError as error:
-    raise messages.InputError(f"{refusal} ({error}).") from error
-  return manifest["version"], manifest["content"]
+      raise messages.InputError(
+        f"{path} is not an aosr {kind}, or is truncated or damaged ({error})."
+      ) from error
+  return version, manifest["content"]

@@ -1,10 +1,13 @@
 """Pixels are uint8, or floats that are usually from 0 to 1."""
 
+import warnings
+
 import numpy as np
 
 from aosr.notices import messages
 
 _MOST_CHANNELS = 4  # Of a picture.
+_FAR_ABOVE_ONE = 32
 
 
 def unit_range(images: np.ndarray) -> np.ndarray:
@@ -19,6 +22,16 @@ def stored_like(pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
   if images.dtype == np.uint8:
     return (pixels * 255).round().clip(0, 255).astype(np.uint8)
   return pixels
+
+
+def warn_if_unscaled(images: np.ndarray, name: str = "x") -> None:
+  """Warns of what look like bytes in another type, which `unit_range` would keep."""
+  if images.dtype != np.uint8 and len(images) and np.max(images) > _FAR_ABOVE_ONE:
+    warnings.warn(
+      f"{name} holds {images.dtype} pixels up to {np.max(images):g}, but the model "
+      "expects uint8, or floats from 0 to 1.",
+      stacklevel=3,
+    )
 
 
 def check_layout(shape: tuple[int, ...], name: str = "x") -> None:

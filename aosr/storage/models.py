@@ -10,6 +10,7 @@ import numpy as np
 
 from aosr.detector.encoding import Encoder
 from aosr.detector.terms import Term
+from aosr.encoders import registry
 from aosr.files import archive, atomic
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
@@ -87,7 +88,7 @@ def load(
   Args:
     path: The file.
     restore_encoder: Maps the encoder's state and one input's shape to the encoder. By
-      default there is none, since it would need JAX.
+      default there is none.
     own_terms: The user's functions.
   """
   version, content = archive.read(path, "model")
@@ -123,12 +124,24 @@ def with_classifier(fitted: Fitted, classifier: Any) -> Fitted:
   return dataclasses.replace(fitted, params=params, guarded=guarded)
 
 
+def load_without_jax(path: atomic.Path) -> Fitted:
+  """Opens a model for NumPy or ONNX. A user's frozen function is left out of it."""
+  fitted = load(path, registry.restore_without_jax)
+  settings = fitted.reports["settings"]
+  if settings["encoder_epochs"] is not None and fitted.model.classifier.encoder is None:
+    name = settings["encoder"].removeprefix(messages.CUSTOM)
+    raise messages.InputError(
+      f"{path} holds your own network ({name}), which only JAX runs. Serve it with "
+      "aosr.load(path, encoder=module), or fit with a built-in encoder."
+    )
+  return fitted
+
+
 def load_without_encoder(path: atomic.Path) -> Fitted:
   """Opens a model that takes features: its own, or a frozen encoder's embeddings."""
   fitted = load(path)
   if fitted.reports["settings"]["encoder_epochs"] is not None:
     raise messages.InputError(
-      f"{path} holds a network that was trained on images, which only JAX runs. Use "
-      "aosr.load or aosr predict, or fit on a pretrained encoder's embeddings."
+      f"{path} holds a network that was trained on images, so it takes no embeddings."
     )
   return fitted

@@ -13,8 +13,9 @@ from aosr.classifiers import own
 from aosr.detector.encoding import Encoding
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
+from aosr.storage import onnx_encoders
 from aosr.tables import patterns
-from aosr.tables.schema import Column
+from aosr.tables.schema import Column, Schema
 
 MAX_BYTES = 2 * 10**9  # A little under what one ONNX file can hold.
 _GROWTH = 1.25  # The graph holds some arrays in float64.
@@ -41,14 +42,8 @@ def _input_type(center: np.ndarray, scale: np.ndarray) -> Any:
   return ndx.float32 if is_fine.all() else ndx.float64
 
 
-def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
-  """Returns the graph's inputs by name, and the features that they make."""
-  width = fitted.model.scaling.width
-  if not (table := fitted.schema.as_table(width)):
-    dtype = _input_type(fitted.model.scaling.center, fitted.model.scaling.scale)
-    x = ndx.argument(shape=("n", width), dtype=dtype)
-    # A graph cannot refuse a NaN, and a NaN score would be accepted.
-    return {"x": x}, ndx.where(ndx.isnan(x), ndx.inf, x)
+def _columns(table: Schema) -> tuple[dict[str, ndx.Array], ndx.Array]:
+  """Returns an input for each column, and the features that they make."""
   inputs, parts = {}, []
   for column in table.columns or ():
     shape: Any = ("n", column.width) if column.width else ("n",)
@@ -61,6 +56,34 @@ def _inputs(fitted: Fitted) -> tuple[dict[str, ndx.Array], ndx.Array]:
   return inputs, table.joined(parts)
 
 
+def _refuse_clashes(names: set[str]) -> None:
+  if names:
+    raise messages.InputError(
+      f"The column {messages.listed(names)} has a name that the graph needs. Rename "
+      "it, and fit again."
+    )
+
+
+def _inputs(fitted: Fitted) -> onnx_encoders.Start:
+  """Returns the graph's inputs by name, and the features that they make."""
+  schema, scaling = fitted.schema, fitted.model.scaling
+  if (encoder := fitted.model.classifier.encoder) is not None:
+    inputs, encoded = onnx_encoders.start(encoder, schema)
+    if not schema.columns:
+      return inputs, encoded
+    others, features = _columns(schema)
+    _refuse_clashes(others.keys() & inputs.keys())
+    embeddings = ndx.astype(encoded.features, ndx.float64)
+    return others | inputs, Encoding(ndx.concat([features, embeddings], axis=1))
+  if table := schema.as_table(scaling.width):
+    inputs, features = _columns(table)
+    return inputs, Encoding(features)
+  dtype = _input_type(scaling.center, scaling.scale)
+  x = ndx.argument(shape=("n", scaling.width), dtype=dtype)
+  # A graph cannot refuse a NaN, and a NaN score would be accepted.
+  return {"x": x}, Encoding(ndx.where(ndx.isnan(x), ndx.inf, x))
+
+
 def _size(part: Any) -> int:
   """Returns the bytes in all the arrays of a model's part."""
   if dataclasses.is_dataclass(part):
@@ -71,24 +94,20 @@ def _size(part: Any) -> int:
 
 
 def build(fitted: Fitted) -> onnx.ModelProto:
-  """Returns the graph from a model's columns or embeddings to its decisions."""
+  """Returns the graph to a model's decisions, through its encoder if it has one."""
   if (size := _GROWTH * _size(fitted.model)) > MAX_BYTES:
     raise messages.InputError(
       f"The graph needs {size / 1e9:.1f} GB, and an ONNX file holds at most 2. Fit "
       "with fewer columns or max_references, or serve with aosr.load_predictor."
     )
-  inputs, features = _inputs(fitted)
-  _, outputs = fitted.model(Encoding(features))
+  inputs, encoded = _inputs(fitted)
+  _, outputs = fitted.model(encoded)
   if fitted.guarded is not None:
     shape = "n", len(fitted.classes)
     inputs["probabilities"] = ndx.argument(shape=shape, dtype=ndx.float64)
     outputs = own.overrule(outputs, inputs["probabilities"])
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
-  if clashes := inputs.keys() & decisions.keys():
-    raise messages.InputError(
-      f"The column {messages.listed(clashes)} has the name of an output. Rename it, "
-      "and fit again."
-    )
+  _refuse_clashes(inputs.keys() & decisions.keys())
   graph = ndx.build(inputs, decisions)
   metadata = {
     "classes": fitted.classes.tolist(),

@@ -23,7 +23,8 @@ def test_text_goes_through_every_command(aosr_command, tmp_path, monkeypatch):
   assert json.loads(found.out)["auroc"] > 0.95
   run("calibrate --model=m.aosr --data=train.csv --output=c.aosr")
   scores = run("predict --model=m.aosr --data=test.csv").table()["unknown_score"]
-  assert "embeddings of minilm" in run("export --model=m.aosr --output=m.onnx").err
+  said = run("export --model=m.aosr --output=m.onnx --embeddings").err
+  assert "embeddings of minilm" in said
   [exported] = onnxruntime.InferenceSession("m.onnx").run(
     ["unknown_score"], {"x": np.load("test.npz")["x"]}
   )

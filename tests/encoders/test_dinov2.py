@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 
 import jax
@@ -7,7 +8,7 @@ import pytest
 from scipy import special
 
 import aosr
-from aosr.encoders import dinov2, published
+from aosr.encoders import dinov2
 from tests import samples
 
 
@@ -41,11 +42,14 @@ def reference(tensors, image):
   return norm(x, "layernorm")[0]
 
 
-def test_the_architecture_on_random_weights(tmp_path, rng):
-  tensors, images = samples.write_dinov2(tmp_path), rng.normal(size=(2, 12, 12, 3))
+@pytest.mark.parametrize("runtime", [jax.jit, lambda function: function])
+def test_the_architecture_on_random_weights(runtime, tmp_path, rng):
+  tensors = samples.write_dinov2(tmp_path)
+  images = rng.integers(256, size=(2, 12, 12, 3), dtype=np.uint8)
   encoder = aosr.load_pretrained(tmp_path)
-  embed = jax.jit(published.embedder(dinov2.Dinov2(encoder.config)))
-  expected = [reference(tensors, image) for image in images]
+  embed = runtime(functools.partial(dinov2.embed, encoder.config))
+  standard = (images / 255 - [0.5, 0.4, 0.3]) / [0.2, 0.3, 0.4]
+  expected = [reference(tensors, image) for image in standard]
   np.testing.assert_allclose(embed(encoder.params, images), expected, atol=1e-4)
 
 
@@ -54,8 +58,9 @@ def test_preprocessing_follows_the_configuration(tmp_path):
   wide = np.zeros((1, 10, 30, 1), np.float32)
   wide[:, 1:9, 11:19] = 1
   config = aosr.load_pretrained(tmp_path).config
-  expected = np.broadcast_to([0.5 / 0.2, 0.6 / 0.3, 0.7 / 0.4], (1, 8, 8, 3))
-  np.testing.assert_allclose(dinov2.preprocess(config, wide), expected, 1e-5)
+  np.testing.assert_array_equal(
+    dinov2.preprocess(config, wide), np.full((1, 8, 8, 3), 255)
+  )
   with pytest.raises(ValueError, match="floats from 0 to 1"):
     dinov2.preprocess(config, 255 * wide)
   with pytest.raises(ValueError, match="does not hold DINOv2's"):
@@ -91,6 +96,6 @@ PUBLISHED = {
 def test_the_real_weights_match_transformers(side, cached):
   encoder = cached(aosr.load_pretrained)
   config = dataclasses.replace(encoder.config, crop=(side, side))
-  embed = jax.jit(published.embedder(dinov2.Dinov2(config)))
+  embed = jax.jit(functools.partial(dinov2.embed, config))
   found = embed(encoder.params, dinov2.preprocess(config, PICTURE))[0, :6]
   np.testing.assert_allclose(found, PUBLISHED[side], atol=1e-3)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from aosr.encoders import bert, registry, sentences
+from aosr.encoders import bert, operations, registry, sentences
 from aosr.files import archive
 from aosr.notices import messages
 from tests import samples
@@ -60,6 +60,12 @@ def test_the_architecture_on_random_weights(tiny, tmp_path):
   means = np.array([reference(tensors, text).mean(axis=0) for text in ids])
   expected = means / np.linalg.norm(means, axis=1, keepdims=True)
   np.testing.assert_allclose(embed(tiny, TEXTS), expected, atol=1e-5)
+  np.testing.assert_allclose(tiny.encode_in_numpy(TEXTS).features, expected, atol=1e-5)
+
+
+def test_the_gelu_is_the_exact_one():
+  x = np.r_[np.linspace(-9, 9, 9999), -1e9, 1e9].astype(np.float32)
+  np.testing.assert_allclose(operations.gelu(x), x * special.ndtr(x), 3e-7, 5e-7)
 
 
 def rewrite(path, change):
@@ -231,6 +237,8 @@ PUBLISHED = {
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_real_weights_match_sentence_transformers(name, cached, recwarn):
-  found = embed(cached(registry.PRETRAINED[name].load), REAL_TEXTS)
-  np.testing.assert_allclose(found[:, :3], PUBLISHED[name], atol=1e-4)
+  encoder = cached(registry.PRETRAINED[name].load)
+  for encode in (encoder.encode, encoder.encode_in_numpy):
+    found = encode(REAL_TEXTS).features
+    np.testing.assert_allclose(found[:, :3], PUBLISHED[name], atol=1e-4)
   assert any("reads English" in str(w.message) for w in recwarn) == (name == "minilm")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.encoders import convnets
+from aosr.encoders import architectures
 from experiments import harness
 from tests import samples
 
@@ -95,12 +95,11 @@ def folder(tmp_path_factory):
 def quick(monkeypatch, folder):
   """Leaves out what is slow: convolutions, drawing figures, and new processes."""
 
-  class Pixels(convnets.Encoder):
-    def __call__(self, x, train):
-      return x[:, 0, :8, 0], x[:, 1, :2, 0]
+  def pixels(layers, x):
+    return x[:, 0, :8, 0], x[:, 1:2, :1]
 
   for name in ("tiny", "paper_mnist"):
-    monkeypatch.setitem(convnets.NETWORKS, name, Pixels)
+    monkeypatch.setitem(architectures.NETWORKS, name, pixels)
   monkeypatch.setattr(harness, "save_figure", lambda config, name, fig: None)
   monkeypatch.setattr(
     concurrent.futures,

@@ -26,7 +26,7 @@ def rewrite(path, change, resign=False):
     members = {name: change(name, file.read(name)) for name in file.namelist()}
   if resign:
     del members["sha256"]
-    members["sha256"] = archive._digest(members)
+    members["sha256"] = archive._digest(members, members.get)
   with zipfile.ZipFile(path, "w") as file:
     for name, data in members.items():
       file.writestr(name, data)

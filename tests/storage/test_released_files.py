@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.encoders import convnets
+from aosr.encoders import architectures
 from aosr.files import archive
 from tests.storage import kinds
 
@@ -57,7 +57,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", convnets.NETWORKS)
+@pytest.mark.parametrize("name", architectures.NETWORKS)
 def test_a_released_encoder_keeps_its_layers(name):
   network = aosr.ImageClassifier(name, 3)
   shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 64, 64, 3)))

@@ -1,10 +1,12 @@
 import functools
 import gc
+import pathlib
 import pickle
 import re
 import socket
 import subprocess
 import sys
+import tempfile
 
 import chex
 import jax
@@ -151,8 +153,10 @@ def _image_step(x):
 
 
 def _dinov2(x):
-  model = dinov2.Dinov2(dinov2.Config(width=8, layers=1, heads=2, patch=4))
-  return model.init_with_output(KEY, x)[0]
+  with tempfile.TemporaryDirectory() as folder:
+    samples.write_dinov2(pathlib.Path(folder))
+    encoder = aosr.load_pretrained(folder)
+  return dinov2.embed(encoder.config, encoder.params, x)
 
 
 SOLVE = {"bandwidth": 1.0, "regularization": 0.01}
