@@ -17,7 +17,7 @@ from aosr.images import image_sources
 from aosr.inputs import conforming, labels
 from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.model import answers, calibrating, fitting, planning, running
-from aosr.model.fitted import Fitted
+from aosr.model.fitted import Examples, Fitted
 from aosr.notices import progress
 from aosr.recipe.parts import Part
 from aosr.storage import models
@@ -44,6 +44,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       up to 2,500 rows; a fifth of small data; more, up to half, if the rate needs it.
     independent: Whether rows are independent draws. If not, `fit` looks for copies,
       near copies and runs, and calibrates on rows that have no relative in training.
+    keep_rows: Whether the model keeps exact training rows, and saves their ids and
+      texts. If not, it keeps means of three rows or more.
     unknown_label: By default -1 for numeric labels and "unknown" for text.
     text: A table's column of free text. It is found by itself if it is the only one.
     recipe: "default", "theory" (the appendix) or "published" (the authors' code).
@@ -101,6 +103,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     calibration: str = "overall",
     calibration_fraction: float | None = None,
     independent: bool = False,
+    keep_rows: bool = False,
     unknown_label: Any = None,
     text: str | None = None,
     recipe: str = "default",
@@ -135,6 +138,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     self.calibration = calibration
     self.calibration_fraction = calibration_fraction
     self.independent = independent
+    self.keep_rows = keep_rows
     self.unknown_label = unknown_label
     self.text = text
     self.recipe = recipe
@@ -169,6 +173,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     y: Any = None,
     *,
     unlabeled: Any = None,
+    unknown: Any = None,
     groups: Any = None,
     add: Any = None,
     held_out: Any = None,
@@ -181,6 +186,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
         A TFDS data source of images is streamed, and never held whole.
       y: Labels: numbers or text. A data source has its own.
       unlabeled: Rows like `x` that mix known and unknown classes.
+      unknown: Rows like `x` that are of no class. So are those whose label is
+        `unknown_label`. They train, and never calibrate.
       groups: An id for each row. A group stays on one side of the calibration split.
       add: A pair `(x, y)` of further rows that train but never calibrate, because they
         were not chosen at random.
@@ -189,6 +196,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """
     extras = {
       "unlabeled": unlabeled,
+      "unknown": unknown,
       "groups": groups,
       "add": add,
       "held_out": held_out,
@@ -283,8 +291,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     return dataclasses.replace(self._state, reports=reports, **changed)
 
   def save(self, path: atomic.Path) -> None:
-    """Writes the model to one file, atomically. It holds some scaled training rows."""
-    models.save(path, self._fitted())
+    """Writes the model to one file, atomically. `docs/format.md` says what it holds."""
+    fitted = self._fitted()
+    if fitted.examples and not self._state.params["keep_rows"]:
+      fitted = dataclasses.replace(fitted, examples=Examples(fitted.examples.positions))
+    models.save(path, fitted)
 
 
 def of(fitted: Fitted) -> OpenSetClassifier:

@@ -174,7 +174,9 @@ def test_calibrate_takes_groups_and_does_not_forget_them(quickly_fitted):
 
 def test_held_out_rows_calibrate_and_all_of_x_trains():
   (x, y), later = samples.blobs(480), samples.blobs(120, seed=1)
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y, held_out=later)
+  model = aosr.OpenSetClassifier(keep_rows=True, **samples.QUICK).fit(
+    x, y, held_out=later
+  )
   assert len(model._model.detector.references.rows()) == 480
   expected = copy.copy(model).calibrate(*later)
   np.testing.assert_array_equal(model.p_value(x), expected.p_value(x))
@@ -200,7 +202,9 @@ def test_few_groups_warn_and_widen_the_interval(quickly_fitted):
 
 def test_added_rows_train_and_never_calibrate():
   (x, y), (new, _) = samples.blobs(), samples.blobs(120, seed=1, classes=[3])
-  model = aosr.OpenSetClassifier(epochs=40).fit(x, y, add=(new[:60], [3] * 60))
+  model = aosr.OpenSetClassifier(epochs=40, keep_rows=True).fit(
+    x, y, add=(new[:60], [3] * 60)
+  )
   assert model.calibration_counts_.sum() == model.calibration_counts_[:3].sum() == 120
   assert np.mean(model.predict(new[60:]) == 3) > 0.8
   fitted = model._fitted()

@@ -92,8 +92,15 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
   monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
   names = run_examples(page.read_text())
   if page.name == "training-loop.md":
-    unknown = names["y_test"] >= 6
-    assert aosr.evaluation.auroc(unknown, -names["p_value"]) > 0.96
+    monkeypatch.undo()  # The default gets its whole training.
+    x, y, x_test, y_test = (names[name] for name in ("x", "y", "x_test", "y_test"))
+    model = aosr.OpenSetClassifier(calibration_fraction=0, known_rejection=None)
+    unknown = y_test >= 6
+    own, usual = (
+      aosr.evaluation.auroc(unknown, scores)
+      for scores in (-names["p_value"], model.fit(x, y).unknown_score(x_test))
+    )
+    assert own > usual - 0.01
     assert names["is_unknown"][~unknown].mean() < 0.1
   if page.name == "deploying.md":
     assert names["classes"][names["best"][0]] == "apple"

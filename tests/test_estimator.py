@@ -234,8 +234,7 @@ def test_labels_come_back_as_given(classes, requested, expected):
     ({}, X, np.array([1, "a"] * 300, object), "mixes"),
     ({}, np.zeros((2, 20_001)), [0, 1], "limit is 20,000"),
     ({}, np.zeros((10_001, 1)), np.arange(10_001), "limit is 10,000"),
-    ({}, X, np.array(["a", "b", "unknown"])[Y], "unknown_label"),
-    ({"unknown_label": 1}, X, Y, "one of the classes"),
+    ({}, X, np.full(600, "unknown"), "none is known"),
     ({"known_rejection": 5}, X, Y, "known_rejection must"),
     ({"calibration": "both"}, X, Y, "calibration must"),
     ({"calibration_fraction": 1}, X, Y, "calibration_fraction must"),
@@ -291,6 +290,36 @@ def test_a_pool_teaches_the_unknowns_that_occur():
   assert clean.pool_unknown_share_ < 0.1
   assert not clean.pool_weights_.any()
   assert plain.pool_weights_ is None
+
+
+def test_labelled_unknowns_teach_their_kind_and_blind_it_to_no_other(rng, fitted):
+  near = samples.CENTERS[0] + [0, 0, 0, 3.5] + rng.normal(size=(330, 4))
+  model = quick(epochs=40).fit(X, Y, unknown=near[:30])
+  assert model.calibration_counts_.sum() == 120
+
+  def error(model, new):
+    rows = np.r_[new, X_TEST[Y_TEST < 3]]
+    return 1 - evaluation.auroc(
+      np.arange(len(rows)) < len(new), model.unknown_score(rows)
+    )
+
+  assert error(model, near[30:]) < error(fitted, near[30:]) / 2
+  other = samples.CENTERS[1] - [0, 0, 0, 4] + rng.normal(size=(300, 4))
+  assert error(model, other) < error(fitted, other) + 0.01
+
+
+def test_rows_with_the_unknown_label_are_such_unknowns():
+  new, names = X_TEST[Y_TEST == 3][:12], np.array([*"abc", "unknown"])
+  expected = quick().fit(X, Y, unknown=new).unknown_score(X_TEST)
+  x, y = np.r_[new, X], np.r_[[3] * 12, Y]
+  for model in (
+    quick().fit(x, names[y]),
+    quick(unknown_label=3).fit(x, y),
+    quick().fit(X, Y, add=(new, [-1] * 12)),
+    quick().fit(pd.DataFrame(X), Y, add=(pd.DataFrame(new), ["unknown"] * 12)),
+  ):
+    assert len(model.classes_) == 3
+    np.testing.assert_allclose(model.unknown_score(X_TEST), expected, atol=1e-3)
 
 
 def test_pickle_pipeline_and_grid_search(fitted):

@@ -13,6 +13,7 @@ from aosr.detector.encoding import Array
 from aosr.detector.scaling import LARGEST
 
 _MAX_RAMPS, _MAX_BINS = 256, 16
+_OUTERMOST_ROWS = 3  # So many lie beyond the edges, which then give no extreme away.
 _RELEVANCE_BINS = 8
 _RELEVANCE_COLUMNS = 256  # At a time, to spare the memory.
 _EVIDENCE = 8.0  # A relevance this many times that of chance is halved.
@@ -20,7 +21,9 @@ _EVIDENCE = 8.0  # A relevance this many times that of chance is halved.
 
 def _bins(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
   """Returns the column and the two edges of each quantile bin that is not empty."""
-  edges = np.quantile(z, np.linspace(0, 1, count + 1), axis=0).T.astype(np.float32)
+  inset = min(_OUTERMOST_ROWS / len(z), 1 / 4)
+  levels = np.linspace(0, 1, count + 1).clip(inset, 1 - inset)
+  edges = np.quantile(z, levels, axis=0).T.astype(np.float32)
   column, place = np.nonzero(np.diff(edges, axis=1) > 1e-5)
   return column, edges[column, place], edges[column, place + 1]
 

@@ -17,8 +17,6 @@ from aosr.parallel import hosts
 from aosr.training import batches, jobs, loop, steps, weighting
 
 _PLAIN_SHARE = 2 / 27  # The authors train 2 epochs of their 27 closed-set.
-_DROPOUT = 0.1
-_MASKS = 512
 # The weight decay is the greater of these numbers of rows over n, and at most 1.
 _PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN = 400, 8
 
@@ -31,11 +29,12 @@ def _scaling(job: jobs.Job, raw: Sample) -> Scaling:
   """Fits what shapes a distance without the probes, which stand in for new rows."""
   scaling = Scaling.of_columns(raw.rows.features[:MAX_SAMPLE], job.settings.scaling)
   z, others = scaling.columns(raw.rows.features), raw.others()
-  gaps = Gaps.fit(z, raw.chosen(with_probes=True)) if job.keeps_gaps else None
-  whitening = None
+  steady, gaps, whitening = np.nan_to_num(z), None, None
   if job.settings.scaling == "robust":
-    steady = np.nan_to_num(z[others])
-    whitening = Whitening.fit(steady, raw.labels[others], raw.units[others])
+    whitening = Whitening.fit(steady[others], raw.labels[others], raw.units[others])
+  if job.keeps_gaps:
+    chosen = raw.chosen(with_probes=True)
+    gaps = Gaps.fit(z, raw.kept(steady[chosen], chosen)[0])
   return dataclasses.replace(scaling, gaps=gaps, whitening=whitening)
 
 
@@ -87,19 +86,20 @@ class HeadLearner:
     if job.settings.feedback_gain is not None:
       plain_steps = int(_PLAIN_SHARE * np.asarray(objective.steps))
       objective = dataclasses.replace(objective, plain_steps=plain_steps)
-    width = self._scaling.width
-    if self._coding is not None:
-      prior = max(_PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN * width)
-      decay = min(1.0, prior / hosts.total(len(known)))
-      objective = dataclasses.replace(
-        objective, optimizer=steps.plain_adam, weight_decay=decay
-      )
-      transform = _with_dropout(self._coding, job.rng("training"))
-      data = dataclasses.replace(
-        data, auxiliary_batch_size=-(-size // 2), transform=transform
-      )
-      width = len(self._coding.column)
+    width = len(self._coding.column) if self._coding else self._scaling.width
     start = heads.initial_variables(network, width, job.seed)
+    if self._coding is not None:
+      prior = max(_PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN * self._scaling.width)
+      objective = dataclasses.replace(
+        objective,
+        network=heads.CodedHead(network.outputs, network.widths),
+        optimizer=steps.plain_adam,
+        weight_decay=min(1.0, prior / hosts.total(len(known))),
+      )
+      data = dataclasses.replace(
+        data, auxiliary_batch_size=-(-size // 2), transform=heads.with_turns
+      )
+      start[steps.CONSTANTS] = heads.constants(self._coding, job.rng("training"))
     variables = loop.train(
       objective, data, variables=start, description="Training the head"
     )
@@ -113,10 +113,3 @@ class HeadLearner:
 
 def _features(job: jobs.Job, x: np.ndarray) -> np.ndarray:
   return x if job.encoder is None else job.encoder.encode(x, "Encoding").features
-
-
-def _with_dropout(codes: Coding, rng: np.random.Generator) -> batches.Transform:
-  """Returns what codes a batch and drops some codes. Reused masks save random draws."""
-  kept = rng.random((_MASKS, len(codes.column)), np.float32) >= _DROPOUT
-  masks = kept / np.float32(1 - _DROPOUT)
-  return lambda rows, rng: codes(rows) * masks[rng.integers(_MASKS, size=len(rows))]

@@ -26,7 +26,7 @@ from aosr.recipe import image_defaults
 from aosr.tables import spelling
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
-_PARAMS += " encoder_weights encoder_epochs independent probabilities"
+_PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"
 
 
 def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
@@ -102,7 +102,7 @@ def _params(values: flags.FlagValues, y: np.ndarray) -> dict[str, Any]:
   if values.unknown_label is not None:
     label = np.array([values.unknown_label], object)
     [params["unknown_label"]] = label if y.dtype.kind in "OU" else labelled.typed(label)
-  return params | {"random_state": values.seed}
+  return params | {"random_state": values.seed, "scoring": values.scoring or None}
 
 
 def _held_out(
@@ -143,11 +143,17 @@ def run(values: flags.FlagValues) -> None:
     extras |= {"add": (added.x, added_y), "ids": train.names() + names}
   if values.held_out:
     extras["held_out"] = _held_out(values, rows, classes, left)
-  if values.unlabeled:
-    extras["unlabeled"] = sources.inputs_of("unlabeled", values, rows.like(), "train")
+  for name in ("unlabeled", "unknown"):
+    if values[name].value:
+      extras[name] = sources.inputs_of(name, values, rows.like(), "train")
   model = estimator.OpenSetClassifier(encoder=encoder, text=text, **_params(values, y))
   model.fit(train.x, y[~withheld], **extras)
   rows.layout.store(model)
+  if (examples := model._fitted().examples) and not values.keep_rows:
+    # For `predict --explain`: rows count from 1, with those that were left out.
+    numbers = train.ids.index
+    kept = [i for i in examples.positions.tolist() if i < len(numbers)]
+    model.metadata_["row_numbers"] = {str(i): int(numbers[i]) for i in kept}
   model.save(values.model)
 
   facts = outputs.summary(model)

@@ -6,14 +6,28 @@ from absl import flags
 
 from aosr import predictor
 from aosr.cli import outputs, rows
+from aosr.model.fitted import Fitted
 from aosr.notices import messages
 from aosr.storage import models
 
 
+def _holds(fitted: Fitted) -> str:
+  """Says what the file keeps of the training rows."""
+  references, gaps = fitted.model.detector.references, fitted.model.scaling.gaps
+  count = len(references.rows()) if references else len(gaps.donors) if gaps else 0
+  if not count:
+    return "no training rows"
+  if not fitted.params["keep_rows"]:
+    return f"{count:,} means of three or more training rows, and no ids or texts"
+  named = fitted.examples is not None and fitted.examples.names is not None
+  return f"{count:,} exact training rows{', with their ids or texts' * named}"
+
+
 def run(values: flags.FlagValues) -> None:
   """Prints what a model expects, knows and promises."""
-  model = predictor.Predictor(models.load(values.model))
-  layout = rows.Layout.of(model)
+  fitted = models.load(values.model)
+  model = predictor.Predictor(fitted)
+  layout, holds = rows.Layout.of(model), _holds(fitted)
   if values.json:
     described = {
       "classes": model.classes_.tolist(),
@@ -23,6 +37,7 @@ def run(values: flags.FlagValues) -> None:
       "calibration_rows": int(model.calibration_counts_.sum()),
       "held_out_accuracy": model.held_out_accuracy_,
       "related": model.related_,
+      "holds": holds,
       "input_shape": model.input_shape_,
       "columns": layout.features,
       "settings": model.settings_,
@@ -31,6 +46,7 @@ def run(values: flags.FlagValues) -> None:
     return
   facts = outputs.summary(model) | {
     "Related rows": model.related_ or (model.copies_ and f"{model.copies_:,} copies"),
+    "Holds": holds,
     "Unknown label": repr(model.unknown_label_),
     "Input shape": " x ".join(map(str, model.input_shape_)),
     "Columns": messages.listed(layout.features, 40),

@@ -43,6 +43,8 @@ def _explained(model: Any, x: Any) -> pd.DataFrame:
   why = model.explain(x)
   why = _decided(model, why, why["is_unknown"].to_numpy())
   position = why["nearest"].astype(str).where(why["nearest"] >= 0, "")
+  if numbers := model.metadata_.get("row_numbers"):
+    position = position.map(lambda place: str(numbers.get(place, "added")))
   why["nearest"] = why["example"].where(why["example"] != "", position)
   why["columns"] = ["; ".join(map(str, names)) for names in why["columns"]]
   return why[["prediction", *why.columns.drop(["prediction", "example"])]]

@@ -25,7 +25,7 @@ class Gaps:
   """Fills a row's gaps from the donor that is nearest in its other columns.
 
   Attributes:
-    donors: Training rows, as columns.
+    donors: Training rows, or means of them, as columns.
     flagged: The places of the columns that had gaps in training.
   """
 
@@ -34,9 +34,9 @@ class Gaps:
 
   @classmethod
   def fit(cls, z: np.ndarray, donors: np.ndarray) -> Self:
-    """Takes training rows as columns with NaNs, and the positions of the donors."""
+    """Takes training rows as columns with NaNs, and the donors."""
     flagged = np.flatnonzero(np.isnan(z).any(axis=0))
-    return cls(np.unique(np.nan_to_num(z[donors]), axis=0), flagged)
+    return cls(np.unique(donors, axis=0), flagged)
 
   def fill(self, z: Array) -> Array:
     """Returns `z` without its NaNs."""

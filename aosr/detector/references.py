@@ -1,4 +1,4 @@
-"""References: the training rows that a model keeps, to measure distances to."""
+"""References: what a model keeps of its training rows, to measure distances to."""
 
 import dataclasses
 from typing import Self
@@ -14,7 +14,7 @@ _BLOCK_ROWS = 32
 _BLOCKS_STEP = 16
 _QUERY_ROWS = 256
 _PADDING = 1e30  # The squared length of a row that only fills its block.
-_PULL = 1 / 3
+ROW_PULL, BLEND_PULL = 1 / 3, 1 / 4  # A mean of near rows is steadier itself.
 _RESOLUTION = 1e-5
 
 
@@ -57,9 +57,9 @@ class References:
 
   @classmethod
   def fit(
-    cls, x: np.ndarray, labels: np.ndarray, num_classes: int, pull: float = _PULL
+    cls, x: np.ndarray, labels: np.ndarray, num_classes: int, pull: float = ROW_PULL
   ) -> Self:
-    """Keeps all the rows `x`, given their class indices."""
+    """Keeps all the points `x`, given their class indices."""
     counts = np.bincount(labels, minlength=num_classes)
     if counts.min() == 0:
       raise messages.InputError(

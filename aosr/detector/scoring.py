@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from aosr.detector import terms, whitening
+from aosr.detector import blending, terms, whitening
 from aosr.detector.encoding import Array, Encoding, Outputs
-from aosr.detector.references import References
+from aosr.detector.references import BLEND_PULL, ROW_PULL, References
 from aosr.detector.sample import Sample
 from aosr.detector.terms import Evidence, Term
 
 _CODED_WIDTH, _HIDDEN_WIDTH = 32, 16
-_POOL_SHARE = 2 / 3  # The pool's term weighs this much of all the others.
+_UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.
 _CLEAR_LEAD, _MEANS_WEIGHT_IF_LEADING = 0.1, 10.0
 
 
@@ -29,8 +29,9 @@ class Space:
     """Keeps the `chosen` rows of one field of the sample's encoding."""
     points = getattr(sample.rows, field)[chosen]
     points = points if projection is None else points @ projection
-    labels = sample.labels[chosen]
-    return cls(projection, References.fit(points, labels, sample.num_classes))
+    pull = ROW_PULL if sample.keeps_rows else BLEND_PULL
+    kept = References.fit(*sample.kept(points, chosen), sample.num_classes, pull)
+    return cls(projection, kept)
 
   def points(self, vectors: Array) -> Array:
     """Returns the vectors' places in the space."""
@@ -86,9 +87,16 @@ class Detector:
 
   @classmethod
   def fit(
-    cls, sample: Sample, chosen: Sequence[Term], unknowns: np.ndarray | None = None
+    cls,
+    sample: Sample,
+    chosen: Sequence[Term],
+    unknowns: np.ndarray | None = None,
+    name: str = "pool",
   ) -> Self:
-    """Takes references from the rows that are no probes, and standardises on those."""
+    """Takes references from the rows that are no probes, and standardises on those.
+
+    Scaled rows that are `unknowns` add the term of that `name`.
+    """
     kept = sample.chosen(with_probes=False)
     spaces = {
       field: Space.fit(sample, field, projection, kept)
@@ -96,9 +104,12 @@ class Detector:
     }
     pooled = None
     if unknowns is not None:
-      pooled = References.fit(unknowns, np.zeros(len(unknowns), int), 1, pull=0)
-      weight = _POOL_SHARE * sum(term.weight for term in chosen)
-      chosen = [*chosen, Term("pool", weight)]
+      points = unknowns, np.zeros(len(unknowns), int)
+      if not sample.keeps_rows:
+        points = blending.blends(*points, np.arange(len(unknowns)))
+      pooled = References.fit(*points, 1, pull=0)
+      weight = _UNKNOWNS_SHARE * sum(term.weight for term in chosen)
+      chosen = [*chosen, Term(name, weight)]
     known = cls(chosen, spaces, pooled).evidence(sample.rows.take(sample.probes))
     weight = _means_weight(spaces["codes"], sample) if "codes" in spaces else 1.0
     return cls([term.fit(known) for term in chosen], spaces, pooled, weight)

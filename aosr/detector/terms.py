@@ -60,8 +60,13 @@ TERMS: dict[str, Callable[[Evidence], Array]] = {
   "hidden_distance": lambda rows: rows.hidden_distances,
   "margin": _margin,
   "logit_margin": _logit_margin,
-  "pool": lambda rows: rows.distances - rows.unknown_distances,
 }
+# A fit adds one of these by itself, if it has unknown rows.
+_ADDED = dict.fromkeys(
+  ("pool", "unknowns"), lambda rows: rows.distances - rows.unknown_distances
+)
+# Labelled unknowns are of a few kinds, so lying far from them must not look known.
+_LEAST_VALUES = {"unknowns": 1.0}
 # A network can be sure of an input however distant, and must not outvote the distance.
 _OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin")
 PLAIN_WEIGHTS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
@@ -94,7 +99,7 @@ class Term:
 
   def _values(self, rows: Evidence) -> Array:
     if self.own is None:
-      return TERMS[self.name](rows)
+      return (TERMS | _ADDED)[self.name](rows)
     values = self.own(rows)
     values = values[:, None] if values.ndim == 1 else values  # For every class.
     return rows.logits.__array_namespace__().broadcast_to(values, rows.distances.shape)
@@ -119,5 +124,7 @@ def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
   for term, value in zip(terms, values, strict=True):
     if term.trust is not None and "distance" in by_name:
       value = xp.maximum(value, by_name["distance"] - term.trust)
+    if term.name in _LEAST_VALUES:
+      value = xp.maximum(value, _LEAST_VALUES[term.name])
     total = total + term.weight * value
   return total

@@ -17,6 +17,7 @@ _TREES = 200
 _OUTLIER_NEIGHBORS = 20
 _MAX_BOOSTED = 10_000  # Columns times classes. Beyond it, boosting takes minutes.
 _SMOOTHING = 0.1
+_OTHERS = "keep_rows", "classifier"  # Arguments that are no parts, and suit a recipe.
 
 
 class Prediction(NamedTuple):
@@ -41,7 +42,11 @@ def recipe(name: str = "default", **parts: Any) -> Method:
   """Returns the method that fits `OpenSetClassifier(recipe=name, **parts)`."""
 
   def method(trial: Trial) -> Predictor:
-    if unexpected := parts.keys() - {*settings.PARTS, *trials.ENCODER_SETTINGS}:
+    if unexpected := parts.keys() - {
+      *settings.PARTS,
+      *trials.ENCODER_SETTINGS,
+      *_OTHERS,
+    }:
       raise TypeError(f"{unexpected} is not among the parts {settings.PARTS}.")
     model = trial.fit(name, parts)
     return lambda x: answer(model, trial.inputs(x, **parts, recipe=name))

@@ -13,11 +13,12 @@ from aosr.tables.schema import Schema
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Examples:
-  """Which training rows the references are.
+  """The training row that each reference is, or is nearest to.
 
   Attributes:
     positions: Each one's position in the `x` given to `fit`, class by class.
-    names: Each one's id, file name or text, if rows have any.
+    names: Each one's id, file name or text, if rows have any. A file holds them only
+      with `keep_rows`.
   """
 
   positions: np.ndarray

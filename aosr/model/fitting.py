@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from aosr.classifiers import fine_tuning, head_learning, learners, own
-from aosr.detector import promise
+from aosr.detector import blending, promise, scaling
+from aosr.detector.references import References
 from aosr.detector.sample import Sample
 from aosr.detector.scoring import Detector
 from aosr.model import calibrating, running
@@ -58,6 +59,8 @@ def job_of(plan: Plan, split: Split) -> jobs.Job:
     plan.pool,
     work_dir and pathlib.Path(work_dir),
     plan.schema.keeps_gaps,
+    plan.params["keep_rows"],
+    plan.unknown,
   )
 
 
@@ -89,7 +92,7 @@ def fit_split(plan: Plan, split: Split) -> Fitted:
     "copies": 0,
     "related": None,
   }
-  examples = _examples(plan, stage.sample) if model.detector.spaces else None
+  examples = _examples(plan, stage.sample, model.detector.references)
   parts = plan.params, plan.schema, model, calibration
   return Fitted(*parts, plan.classes, plan.unknown_label, examples, reports, guarded)
 
@@ -100,10 +103,17 @@ def _detector(
   (classifier, sample), terms = stage, job.settings.score_terms(in_runs)
   if job.settings.scoring == "head":
     return Detector(terms)
-  unknowns = pool and pools.sure_unknowns(job.pool, pool, job.settings.max_references)
-  if unknowns is not None:
-    unknowns = classifier.scale(classifier.encode(unknowns)).features
-  return Detector.fit(sample, terms, unknowns).with_probes(sample)
+  limit, found = job.settings.max_references, []
+  if pool is not None:
+    found.append(pools.sure_unknowns(job.pool, pool, limit))
+  if job.unknown is not None:
+    found.append(hosts.gather(np.asarray(scaling.spread_sample(job.unknown, limit))))
+  scaled = [
+    classifier.scale(classifier.encode(x)).features for x in found if x is not None
+  ]
+  unknowns = np.concatenate(scaled) if scaled else None
+  name = "pool" if job.unknown is None else "unknowns"
+  return Detector.fit(sample, terms, unknowns, name).with_probes(sample)
 
 
 def _guarded(plan: Plan, train: np.ndarray, prints: Fingerprints) -> own.Guarded | None:
@@ -135,7 +145,12 @@ def _classifier(job: jobs.Job) -> tuple[learners.Stage, weighting.Weights, Any]:
   weights, pool = weighting.weigh(job.key("weighting"), job.settings, *spaces), None
   if job.pool is not None:
     pool = _weigh_pool(job, learner.judge(auxiliary, weights))
-    auxiliary, weights = pools.join(auxiliary, weights, learner.rows(job.pool), pool)
+    auxiliary, weights = pools.join(
+      auxiliary, weights, learner.rows(job.pool), pool.weights
+    )
+  if job.unknown is not None:
+    rows = learner.rows(job.unknown)
+    auxiliary, weights = pools.join(auxiliary, weights, rows, np.ones(len(rows)))
   return learner.train(auxiliary, weights), weights, pool
 
 
@@ -150,10 +165,17 @@ def _weigh_pool(job: jobs.Job, judge: learners.Stage) -> pools.Pool:
   return pools.weigh(sample, rows, scores)
 
 
-def _examples(plan: Plan, sample: Sample) -> Examples:
-  """Across processes, a position is one among its own process's rows."""
-  kept = sample.positions[sample.chosen(with_probes=True)]
+def _examples(plan: Plan, sample: Sample, kept: References | None) -> Examples | None:
+  """Finds each reference's nearest row. Across processes, a position is local."""
+  if kept is None:
+    return None
+  chosen, nearest = sample.chosen(with_probes=True), []
+  for label in range(sample.num_classes):
+    own = chosen[sample.labels[chosen] == label]
+    apart = blending.squared_distances(kept.rows(label), sample.rows.features[own])
+    nearest.append(own if sample.keeps_rows else own[apart.argmin(axis=1)])
+  rows = sample.positions[np.concatenate(nearest)]
   if hosts.count() > 1:
-    return Examples(kept)
-  names = None if plan.names is None else [str(plan.names[i]) for i in kept]
-  return Examples(plan.positions[kept], names)
+    return Examples(rows)
+  names = None if plan.names is None else [str(plan.names[row]) for row in rows]
+  return Examples(plan.positions[rows], names)

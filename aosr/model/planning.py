@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import numbers
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -63,6 +63,7 @@ class Plan:
     names: What to call each of them, if anything.
     held_out: The user's own calibration rows.
     pool: Unlabelled inputs.
+    unknown: Inputs that are known to be of no class.
     encoder: The frozen encoder.
     positions: Of `rows` among the user's, some of which may have had no label.
   """
@@ -77,6 +78,7 @@ class Plan:
   names: Any
   held_out: Rows | None
   pool: Any
+  unknown: Any
   encoder: Encoder | None
   positions: np.ndarray
 
@@ -94,8 +96,9 @@ class Plan:
     rows = dataclasses.replace(self.rows, x=function(self.rows.x))
     held_out = self.held_out
     held_out = held_out and dataclasses.replace(held_out, x=function(held_out.x))
-    pool = None if self.pool is None else function(self.pool)
-    return dataclasses.replace(self, rows=rows, held_out=held_out, pool=pool)
+    pool, unknown = (x if x is None else function(x) for x in (self.pool, self.unknown))
+    others = {"held_out": held_out, "pool": pool, "unknown": unknown}
+    return dataclasses.replace(self, rows=rows, **others)
 
   def encoded(self) -> "Plan":
     """Returns the plan once the frozen encoder, if there is one, has done its work."""
@@ -114,12 +117,29 @@ def _seed(random_state: Any) -> int:
   return int(hosts.gather(np.array([seed]))[0])
 
 
+class _Labelled(NamedTuple):
+  """Checked rows of known classes, their mask among all, and the unknown rows."""
+
+  x: Any
+  y: np.ndarray
+  groups: np.ndarray | None
+  kept: np.ndarray
+  unknown: Any
+
+
 def _labelled(
-  x: Any, y: Any, groups: Any, name: str = "x", classes: Any = ()
-) -> tuple[Any, Any, Any, np.ndarray]:
-  """Returns the checked rows that have a label: x, y, group indices, and their mask."""
+  x: Any, y: Any, groups: Any, name: str = "x", classes: Any = (), marks: Any = ()
+) -> _Labelled:
+  """Leaves out the rows with no label, and those whose label is one of `marks`."""
   x, y, groups = image_sources.labelled(conforming.check(x, name), y, groups)
-  y, kept = labels.check_present(y, len(x), classes)
+  marked = np.zeros(len(x), bool)
+  if np.shape(y) == marked.shape and len(marks):
+    marked = labels.indices(np.array(list(map(str, marks))), y) >= 0
+  kept = ~marked
+  if marked.any():
+    y = y[kept] if hasattr(y, "dtype") else list(itertools.compress(y, kept))
+  if kept.any():
+    y, kept[~marked] = labels.check_present(y, kept.sum(), classes)
   if groups is not None:
     if np.shape(groups) != (len(x),) or pd.isna(np.asarray(groups)[kept]).any():
       raise messages.InputError(
@@ -127,7 +147,8 @@ def _labelled(
         "none missing."
       )
     groups = pd.factorize(np.asarray(groups)[kept])[0]
-  return x if kept.all() else x[kept], y, groups, kept
+  unknown = x[marked] if marked.any() else None
+  return _Labelled(x if kept.all() else x[kept], y, groups, kept, unknown)
 
 
 def _as_given(checked: Any, given: Any) -> Any:
@@ -140,7 +161,7 @@ def calibration_rows(
   schema: Schema, classes: np.ndarray, given: Any, y: Any = None, groups: Any = None
 ) -> Rows:
   """Checks the user's own calibration rows."""
-  x, y, groups, _ = _labelled(given, y, groups, classes=classes)
+  x, y, groups, *_ = _labelled(given, y, groups, classes=classes)
   index = labels.indices(classes, y)
   if (index < 0).any():
     unseen = messages.listed(np.unique(y[index < 0]))
@@ -179,9 +200,19 @@ def _described(params: dict[str, Any], x: Any) -> tuple[dict[str, Any], Schema]:
   return params, schema
 
 
+def _unlabelled(schema: Schema, name: str, sets: list[Any]) -> Any:
+  """Returns the given sets of inputs as one, as the model takes them; or None."""
+  checked = (
+    image_sources.dealt(conforming.check(x, name)) for x in sets if x is not None
+  )
+  parts = [conforming.conform(schema, x, name) for x in checked]
+  return np.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
+
+
 def _check_holdout(params: dict[str, Any], held_out: Any) -> None:
   Rule.of(params["known_rejection"], params["calibration"])
-  parts.check("independent", params["independent"])
+  for name in ("independent", "keep_rows"):
+    parts.check(name, params[name])
   if (fraction := params["calibration_fraction"]) is not None:
     parts.check("calibration_fraction", fraction)
   name = messages.option("held_out")
@@ -219,6 +250,7 @@ def plan(
   y: Any,
   *,
   unlabeled: Any = None,
+  unknown: Any = None,
   groups: Any = None,
   add: Any = None,
   held_out: Any = None,
@@ -227,16 +259,27 @@ def plan(
   """Checks the estimator's `params` and the arguments of its `fit`."""
   _check_holdout(params, held_out)
   _check_classifier(params, held_out)
-  original, (x, y, groups, kept) = x, _labelled(x, y, groups)
-  (params, x), given = image_defaults.settle(params, x), len(x)
+  original, requested = x, params["unknown_label"]
+  marks = ["unknown" if requested is None else requested]
+  x, y, groups, kept, marked = _labelled(x, y, groups, marks=marks)
+  if not kept.any():
+    raise messages.InputError(f"Every row is labelled {marks[0]!r}, so none is known.")
+  (params, x), given, unknowns = (
+    image_defaults.settle(params, x),
+    len(x),
+    [unknown, marked],
+  )
   if add is not None:
-    more, more_y, _, also = _labelled(add[0], add[1], None, "add", y)
-    x, kept = _joined(x, more), np.concatenate([kept, also])
-    y = labels.check(labels.appended(y, more_y), len(x))
+    marks = list({*marks, labels.unknown_label(labels.classes_of(y), requested)})
+    more = _labelled(add[0], add[1], None, "add", y, marks)
+    kept, unknowns = np.concatenate([kept, more.kept]), [*unknowns, more.unknown]
+    if more.kept.any():
+      x = _joined(x, more.x)
+      y = labels.check(labels.appended(y, more.y), len(x))
   if groups is not None:
     groups = np.concatenate([groups, np.arange(given, len(x))])
   classes = labels.classes_of(y)
-  unknown_label = labels.unknown_label(classes, params["unknown_label"])
+  unknown_label = labels.unknown_label(classes, requested)
 
   as_given = None if params["classifier"] is None else _as_given(x, original)
   shares = []
@@ -252,9 +295,6 @@ def plan(
   if schema.columns and chosen.coded:
     schema = dataclasses.replace(schema, keeps_gaps=True)
   x = conforming.conform(schema, x) if isinstance(x, pd.DataFrame) else x
-  if unlabeled is not None:
-    unlabeled = image_sources.dealt(conforming.check(unlabeled, "unlabeled"))
-    unlabeled = conforming.conform(schema, unlabeled, "unlabeled")
   if ids is not None and len(ids) != len(kept):
     raise messages.InputError(f"There are {len(kept)} rows, but {len(ids)} ids.")
   ids = ids if ids is None else list(itertools.compress(ids, kept))
@@ -274,7 +314,8 @@ def plan(
     given,
     x["text"] if schema.kind == "text" else ids,
     held_out,
-    unlabeled,
+    _unlabelled(schema, "unlabeled", [unlabeled]),
+    _unlabelled(schema, "unknown", unknowns),
     encoder,
     np.flatnonzero(kept),
   )

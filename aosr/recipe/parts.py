@@ -61,7 +61,7 @@ def check(name: str, value: Any) -> None:
     "scoring": (
       "fused",
       "confidence",
-      *(name for name in terms.TERMS if name != "pool"),
+      *terms.TERMS,
     ),
   }
   if name in choices:
@@ -80,7 +80,7 @@ def check(name: str, value: Any) -> None:
   elif name == "head_widths":
     valid = isinstance(value, tuple | list | np.ndarray) and all(map(_is_count, value))
     wanted = "a sequence of positive integers"
-  elif name in ("mirror", "independent"):
+  elif name in ("mirror", "independent", "keep_rows"):
     valid, wanted = isinstance(value, bool | np.bool_), "True or False"
   elif name in ("drop_fraction", "label_smoothing", "calibration_fraction"):
     valid, wanted = is_number(value) and 0 <= value < 1, "at least 0 and below 1"

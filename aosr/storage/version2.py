@@ -15,7 +15,8 @@ def upgrade(old: Content) -> Content:
   """Returns a model's content as version 3 would hold it."""
   head = old["head"] and {"layers": old["head"], "coding": old["coding"]}
   classifier = {"encoder": old["encoder"], "scaling": old["scaling"], "head": head}
-  return {key: old[key] for key in ("params", "schema", "classes", "unknown_label")} | {
+  return {key: old[key] for key in ("schema", "classes", "unknown_label")} | {
+    "params": old["params"] | {"keep_rows": True},
     "model": {"classifier": classifier, "detector": _detector(old)},
     "calibration": _calibration(old["calibration"], old["params"]),
     "examples": old["examples"] and _examples(**old["examples"]),

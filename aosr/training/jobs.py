@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from aosr.detector import references
+from aosr.detector import references, sample
 from aosr.detector.encoding import Encoder, Encoding
 from aosr.detector.sample import Sample
 from aosr.notices import messages
@@ -40,6 +40,8 @@ class Job:
     work_dir: Where image training keeps checkpoints, if anywhere.
     encoder: The image encoder, once it is trained closed-set.
     keeps_gaps: Whether inputs may hold NaN.
+    keeps_rows: Whether the model may hold single rows.
+    unknown: Inputs that are known to be of no class, if any.
   """
 
   settings: Settings
@@ -52,6 +54,8 @@ class Job:
   pool: Any = None
   work_dir: pathlib.Path | None = None
   keeps_gaps: bool = False
+  keeps_rows: bool = False
+  unknown: Any = None
   encoder: Encoder | None = None
 
   def key(self, stream: str) -> jax.Array:
@@ -91,16 +95,16 @@ class Job:
   def gather(self, describe: Callable[[Any], Encoding], first: int) -> Sample:
     """Collects from all hosts the probes, the references and the `first` other rows."""
     limit, others = self.settings.max_references, np.flatnonzero(~self.probes)
+    most = sample.rows_for(limit, self.keeps_rows)
     kept = self.probes.copy()
     kept[others[: hosts.share(first)]] = True
-    kept[others[references.leading(self.labels[others], self.num_classes, limit)]] = (
-      True
-    )
+    kept[others[references.leading(self.labels[others], self.num_classes, most)]] = True
     facts = self.labels, self.units, self.probes, self.positions
     local = describe(self.x[kept]), *(fact[kept] for fact in facts)
     rows, labels, units, probes, positions = jax.tree.map(hosts.gather, local)
     probes = probes if probes.any() else ~probes
-    return Sample(rows, labels, units, probes, positions, self.num_classes, limit)
+    sizes = self.num_classes, limit, self.keeps_rows
+    return Sample(rows, labels, units, probes, positions, *sizes)
 
   def draw(self, key: jax.Array, known: np.ndarray, count: int) -> np.ndarray:
     """Calls the sampler, with this process's own key, and checks what it returns."""

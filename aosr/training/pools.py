@@ -106,11 +106,11 @@ def weigh(sample: Sample, rows: np.ndarray, scores: np.ndarray) -> Pool:
 
 
 def join(
-  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, pool: Pool
+  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, own: np.ndarray
 ) -> tuple[np.ndarray, weighting.Weights]:
-  """Adds the pool to T. If 5% of it or more is unknown, it gets half the mass."""
-  mass = max(weights.values.sum(), 1) / max(pool.weights.sum(), len(rows) / 20, 20)
-  values = np.concatenate([weights.values, mass * pool.weights])
+  """Adds rows to T. If their `own` weights average 5%, they get half its mass."""
+  mass = max(weights.values.sum(), 1) / max(own.sum(), len(rows) / 20, _LEAST_GROUP)
+  values = np.concatenate([weights.values, mass * own])
   values *= len(values) / len(auxiliary)
   return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
 

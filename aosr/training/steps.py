@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from aosr.core import reductions, risks
 
 Variables = dict[str, Any]
+CONSTANTS = "aosr_constants"  # A collection of variables that no step changes.
 _WARM_UP = 0.07
 # It maps the share of the run that is done to a factor on the learning rate.
 _schedule = optax.join_schedules(
@@ -158,7 +159,7 @@ def gradients(
       jnp.concatenate(rows),
       train=True,
       rngs={"dropout": key},
-      mutable=[name for name in state.variables if name != "params"],
+      mutable=[name for name in state.variables if name not in ("params", CONSTANTS)],
     )
     known, auxiliary = jnp.split(logits, [len(batch.known)])
     if batch.auxiliary is None:

@@ -85,7 +85,8 @@ def weigh(
     return Weights(forest_weights(key, known, auxiliary, settings.drop_fraction or 0))
 
   if settings.weighting == "distance_kulsif":
-    rows, kept = sample.rows.features, sample.chosen(with_probes=False)
+    exact = dataclasses.replace(sample, keeps_rows=True)  # No model keeps these.
+    rows, kept = sample.rows.features, exact.chosen(with_probes=False)
     references = References.fit(rows[kept], sample.labels[kept], sample.num_classes)
     usual, far = map(references.to_nearest, (rows[sample.probes], auxiliary))
     known, auxiliary = (distance_coordinate(usual, each)[:, 0] for each in (usual, far))

@@ -15,7 +15,7 @@ from aosr.tables import delimited
 from tests import samples
 
 NAMES = np.array(["ant", "<b>bee", "=cat", "new"])
-FIT = "fit --data=train.csv --label=kind --id=key --ignore=note --epochs=40"
+FIT = "fit --data=train.csv --label=kind --id=key --ignore=note --epochs=40 --keep_rows"
 
 
 def frame(**options):
@@ -161,7 +161,9 @@ def test_images_are_grouped_into_folders(aosr_command, tmp_path):
   samples.write_dinov2(tmp_path / "weights")
   samples.write_images("train", *samples.stripes())
   samples.write_images("today", *samples.stripes(120, seed=1, classes=range(4)))
-  fit = "fit --data=train --model=m.aosr --epochs=40 --encoder_weights=weights"
+  fit = (
+    "fit --data=train --model=m.aosr --keep_rows --epochs=40 --encoder_weights=weights"
+  )
   aosr_command(fit)
   line = "discover --model=m.aosr --data=today --output=groups --report=g.html"
   aosr_command(line)
@@ -184,6 +186,7 @@ def test_texts_are_shown_with_their_words(aosr_command, tmp_path):
   new = [f"<b> {text} zz" if i % 4 == 3 else text for i, text in enumerate(new)]
   pd.DataFrame({"said": new, "y": 0}).to_csv("today.csv", index=False)
   fit = "fit --data=train.csv --label=y --model=m.aosr --encoder_weights=weights"
+  fit += " --keep_rows"
   aosr_command(f"{fit} --epochs=40")
   files = "--model=m.aosr --data=today.csv"
   said = aosr_command(f"discover {files} --output=g.csv --report=g.html").out

@@ -11,7 +11,13 @@ from tests.insight.conftest import NAMES, table
 TRAINING, LABELS = table(600, 0)
 
 
-def test_the_nearest_row_is_the_nearest_that_the_model_keeps(fitted):
+@pytest.fixture(scope="module")
+def exact():
+  return aosr.OpenSetClassifier(keep_rows=True, epochs=40).fit(TRAINING, LABELS)
+
+
+def test_the_nearest_row_is_the_nearest_that_the_model_keeps():
+  fitted = aosr.OpenSetClassifier(keep_rows=True, epochs=40).fit(*samples.blobs())
   x, training = samples.blobs(50, 1, range(4))[0], samples.blobs()[0]
   kept = np.unique(fitted._state.examples.positions)
   apart = distance.cdist(*(fitted._model.scaling(a) for a in (x, training[kept])))
@@ -25,12 +31,12 @@ def test_the_nearest_row_is_the_nearest_that_the_model_keeps(fitted):
   pd.testing.assert_frame_equal(why[shared], fitted.predict_frame(x)[shared])
 
 
-def test_putting_back_the_first_column_lowers_the_score_most(on_table):
+def test_putting_back_the_first_column_lowers_the_score_most(exact):
   x = table(60, 1, [3])[0]
-  why = on_table.explain(x)
+  why = exact.explain(x)
   examples = TRAINING.iloc[why["nearest"]].set_axis(x.index)
   scores = pd.DataFrame(
-    {name: on_table.unknown_score(x.assign(**{name: examples[name]})) for name in x}
+    {name: exact.unknown_score(x.assign(**{name: examples[name]})) for name in x}
   )
   for row, named in why["columns"].items():
     np.testing.assert_allclose(
@@ -57,8 +63,8 @@ def test_a_stray_training_row_does_not_hide_the_cell_that_it_shares():
   assert np.mean(model.explain(spoiled)["columns"].str[0] == 3) > 0.95
 
 
-def test_a_usual_value_is_set_beside_the_examples(on_table):
-  why = on_table.explain(table(200, 4)[0])
+def test_a_usual_value_is_set_beside_the_examples(exact):
+  why = exact.explain(table(200, 4)[0])
   pattern = r"^Height is (\S+) \(\w+: usually (\S+) to (\S+?)(?:, and (\S+) in the|\))"
   said = why["reason"].str.extract(pattern).astype(float).dropna(subset=0)
   usual = said[0].between(said[1], said[2])

@@ -98,7 +98,7 @@ def test_a_whole_fit_keeps_the_rate_and_tells_the_true_accuracy(draw, rng):
 def test_runs_calibrate_last_and_then_train_too(rng):
   x, y = in_runs(rng)
   with pytest.warns(UserWarning, match="runs of about [789], so the last runs"):
-    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+    model = aosr.OpenSetClassifier(keep_rows=True, **samples.QUICK).fit(x, y)
   assert len(model._model.detector.references.rows()) == len(x)
   split = split_of(x, y)[0]
   for label in range(3):
