@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr.cli import image_rows, options, rows, table_rows
+from aosr.cli import h5ad, image_rows, options, rows, table_rows
 from aosr.files import numpy_files
 from aosr.images import image_files
 from aosr.notices import messages
-from aosr.tables import reading, spelling
+from aosr.tables import reading, spelling, wide
 
 _ARRAY_CHUNK = 65_536
 _TFDS_NAME = re.compile(r"[a-z]\w*(/\w+)?(:[\d.*]+)?")
@@ -61,6 +61,8 @@ def _of_one(
     yield image_rows.of_files(path, values, layout, split)
   elif path.suffix.lower() in numpy_files.SUFFIXES:
     yield from _array_rows(path, split, layout)
+  elif path.suffix.lower() == h5ad.SUFFIX:
+    yield h5ad.read(source, values, layout, labelled)
   elif values.images or layout.images:
     yield image_rows.of_list(source, values, layout, labelled)
   elif len(layout.shape or ()) == 3:
@@ -74,6 +76,11 @@ def _of_one(
     yield from table_rows.chunks(source, values, layout, labelled)
 
 
+def _form(x: Any) -> Any:
+  """Returns what joined rows must share. Named columns are matched, and not counted."""
+  return type(x) if isinstance(x, pd.DataFrame | wide.Matrix) else x.shape[1:]
+
+
 def following(first: rows.Rows, more: rows.Rows, source: str) -> rows.Rows:
   """Returns a later file's rows, with their columns called as in the first file."""
   x = more.x
@@ -84,7 +91,7 @@ def following(first: rows.Rows, more: rows.Rows, source: str) -> rows.Rows:
       if absent := messages.listed(name for name in first.x if name not in x):
         raise messages.InputError(f"{source} lacks the first file's columns {absent}.")
       x = x[list(first.x)]
-  elif pd.DataFrame in (type(x), type(first.x)) or x.shape[1:] != first.x.shape[1:]:
+  elif _form(x) != _form(first.x):
     raise messages.InputError(f"{source} holds other rows than the first file does.")
   ids = more.ids.reindex(columns=first.ids.columns, fill_value="")
   labels = np.full(len(x), "") if more.labels is None else more.labels

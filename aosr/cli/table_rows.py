@@ -4,6 +4,7 @@ import dataclasses
 import pathlib
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,37 +67,64 @@ def _label_text(column: pd.Series) -> np.ndarray:
   return text.to_numpy(object)
 
 
+def _flagged(
+  source: str, values: flags.FlagValues, flag: str, names: list[str]
+) -> list[str]:
+  specs = getattr(values, flag, ()) if source == values.data else ()
+  return [spelling.find_column(spec, names, f"--{flag}") for spec in specs]
+
+
+def with_parts(
+  source: str,
+  values: flags.FlagValues,
+  layout: rows.Layout,
+  names: list[str],
+  labelled: bool,
+) -> rows.Layout:
+  """Returns the layout with its label, ids and groups found among the columns."""
+  label = layout.label
+  if labelled and label is None:
+    raise messages.InputError(
+      f"Say which column is the label, with --label: {messages.listed(names)}."
+    )
+  if labelled:
+    label = spelling.find_column(str(label), names, "--label")
+  ids = _present(layout.ids, names) + _flagged(source, values, "id", names)
+  groups = layout.groups and spelling.find_column(layout.groups, names, "--groups")
+  return dataclasses.replace(
+    layout, label=label, ids=list(dict.fromkeys(ids)), groups=groups, names=names
+  )
+
+
+def rows_of(
+  x: Any, table: pd.DataFrame, found: rows.Layout, labelled: bool
+) -> rows.Rows:
+  """Returns inputs with the labels, ids and groups that a table has for them."""
+  labels = _label_text(table[found.label]) if labelled else None
+  groups = cells.as_text(table[found.groups]).to_numpy(object) if found.groups else None
+  return rows.Rows(x, labels, table[list(found.ids)], found, groups)
+
+
 def chunks(
   source: str, values: flags.FlagValues, layout: rows.Layout, labelled: bool
 ) -> Iterator[rows.Rows]:
   """Yields a table's rows in order, in at least one chunk."""
-
-  def flagged(flag: str) -> list[str]:
-    specs = getattr(values, flag, ()) if source == values.data else ()
-    return [spelling.find_column(spec, names, f"--{flag}") for spec in specs]
-
   form = _format(values)
-  label = layout.label
-  is_named = label and not spelling.is_position(label)
-  expected = layout.features or ([str(label)] if is_named else [])
+  is_named = layout.label and not spelling.is_position(layout.label)
+  expected = layout.features or ([str(layout.label)] if is_named else [])
   with reading.open_table(
     pathlib.Path(source), form, expected, layout.every_row
   ) as table:
     names = _names(table, layout, form.names)
-    if labelled and label is None:
-      raise messages.InputError(
-        f"Say which column is the label, with --label: {messages.listed(names)}."
-      )
-    if labelled:
-      label = spelling.find_column(str(label), names, "--label")
-    ids = list(dict.fromkeys(_present(layout.ids, names) + flagged("id")))
-    groups = layout.groups and spelling.find_column(layout.groups, names, "--groups")
-    others = {label, groups, *ids, *flagged("ignore")}
-    features = _present(layout.features, names) or [n for n in names if n not in others]
-    columns.check_width(len(features))
-    found = dataclasses.replace(
-      layout, label=label, ids=ids, groups=groups, names=names
+    found = with_parts(source, values, layout, names, labelled)
+    ignored, numeric = (
+      _flagged(source, values, f, names) for f in ("ignore", "numeric")
     )
+    others = {found.label, found.groups, *found.ids, *ignored}
+    features = _present(layout.features, names)
+    if not features:
+      features = [name for name in names if name not in others]
+      columns.check_width(len(features))
     places = zip(
       spelling.locate(list(layout.usual), names), layout.usual.values(), strict=True
     )
@@ -105,13 +133,7 @@ def chunks(
     for chunk in table.chunks:
       chunk.columns = names
       x = numbers.plain(chunk[features])
-      x = x.assign(**{n: kinds.measured(x[n]) for n in flagged("numeric") if n in x})
+      x = x.assign(**{n: kinds.measured(x[n]) for n in numeric if n in x})
       if len(features) < len(layout.features):  # The model says what is there instead.
         x = x.join(chunk.drop(columns=features))
-      yield rows.Rows(
-        x,
-        _label_text(chunk[label]) if labelled else None,
-        chunk[ids],
-        found,
-        cells.as_text(chunk[groups]).to_numpy(object) if groups else None,
-      )
+      yield rows_of(x, chunk, found, labelled)

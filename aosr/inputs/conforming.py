@@ -9,24 +9,29 @@ from sklearn.utils import validation
 
 from aosr.images import image_sources, lazy_rows, pixels
 from aosr.notices import messages
+from aosr.parallel import hosts
 from aosr.tables import cells as cells_lib
-from aosr.tables import columns, kinds, texts
-from aosr.tables.schema import Schema
+from aosr.tables import columns, digests, kinds, texts, wide
+from aosr.tables.schema import Column, Digest, Schema
+
+_WIDEST_EMBEDDING = 5000
+_SAMPLED_ROWS = 200
 
 
 def check(x: Any, name: str = "x", least: int = 1) -> Any:
   """Returns a table or texts as a DataFrame, and else finite features or images.
 
-  A data source's images come back unread, as `LazyRows`.
+  A data source's images come back unread, as `LazyRows`, and sparse rows as a `Matrix`.
   """
   if isinstance(x, lazy_rows.LazyRows):
     return x
-  if image_sources.is_source(x):
+  matrix = wide.as_matrix(x)
+  if matrix is None and image_sources.is_source(x):
     return image_sources.images(x)
-  if (frame := texts.as_frame(x)) is not None:
-    if len(frame) < least:
+  if (table := texts.as_frame(x) if matrix is None else matrix) is not None:
+    if len(table) < least:
       raise messages.InputError(f"{name} has no rows.")
-    return frame
+    return table
   if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:
     x = np.asarray(x).astype(np.float32)  # NumPy cannot compute in bfloat16.
   try:
@@ -62,8 +67,35 @@ def appended(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
   return both.set_axis([*x.index, *more.index])
 
 
-def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> Schema:
+def _undigested(x: Any) -> Schema:
+  """Returns the schema of wide rows, whose columns are chosen once they are split."""
+  names = columns.names_of(x) if hasattr(x, "iloc") else getattr(x, "names", None)
+  return Schema("table", x.shape[1:], names, [Column(Digest.REST, 0)], digest=Digest())
+
+
+def stacked(x: Any, more: Any) -> Any:
+  """Appends rows to checked ones, where either is a Matrix."""
+  like = _undigested(x)
+  if isinstance(x, pd.DataFrame):
+    return appended(x, pd.DataFrame(more.dense(like), columns=like.names))
+  return digests.matrix_of(like, x).stacked(digests.matrix_of(like, more))
+
+
+def _is_mostly_zeros(x: Any) -> bool:
+  """Says whether dense rows are a wide sparse matrix in all but their format."""
+  if x.ndim != 2 or x.shape[1] <= _WIDEST_EMBEDDING or hosts.count() > 1:
+    return False
+  some = np.asarray(getattr(x, "iloc", x)[:: len(x) // _SAMPLED_ROWS + 1])
+  return some.dtype.kind in "biuf" and np.mean(some == 0) > 0.5
+
+
+def describe(x: Any, rows: np.ndarray, any_size: bool) -> Schema:
   """Decides the kind of checked inputs, learning only from their training `rows`."""
+  if isinstance(x, wide.Matrix) or _is_mostly_zeros(x):
+    if hosts.count() > 1:
+      raise messages.InputError("Across processes, pass dense arrays.")
+    wide.check_shape(x.shape)
+    return _undigested(x)
   if isinstance(x, pd.DataFrame):
     fitted = kinds.fit_columns(x.iloc[np.sort(rows)])
     return Schema("table", x.shape[1:], columns.names_of(x), fitted)
@@ -74,8 +106,13 @@ def describe(x: np.ndarray | pd.DataFrame, rows: np.ndarray, any_size: bool) -> 
   return Schema("images", x.shape[1:], any_size=any_size, unit_pixels=bool(unit))
 
 
-def conform(schema: Schema, x: Any, name: str = "x") -> np.ndarray:
-  """Returns `x` as the array that the model takes."""
+def conform(schema: Schema, x: Any, name: str = "x") -> Any:
+  """Returns `x` as the array that the model takes; a Matrix, if it is yet to sift."""
+  if schema.digest is not None:
+    frame = columns.as_frame(x)
+    matrix = digests.matrix_of(schema, x if frame is None else frame)
+    return matrix if schema.digest.kept is None else digests.encode(schema, matrix)
+  x = wide.for_dense_model(schema, x)
   if schema.columns is not None:
     if (frame := texts.as_frame(x)) is None:
       x = np.asarray(x) if len(x) else np.empty((0, *schema.shape))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from aosr.model.fitted import Fitted
-from aosr.tables import categories, columns
-from aosr.tables.schema import Column
+from aosr.tables import categories, columns, digests
+from aosr.tables.schema import Column, Digest
 
 _EMBEDDING_WIDTH = 128
 _RARE = 0.05
@@ -26,6 +26,14 @@ class Field(NamedTuple):
   features: slice
   categories: list[str] | None = None
   opaque: bool = False
+
+
+class _Odd(NamedTuple):
+  """A row's value in a digest's last field, and the cell that raises it most."""
+
+  oddness: float
+  place: int
+  value: float
 
 
 class _Usual(NamedTuple):
@@ -62,6 +70,7 @@ class Wording:
 
   def __init__(self, fitted: Fitted) -> None:
     self._fitted, self.fields = fitted, fields(fitted)
+    self._rest = len(self.fields) - 1 if fitted.schema.has_rest else None
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
       lambda i: categories.finder(self.fields[i].categories or [])
@@ -71,12 +80,22 @@ class Wording:
     self, x: Any, rows: np.ndarray, features: np.ndarray, i: int
   ) -> np.ndarray:
     """Returns field i in some rows of `x`: numbers, or categories as typed."""
-    field = self.fields[i]
+    field, schema = self.fields[i], self._fitted.schema
+    if i == self._rest:
+      cells = digests.oddest(schema, digests.matrix_of(schema, x)[rows])
+      pairs = zip(features[:, -1], cells, strict=True)
+      return np.fromiter((_Odd(oddness, *cell) for oddness, cell in pairs), object)
     if field.categories is None:
       return features[:, field.features.start]
     if not isinstance(x, pd.DataFrame):
-      x = pd.DataFrame(np.asarray(x), columns=self._fitted.schema.names)
+      x = pd.DataFrame(np.asarray(x), columns=schema.names)
     return columns.texts_of(x.iloc[rows], field.name)
+
+  def name(self, i: int, value: Any) -> Any:
+    """Returns the column behind a value of field i."""
+    if i == self._rest and value.oddness > self._fitted.model.scaling.center[-1]:
+      return self._fitted.schema.called(value.place)
+    return self.fields[i].name
 
   def unseen(self, features: np.ndarray) -> np.ndarray:
     """Returns each row's first field with a category unseen in training, or -1."""
@@ -89,6 +108,7 @@ class Wording:
   def is_usual(self, i: int, value: Any, closest: int) -> bool:
     """Says whether a class often has this value in field i."""
     field, usual = self.fields[i], self._usual(closest)
+    value = value.oddness if i == self._rest else value
     if field.opaque or value == "" or pd.isna(value):
       return False
     start = field.features.start
@@ -109,7 +129,10 @@ class Wording:
     field, usual = self.fields[i], self._usual(closest)
     if field.opaque:
       return f"{field.name} is unlike the training rows'"
-    name = field.name if isinstance(field.name, str) else f"column {field.name}"
+    name = self.name(i, value)
+    name = name if isinstance(name, str) else f"column {name}"
+    if i == self._rest:
+      return self._of_rest(name, value)
     ends = (usual.mean,) if field.categories else (usual.low, usual.high)
     said = " to ".join(dict.fromkeys(self._quoted(field, end) for end in ends))
     if example is not None and self.is_usual(i, value, closest):
@@ -122,6 +145,14 @@ class Wording:
     if self._finder(i)(value) == Column.UNSEEN:
       return f"{name} is {value!r}, a category unseen in training {beside}"
     return f"{name} is {value!r} {beside}"
+
+  def _of_rest(self, name: str, odd: _Odd) -> str:
+    digest = self._fitted.schema.digest
+    if name == Digest.REST or digest is None:
+      return f"the {name} are quieter than usual"
+    mean = digest.mean[odd.place]
+    usual = f"{_number(mean)} on average" if mean else "always 0"
+    return f"{name} is {_number(odd.value)} (in training: {usual})"
 
   def _quoted(self, field: Field, features: np.ndarray) -> str:
     if field.categories:

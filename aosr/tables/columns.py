@@ -4,6 +4,7 @@ A table is a DataFrame, or any mapping from names to columns. Nothing here needs
 """
 
 import collections
+import itertools
 import warnings
 from typing import Any
 
@@ -38,18 +39,28 @@ def names_of(table: Any) -> list[str]:
   return list(names)
 
 
+def report_absent(
+  wanted: list[str], names: list[str], absent: np.ndarray, needed: Any = slice(None)
+) -> None:
+  """Warns of the `absent` among a model's columns, or refuses if many are `needed`."""
+  if not absent.any():
+    return
+  lacking = list(itertools.compress(wanted, absent))
+  places = spelling.locate(names, wanted)
+  others = [name for name, place in zip(names, places, strict=True) if place is None]
+  lack = f"The table lacks {len(lacking):,} of the model's columns: "
+  lack += f"{messages.listed(lacking)}."
+  lack += f" Its others are {messages.listed(others)}." if others else ""
+  if absent[needed].mean() >= _TOO_MANY_ABSENT:
+    raise messages.InputError(lack)
+  warnings.warn(f"{lack} The absent cells count as empty.", stacklevel=3)
+
+
 def located(wanted: list[str], table: Any) -> dict[str, Any]:
   """Returns the table's columns under the `wanted` names. A few may be absent."""
   keys, names = list(table), names_of(table)
   places = spelling.locate(wanted, names)
-  if absent := [name for name, i in zip(wanted, places, strict=True) if i is None]:
-    others = [names[i] for i in sorted(set(range(len(names))) - set(places))]
-    lack = f"The table lacks {len(absent)} of the model's columns: "
-    lack += f"{messages.listed(absent)}."
-    lack += f" Its others are {messages.listed(others)}." if others else ""
-    if len(absent) / len(wanted) >= _TOO_MANY_ABSENT:
-      raise messages.InputError(lack)
-    warnings.warn(f"{lack} The absent cells count as empty.", stacklevel=2)
+  report_absent(wanted, names, np.array([place is None for place in places]))
   return {
     name: table[keys[i]]
     for name, i in zip(wanted, places, strict=True)

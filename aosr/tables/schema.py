@@ -56,6 +56,25 @@ class Column:
     return self.fill if isinstance(self.fill, list) else [float(self.fill)]
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Digest:
+  """How a wide matrix becomes a narrow table. It is blank until the rows are split.
+
+  Attributes:
+    kept: The places of the columns that are features. One more feature, the last,
+      says how odd a row's cells are in all the other columns.
+    mean: Of each column, in training.
+    spread: Its standard deviation, a little widened so that none is 0.
+    never_empty: Whether a row of zeros is unheard of, and so counts as all gaps.
+  """
+
+  REST: ClassVar[str] = "other columns"
+  kept: Array = None
+  mean: Array = None
+  spread: Array = None
+  never_empty: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
   """What the training inputs were, and so what new ones must be.
@@ -69,6 +88,7 @@ class Schema:
     unit_pixels: Whether the training images were uint8, or floats within [0, 1].
     text: The column of free text. A list of texts is a table of one such column.
     keeps_gaps: Whether the model deals with gaps itself. If not, they are filled.
+    digest: For a sparse matrix or AnnData. `columns` are then its features.
   """
 
   kind: str
@@ -79,6 +99,16 @@ class Schema:
   unit_pixels: bool = False
   text: str | None = None
   keeps_gaps: bool = False
+  digest: Digest | None = None
+
+  @property
+  def has_rest(self) -> bool:
+    """Whether the last feature stands for columns that the digest does not keep."""
+    return self.digest is not None and len(self.digest.kept) < self.shape[0]
+
+  def called(self, place: int) -> Any:
+    """Returns an input column's name, or else its position."""
+    return self.names[place] if self.names else place
 
   @property
   def width(self) -> int | None:
@@ -112,10 +142,13 @@ class Schema:
 
   def joined(self, parts: list[Array]) -> Array:
     """Returns a table's features, given each column's with NaN for its gaps."""
-    xp = parts[0].__array_namespace__()
-    x = xp.concat(parts, axis=1)
+    return self.filled(parts[0].__array_namespace__().concat(parts, axis=1))
+
+  def filled(self, x: Array) -> Array:
+    """Fills the gaps in a table's features, unless the model deals with them."""
     if self.keeps_gaps:
       return x
+    xp = x.__array_namespace__()
     filling = np.concatenate([column.filling() for column in self.columns or ()])
     return xp.where(xp.isnan(x), xp.asarray(filling), x)
 

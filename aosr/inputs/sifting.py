@@ -1,0 +1,127 @@
+"""Choosing the columns of a wide matrix that matter, from its training rows alone."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from aosr.tables import wide
+from aosr.tables.schema import Column, Digest, Schema
+
+KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
+_LEAST_KEPT, _MOST_KEPT = 32, 1000
+_FALSE_SHARE = 0.2  # Of the kept columns, about this share pass by chance.
+_RARELY_EMPTY = 0.002
+_SKETCH_WIDTH = 128
+_TINY = 1e-12
+
+
+def sketch(x: Any) -> Any:
+  """Folds a Matrix into a few columns, in which copies and near rows stay so."""
+  if not isinstance(x, wide.Matrix):
+    return x
+  if x.shape[1] <= KEPT_WHOLE:
+    return x.dense(x)
+  rng = np.random.default_rng(0)
+  slots = rng.integers(_SKETCH_WIDTH, size=x.shape[1])
+  gains = rng.standard_normal(x.shape[1])
+  folded = np.empty((len(x), _SKETCH_WIDTH), np.float32)
+  for rows, row, column, value in x.blocks():
+    places, size = row * _SKETCH_WIDTH + slots[column], len(rows) * _SKETCH_WIDTH
+    sums = np.bincount(places, np.nan_to_num(value) * gains[column], size)
+    folded[rows] = sums.reshape(len(rows), -1)
+  return folded
+
+
+@dataclasses.dataclass(frozen=True)
+class _Moments:
+  """Each column's filled cells, mean, mean square and least value, up to 0."""
+
+  count: np.ndarray
+  mean: np.ndarray
+  square: np.ndarray
+  least: np.ndarray
+  empty_share: float
+
+  @classmethod
+  def of(cls, x: wide.Matrix, train: np.ndarray) -> "_Moments":
+    count, total, squares, least = np.zeros((4, x.shape[1]))
+    empty = 0
+    for rows, row, column, value in x.blocks(train):
+      value = np.nan_to_num(value)
+      count += np.bincount(column, None, len(count))
+      total += np.bincount(column, value, len(count))
+      squares += np.bincount(column, value**2, len(count))
+      np.minimum.at(least, column[value < 0], value[value < 0])
+      empty += np.sum(np.bincount(row, None, len(rows)) == 0)
+    n = len(train)
+    return cls(count, total / n, squares / n, least, empty / n)
+
+  @property
+  def variance(self) -> np.ndarray:
+    return np.maximum(self.square - self.mean**2, _TINY * self.square)
+
+
+def _deviances(
+  x: wide.Matrix, train: np.ndarray, labels: np.ndarray, moments: _Moments
+) -> np.ndarray:
+  """Returns how far each column's class means differ, as a quasi-Poisson deviance.
+
+  A sum of squares would make much of two stray cells that fall in one small class.
+  """
+  level = moments.mean - moments.least
+  total = np.zeros(x.shape[1])
+  for label in np.unique(labels):
+    members, sums = train[labels == label], np.zeros(x.shape[1])
+    for _, _, column, value in x.blocks(members):
+      sums += np.bincount(column, np.nan_to_num(value), len(sums))
+    own_level = np.maximum(sums / len(members) - moments.least, 0)
+    total += len(members) * special.kl_div(own_level, np.where(level > 0, level, 1))
+  return 2 * total * level / np.where(level > 0, moments.variance, 1)
+
+
+def _beats_chance(found: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
+  """Marks the most deviances of which few are matched under shuffled labels."""
+  passing = len(found) - np.searchsorted(np.sort(found), found)
+  false = len(found) - np.searchsorted(np.sort(by_chance), found)
+  return found >= found[false <= _FALSE_SHARE * passing].min(initial=np.inf)
+
+
+def _chosen(
+  x: wide.Matrix, train: np.ndarray, labels: np.ndarray, moments: _Moments
+) -> np.ndarray:
+  """Returns the columns that tell the classes apart. Of one class, the most varied."""
+  if x.shape[1] <= KEPT_WHOLE:
+    return np.arange(x.shape[1])
+  if np.ptp(labels) == 0:
+    return np.sort(np.argsort(-moments.variance)[:_MOST_KEPT])
+  shuffled = np.random.default_rng(0).permutation(labels)
+  found, by_chance = (_deviances(x, train, y, moments) for y in (labels, shuffled))
+  # Chance does less for a rare column, so each meets those about as full as itself.
+  bands = np.frexp(moments.count)[1]
+  passes = np.zeros(len(found), bool)
+  for band in np.unique(bands[moments.count > 1]):
+    own = bands == band
+    passes[own] = _beats_chance(found[own], by_chance[own])
+  count = np.clip(passes.sum(), _LEAST_KEPT, _MOST_KEPT)
+  return np.sort(np.lexsort([-found, ~passes])[:count])
+
+
+def sifted(
+  schema: Schema, x: wide.Matrix, train: np.ndarray, labels: np.ndarray
+) -> Schema:
+  """Returns the schema with its digest, given the training rows and their labels."""
+  moments = _Moments.of(x, train)
+  kept = _chosen(x, train, labels, moments)
+  # Each column gets one more cell of a usual size, so a silent one has a spread too.
+  is_seen = moments.square > 0
+  sizes = moments.square[is_seen] / moments.count[is_seen]
+  more = (np.median(sizes) if len(sizes) else 1) * (1 - moments.count / len(train))
+  spread = np.sqrt(moments.variance + more)
+  spread[spread == 0] = 1
+  digest = Digest(kept, moments.mean, spread, moments.empty_share <= _RARELY_EMPTY)
+  schema = dataclasses.replace(schema, digest=digest)
+  columns = [Column(schema.called(i), moments.mean[i]) for i in kept.tolist()]
+  rest = [Column(Digest.REST, 0.0)] * schema.has_rest
+  return dataclasses.replace(schema, columns=columns + rest)
