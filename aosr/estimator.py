@@ -229,6 +229,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     promise.check_groups(rule, self._calibration)
     return self
 
+  def __sklearn_tags__(self) -> Any:
+    tags = super().__sklearn_tags__()
+    tags.input_tags.sparse = True
+    return tags
+
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):

@@ -13,7 +13,7 @@ from aosr.model import answers
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 from aosr.storage import models
-from aosr.tables import cells, columns, spelling
+from aosr.tables import cells, columns, digests, spelling, wide
 from aosr.tables.schema import Schema
 
 _BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
@@ -113,6 +113,9 @@ class Predictor(answers.Answers):
   def _encoded(self, x: Any) -> Encoding:
     schema, width = self._schema, self._model.scaling.width
     encoder: Any = self._model.classifier.encoder
+    if schema.digest is not None:
+      return Encoding(digests.encode(schema, x))
+    x = wide.for_dense_model(schema, x)
     if table := schema.as_table(width):
       x = self._table(x)
     if encoder and schema.kind == "text":

@@ -59,7 +59,7 @@ def _check_columns(rows: rows_lib.Rows, values: flags.FlagValues) -> None:
   if isinstance(rows.x, pd.DataFrame):
     return
   names = ["numeric", "text", "probabilities"]
-  names += [] if rows.layout.images else ["id", "ignore", "categorical"]
+  names += [] if rows.layout.names else ["id", "ignore", "categorical"]
   lists = rows.layout.images or values.add or values.unlabeled or values.held_out
   names += [] if lists else ["images"]
   names += ["groups"] * (rows.groups is None)

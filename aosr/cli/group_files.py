@@ -12,12 +12,12 @@ import pandas as pd
 from absl import flags
 from PIL import Image
 
-from aosr.cli import csv_output, labelled, outputs
+from aosr.cli import csv_output, h5ad, labelled, outputs
 from aosr.cli import rows as rows_lib
 from aosr.files import atomic, numpy_files
 from aosr.inputs import labels as labels_lib
 from aosr.notices import messages
-from aosr.tables import frames, reading, spelling
+from aosr.tables import frames, reading, spelling, wide
 
 _READING = "delimiter decimal header skip_rows encoding sheet split names"
 _UNNAMED = re.compile(r"(new_)*group_\d+")
@@ -27,6 +27,8 @@ _LONGEST_STEM = 50
 def _form(rows: rows_lib.Rows, output: str) -> str:
   if isinstance(rows.x, pd.DataFrame):
     return "csv"
+  if isinstance(rows.x, wide.Matrix):
+    return "h5ad"
   is_picture = rows.x.dtype == np.uint8 and rows.x.shape[3:] in ((1,), (3,))
   return "folder" if is_picture and not output.lower().endswith(".npz") else "npz"
 
@@ -34,6 +36,10 @@ def _form(rows: rows_lib.Rows, output: str) -> str:
 def _is_untouched(path: pathlib.Path, rows: rows_lib.Rows) -> bool:
   """Says whether a file is as an earlier run wrote it: with no names, and no notes."""
   with contextlib.suppress(ValueError, KeyError):
+    if isinstance(rows.x, wide.Matrix):
+      obs = h5ad.load(path).obs
+      names = obs.pop(rows.layout.label or "label")
+      return all(map(_UNNAMED.fullmatch, map(str, names))) and set(obs) <= set(rows.ids)
     if not isinstance(rows.x, pd.DataFrame):
       names = numpy_files.read_arrays(path, "train")[1]
       return names is not None and all(map(_UNNAMED.fullmatch, map(str, names)))
@@ -73,6 +79,8 @@ def write(output: str, rows: rows_lib.Rows, like: rows_lib.Layout) -> None:
   form = _form(rows, output)
   if form == "csv":
     _write_table(output, rows, like)
+  elif form == "h5ad":
+    h5ad.write(output, rows, like.label or "label")
   elif form == "folder":
     _write_images(pathlib.Path(output).resolve(), rows)
   else:

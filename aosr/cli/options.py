@@ -24,7 +24,7 @@ def _define_source(name: str, default: None, text: str, flag_values: Any) -> Non
 
 # Each flag's help, by the type of its value.
 _SOURCES = {
-  "data": "A table (- for standard input), NumPy file, images or TFDS name.",
+  "data": "A table (- for standard input), NumPy or .h5ad file, images or TFDS set.",
   "unlabeled": "Rows like --data that mix known and unknown classes.",
   "unknown": "Rows like --data that are known to be of no class.",
   "add": "Named groups from discover, to train but not calibrate on.",

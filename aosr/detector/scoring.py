@@ -137,7 +137,9 @@ class Detector:
     near = found.get("features")
     coded, hidden = found.get("codes", near), found.get("hidden", near)
     pooled = self.unknowns and self.unknowns(rows.features)
-    return Evidence(rows.features, rows.logits, near, coded, hidden, pooled)
+    return Evidence(
+      rows.features, rows.logits, near, coded, hidden, pooled, rows.columns
+    )
 
   def __call__(self, rows: Encoding) -> Outputs:
     xp, votes = rows.logits.__array_namespace__(), rows.logits[:, :-1]

@@ -25,6 +25,7 @@ class Evidence(NamedTuple):
     coded_distances: The same in the coded space; or `distances`, if there is none.
     hidden_distances: Likewise in the hidden space.
     unknown_distances: The log distance to rows that are unknown, `[n, 1]`, if any.
+    columns: The scaled rows before whitening.
   """
 
   features: Array
@@ -33,6 +34,7 @@ class Evidence(NamedTuple):
   coded_distances: Array
   hidden_distances: Array
   unknown_distances: Array = None
+  columns: Array = None
 
 
 def _margin(rows: Evidence) -> Array:
@@ -53,6 +55,13 @@ def _logit_margin(rows: Evidence) -> Array:
   return xp.mean(rows.logits, axis=1, keepdims=True) - rows.logits[:, :-1]
 
 
+def _rest(rows: Evidence) -> Array:
+  """The last column of a wide matrix's digest. Squared, it speaks only in its tail."""
+  xp = rows.columns.__array_namespace__()
+  oddness = rows.columns[:, rows.features.shape[1] - 1, None]
+  return xp.maximum(oddness, 0.0) ** 2 + xp.zeros_like(rows.distances)
+
+
 TERMS: dict[str, Callable[[Evidence], Array]] = {
   "head": lambda rows: rows.logits[:, -1:] - rows.logits[:, :-1],
   "distance": lambda rows: rows.distances,
@@ -61,10 +70,10 @@ TERMS: dict[str, Callable[[Evidence], Array]] = {
   "margin": _margin,
   "logit_margin": _logit_margin,
 }
-# A fit adds one of these by itself, if it has unknown rows.
+# A fit adds these by itself, if it has unknown rows or a wide matrix.
 _ADDED = dict.fromkeys(
   ("pool", "unknowns"), lambda rows: rows.distances - rows.unknown_distances
-)
+) | {"rest": _rest}
 # Labelled unknowns are of a few kinds, so lying far from them must not look known.
 _LEAST_VALUES = {"unknowns": 1.0}
 # A network can be sure of an input however distant, and must not outvote the distance.

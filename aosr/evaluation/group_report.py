@@ -11,6 +11,7 @@ from sklearn import manifold, preprocessing, utils
 from aosr.evaluation import pages, plots
 from aosr.files import atomic
 from aosr.insight import discovering, scanning, space
+from aosr.tables import wide
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
@@ -91,7 +92,10 @@ def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
   if schema.kind == "text":
     shown.insert(1, schema.text, batch.inputs["text"][rows], allow_duplicates=True)
   if group["columns"]:
-    cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
+    if (matrix := wide.as_matrix(batch.x)) is None:
+      cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
+    else:
+      cells = pd.DataFrame(matrix[rows].dense(matrix), columns=matrix.names)
     first = [name for name in group["columns"] if name in cells]
     order = list(dict.fromkeys([*first, *cells]))[:_MOST_COLUMNS]
     shown = pd.concat([shown, cells[[n for n in order if n != schema.text]]], axis=1)

@@ -104,7 +104,7 @@ def _phrases(
       # Of a text, a list or a gap, nothing says what is usual.
       is_plain = not (field.opaque or value == "" or pd.isna(value))
       if not wording.is_usual(i, value, best_class) and (is_plain or i in responsible):
-        said[field.name] = wording.phrase(i, value, best_class)
+        said[wording.name(i, value)] = wording.phrase(i, value, best_class)
       if len(said) == attribution.MOST_NAMED:
         break
     return said

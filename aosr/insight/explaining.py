@@ -23,7 +23,10 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
       for i in np.unique(quoted[quoted >= 0])
     }
     examples = compare.examples(nearest) if values else features
-    named = [[wording.fields[i].name for i in row if i >= 0] for row in chosen.tolist()]
+    named = [
+      [wording.name(i, values[i][row]) for i in fields if i >= 0]
+      for row, fields in enumerate(chosen.tolist())
+    ]
     phrases = [
       [
         wording.phrase(i, values[i][row], found.best_known[row], examples[row])
@@ -43,7 +46,9 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
     }
     parts.append(pd.DataFrame(answers))
   why = pd.concat(parts, ignore_index=True)
-  return why.set_axis(x.index) if isinstance(x, pd.DataFrame | pd.Series) else why
+  return why.set_axis(
+    x.index if hasattr(x, "iloc") else getattr(x, "obs_names", why.index)
+  )
 
 
 def _examples(fitted: Fitted, nearest: np.ndarray) -> dict[str, Any]:

@@ -103,7 +103,7 @@ class Answers:
     """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
     import pandas as pd  # The other methods do without.
 
-    index = x.index if isinstance(x, pd.DataFrame | pd.Series) else None
+    index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
     return pd.DataFrame(self._decide(x), index=index)
 
   def predict_set(self, x: Any) -> np.ndarray:

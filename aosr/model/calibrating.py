@@ -13,6 +13,7 @@ from aosr.detector.calibration import TIE_MARGIN, Calibration
 from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Encoding
 from aosr.detector.gaps import Hollows
+from aosr.inputs import sifting
 from aosr.model import running
 from aosr.model.fitted import Fitted
 from aosr.model.planning import Plan, Rows
@@ -24,7 +25,8 @@ from aosr.relatives import finding, holdout, twins
 
 def split(plan: Plan) -> tuple[holdout.Split, int, str | None]:
   """Returns the rows' parts, the number of copies, and a sentence on related rows."""
-  rows, independent = plan.rows, plan.params["independent"]
+  rows = dataclasses.replace(plan.rows, x=sifting.sketch(plan.rows.x))
+  independent = plan.params["independent"]
   kept = np.arange(len(rows.labels))
   if not independent:
     kept = kept[

@@ -12,6 +12,7 @@ from aosr.detector import blending, promise, scaling
 from aosr.detector.references import References
 from aosr.detector.sample import Sample
 from aosr.detector.scoring import Detector
+from aosr.inputs import sifting
 from aosr.model import calibrating, running
 from aosr.model.fitted import Examples, Fitted
 from aosr.model.planning import Plan
@@ -19,6 +20,7 @@ from aosr.model.scorer import Model
 from aosr.parallel import hosts
 from aosr.relatives.fingerprints import Fingerprints
 from aosr.relatives.holdout import Split
+from aosr.tables import digests
 from aosr.training import jobs, pools, weighting
 
 
@@ -66,10 +68,11 @@ def job_of(plan: Plan, split: Split) -> jobs.Job:
 
 def fit_split(plan: Plan, split: Split) -> Fitted:
   """Fits a classifier, fits the detector on what it gives, and calibrates the two."""
-  plan = _without_unseen_categories(plan, split.train)
+  plan = _without_unseen_categories(_sifted(plan, split.train), split.train)
   job = fine_tuning.with_encoder(job_of(plan, split))
   stage, weights, pool = _classifier(job)
-  model = Model(stage.classifier, _detector(job, stage, pool, split.in_runs))
+  terms = job.settings.score_terms(split.in_runs, plan.schema.has_rest)
+  model = Model(stage.classifier, _detector(job, stage, pool, terms))
   prints = Fingerprints.fit(stage.sample.rows.columns, len(split.train))
   if plan.held_out and not plan.params["independent"]:
     prints.check(
@@ -98,9 +101,9 @@ def fit_split(plan: Plan, split: Split) -> Fitted:
 
 
 def _detector(
-  job: jobs.Job, stage: learners.Stage, pool: pools.Pool | None, in_runs: bool
+  job: jobs.Job, stage: learners.Stage, pool: pools.Pool | None, terms: Any
 ) -> Detector:
-  (classifier, sample), terms = stage, job.settings.score_terms(in_runs)
+  classifier, sample = stage
   if job.settings.scoring == "head":
     return Detector(terms)
   limit, found = job.settings.max_references, []
@@ -125,6 +128,16 @@ def _guarded(plan: Plan, train: np.ndarray, prints: Fingerprints) -> own.Guarded
     rows = plan.rows.take(np.sort(train))
     classifier = own.trained(classifier, rows.given, rows.labels, plan.classes)
   return own.Guarded(classifier, prefix, prints)
+
+
+def _sifted(plan: Plan, train: np.ndarray) -> Plan:
+  """Narrows a wide matrix. Like new rows, calibration rows have no say in how."""
+  if plan.schema.digest is None:
+    return plan
+  x = plan.rows.x
+  schema = sifting.sifted(plan.schema, x, train, plan.rows.labels[train])
+  plan = plan.mapped(lambda m: digests.encode(schema, m, train if m is x else None))
+  return dataclasses.replace(plan, schema=schema)
 
 
 def _without_unseen_categories(plan: Plan, train: np.ndarray) -> Plan:

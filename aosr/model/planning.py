@@ -19,7 +19,7 @@ from aosr.inputs import conforming, labels
 from aosr.notices import messages
 from aosr.parallel import hosts
 from aosr.recipe import image_defaults, parts, settings
-from aosr.tables import columns, spelling, texts
+from aosr.tables import columns, spelling, texts, wide
 from aosr.tables.schema import Schema
 
 
@@ -153,6 +153,8 @@ def _labelled(
 
 def _as_given(checked: Any, given: Any) -> Any:
   """Returns checked rows in the user's form, in which a list of texts is no table."""
+  if isinstance(checked, wide.Matrix):
+    return checked.given
   is_list = isinstance(checked, pd.DataFrame) and not hasattr(given, "columns")
   return checked.iloc[:, 0].to_numpy(object) if is_list else checked
 
@@ -173,6 +175,8 @@ def calibration_rows(
 
 def _joined(x: Any, more: Any) -> Any:
   """Appends added inputs to the checked ones."""
+  if isinstance(x, wide.Matrix) or isinstance(more, wide.Matrix):
+    return conforming.stacked(x, more)
   if isinstance(x, pd.DataFrame):
     return conforming.appended(x, more)
   if isinstance(more, image_sources.SourceImages) and x.ndim == 4:
@@ -294,7 +298,7 @@ def plan(
   chosen = settings.resolve(params, schema, len(x))
   if schema.columns and chosen.coded:
     schema = dataclasses.replace(schema, keeps_gaps=True)
-  x = conforming.conform(schema, x) if isinstance(x, pd.DataFrame) else x
+  x = x if schema.columns is None else conforming.conform(schema, x)
   if ids is not None and len(ids) != len(kept):
     raise messages.InputError(f"There are {len(kept)} rows, but {len(ids)} ids.")
   ids = ids if ids is None else list(itertools.compress(ids, kept))

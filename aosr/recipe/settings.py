@@ -30,6 +30,7 @@ _RUN_TERMS = {
   "coded_distance": 1.5,
   "hidden_distance": 1.0,
 }
+_REST_TERM = {"rest": 1.0}  # For the columns of a wide matrix that are not kept.
 # Distances tell a new glyph best, and logits a new kind of object. `mirror` tells which
 # the images show, since only an object keeps its class in a mirror.
 _GLYPH_TERMS = {"head": 0.25, "distance": 1.0}
@@ -117,7 +118,9 @@ class Settings:
     """Returns the settings as JSON values."""
     return {name: messages.described(value) for name, value in vars(self).items()}
 
-  def score_terms(self, in_runs: bool = False) -> tuple[terms.Term, ...]:
+  def score_terms(
+    self, in_runs: bool = False, has_rest: bool = False
+  ) -> tuple[terms.Term, ...]:
     """Returns the score's terms."""
     chosen = choices(self.scoring)
     if self.fine_tune:
@@ -126,6 +129,7 @@ class Settings:
       fused = _RUN_TERMS if in_runs else _CODED_TERMS
     else:
       fused = terms.PLAIN_WEIGHTS
+    fused = fused | (_REST_TERM if has_rest else {})
 
     def term(part: Any) -> terms.Term:
       if callable(part):

@@ -95,6 +95,11 @@ def _size(part: Any) -> int:
 
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph to a model's decisions, through its encoder if it has one."""
+  if fitted.schema.digest is not None:
+    raise messages.InputError(
+      "A model of a sparse matrix or AnnData cannot be exported to ONNX. Serve it with "
+      "aosr.load_predictor."
+    )
   if (size := _GROWTH * _size(fitted.model)) > MAX_BYTES:
     raise messages.InputError(
       f"The graph needs {size / 1e9:.1f} GB, and an ONNX file holds at most 2. Fit "
