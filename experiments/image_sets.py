@@ -101,6 +101,7 @@ def pretrained_field(trial: comparison.Trial) -> dict[str, comparison.Method]:
   usual = {
     k: v for k, v in methods.standard_methods(trial).items() if k not in left_out
   }
+  usual["keep_rows"] = methods.recipe(keep_rows=True)
   return usual | {"cosine_neighbor": _cosine_neighbor, "linear_probe": _linear_probe}
 
 

@@ -43,6 +43,7 @@ class Config(harness.Config):
   """`work_dir` keeps the embeddings; by default the output folder does.
 
   `known` lists percentages of the classes. `epochs` 0 leaves the recipe's own.
+  `methods` keeps only those with these names.
   """
 
   seeds: int = 5
@@ -52,6 +53,7 @@ class Config(harness.Config):
   encoder_weights: str = ""
   work_dir: str = ""
   epochs: float = 0.0
+  methods: tuple[str, ...] = ()
 
 
 PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
@@ -128,6 +130,7 @@ def methods(config: Config, validation: Part) -> dict[str, comparison.Method]:
   """Returns the default, the usual scores of a network, and three on the embeddings."""
   return {
     "default": comparison.recipe(epochs=config.epochs or None),
+    "keep_rows": comparison.recipe(epochs=config.epochs or None, keep_rows=True),
     **{name: comparison.scorer(score) for name, score in baselines.BASELINES.items()},
     "logistic_regression": _logistic_regression(validation),
     "cosine_neighbor": lambda trial: _nearest_by_cosine(trial.x, trial.labels),
@@ -169,12 +172,13 @@ def run(config: Config) -> None:
   found, theirs = [], []
   for name in config.sets:
     parts = load(config, name)
+    every = methods(config, validation=parts[1])
     for percent in config.known:
       cell = f"{name} {percent}%"
       found.append(
         comparison.compare(
           functools.partial(protocol, cell, parts, percent),
-          methods(config, validation=parts[1]),
+          {k: v for k, v in every.items() if k in (config.methods or every)},
           seeds=config.seed_range(),
           known_rejection=RATES,
         )

@@ -61,7 +61,7 @@ def alarms(outcome: comparison.Outcome) -> dict[str, float]:
 def _measure(config: Config, name: str) -> Iterator[runs.Record]:
   train, test = _read(config, "train"), _read(config, "test")
   data = table_sets.split(name, train, test, np.unique(train[1]))
-  methods = functools.partial(tabular.rivals, config.epochs)
+  methods = functools.partial(tabular.rivals, config.epochs, around="boosting")
   for found in runs.compare(config, lambda _: data, methods, [config.known_rejection]):
     yield found.record() | alarms(found)
 

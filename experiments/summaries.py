@@ -9,7 +9,7 @@ from aosr.evaluation import comparison
 from experiments import harness
 
 RECIPES = ("default", "theory", "theory_smoothed", "published")
-OURS = (*RECIPES, "final_neighbor", "from_scratch")
+OURS = (*RECIPES, "final_neighbor", "from_scratch", "keep_rows", "guarded")
 FORESTS = ("random_forest", "extra_trees")
 TREES = (*FORESTS, "boosting")
 _TITLES = {

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
+from sklearn import pipeline, preprocessing
+
 from aosr.evaluation import comparison, methods
 from experiments import harness, runs, summaries, table_sets
 
@@ -42,12 +44,25 @@ _CHANGES: dict[str, dict[str, Any]] = {
 }
 
 
+def guarded(peer: str, epochs: float, trial: comparison.Trial) -> comparison.Predictor:
+  """The default around one of the tree ensembles, which gets the columns as a peer."""
+  columns = preprocessing.FunctionTransformer(lambda x: trial.columns(x, gaps=True))
+  trees = methods.ENSEMBLES[peer](random_state=trial.seed)
+  classifier = pipeline.make_pipeline(columns, trees)
+  return methods.recipe(classifier=classifier, epochs=epochs or None)(trial)
+
+
 def rivals(
-  epochs: float, trial: comparison.Trial, trees: bool = True
+  epochs: float,
+  trial: comparison.Trial,
+  trees: bool = True,
+  around: str = "random_forest",
 ) -> dict[str, comparison.Method]:
-  """Returns the default and the baselines."""
-  left_out = ["theory", "published", *([] if trees else summaries.TREES)]
+  """Returns the baselines, and the default: plain, with rows, and `around` a peer."""
+  left_out = ["theory", "published", *([] if trees else [*summaries.TREES, "guarded"])]
   every = methods.standard_methods(trial, epochs=epochs or None)
+  every["keep_rows"] = methods.recipe(keep_rows=True, epochs=epochs or None)
+  every["guarded"] = functools.partial(guarded, around, epochs)
   return {name: method for name, method in every.items() if name not in left_out}
 
 
@@ -97,7 +112,7 @@ def run(config: Config) -> None:
   averaged, tables = summaries.with_mean(results), {}
   if config.study == "baselines":
     tables = summaries.leads(results)
-  elif "default" in set(results["method"]):
+  if "default" in set(results["method"]):
     tables["Change in AUROC"] = summaries.changes(averaged, "auroc")
     tables["Change in accuracy"] = summaries.changes(averaged, "closed_set_accuracy")
   if "default" in set(results["method"]):

@@ -90,9 +90,9 @@ def _final_neighbor(trial: Trial, **parts: Any) -> Predictor:
   return _scored(baselines.nearest_neighbor, network, trial)
 
 
-def _trees(kind: Any, trial: Trial, **options: Any) -> Predictor:
+def _trees(name: str, trial: Trial) -> Predictor:
   """A tree ensemble, whose score is its doubt of the top class."""
-  model = kind(random_state=trial.seed, **options)
+  model = ENSEMBLES[name](random_state=trial.seed)
   model.fit(trial.columns(trial.x, gaps=True), trial.labels)
 
   def predict(x: Any) -> Prediction:
@@ -116,22 +116,16 @@ def _local_outlier_factor(trial: Trial) -> Predictor:
   return predict
 
 
-PEERS: dict[str, Method] = {
-  "random_forest": functools.partial(
-    _trees, ensemble.RandomForestClassifier, n_estimators=_TREES
-  ),
-  "extra_trees": functools.partial(
-    _trees, ensemble.ExtraTreesClassifier, n_estimators=_TREES
-  ),
+ENSEMBLES = {
+  "random_forest": functools.partial(ensemble.RandomForestClassifier, _TREES),
+  "extra_trees": functools.partial(ensemble.ExtraTreesClassifier, _TREES),
   # Without the penalty, it diverges where classes are rare.
   "boosting": functools.partial(
-    _trees,
-    ensemble.HistGradientBoostingClassifier,
-    l2_regularization=1.0,
-    early_stopping=False,
+    ensemble.HistGradientBoostingClassifier, l2_regularization=1.0, early_stopping=False
   ),
-  "local_outlier_factor": _local_outlier_factor,
 }
+PEERS: dict[str, Method] = {name: functools.partial(_trees, name) for name in ENSEMBLES}
+PEERS["local_outlier_factor"] = _local_outlier_factor
 
 
 def _scorers(inputs: bool, suffix: str = "", **encoder: Any) -> dict[str, Method]:

@@ -59,12 +59,12 @@ class Trial:
         f"y_train, in sorted order; their shape is {x.logits.shape}."
       )
 
-  def _use(self, split: Split) -> None:
+  def _use(self, split: Split, first: "Trial | None" = None) -> None:
     rows = self._given.iloc if isinstance(self._given, pd.DataFrame) else self._given
     self.x, self.held_out = rows[split.train], rows[split.held]
     self.labels, self.held_labels = self._labels[split.train], self._labels[split.held]
     self.held_units = split.units[split.held]
-    self._split, self._own = split, dict[Any, Any]()
+    self._split, self._first, self._own = split, first, dict[Any, Any]()
 
   def last_stage(self) -> "Trial":
     """Returns the trial whose fits are tested: this one, unless rows come in runs.
@@ -74,7 +74,7 @@ class Trial:
     if len(self._stages) == 1:
       return self
     whole = copy.copy(self)
-    whole._use(self._stages[-1])
+    whole._use(self._stages[-1], first=self)
     return whole
 
   def _once(self, key: Any, compute: Callable[[], Any], shared: bool = False) -> Any:
@@ -153,7 +153,10 @@ class Trial:
 
     def fit() -> estimator.OpenSetClassifier:
       plan = self._fitted_plan(own, **self._work_folder(own))
-      return estimator.of(fitting.fit_split(plan, self._split))
+      fitted = fitting.fit_split(plan, self._split)
+      if self._first is not None:
+        fitted = calibrating.taken_over(self._first.fit(name, parts)._fitted(), fitted)
+      return estimator.of(fitted)
 
     return self._once(("fit", repr(self._merged(own))), fit)
 

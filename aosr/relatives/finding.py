@@ -14,7 +14,7 @@ _SCALED_FROM_ROWS = 5000
 _FARTHEST = 1e4  # Or one wild cell would drown its row's other cells in rounding.
 _CHECKED_ROWS = 1000
 _ALIKE_BELOW = 0.7  # Of the step from a row to another classmate.
-_FREQUENCIES = 6
+_FREQUENCIES, _COLOUR_WEIGHT = 6, 0.2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,11 +44,18 @@ class Relatives:
 
 def _spectra(images: np.ndarray) -> np.ndarray:
   """Returns what saving, shifting, mirroring or brightening images leaves alone."""
-  grey = pixels.unit_range(images).mean(axis=3)
-  waves = np.abs(np.fft.rfft2(grey))[:, :, : 2 * _FREQUENCIES]
-  rows = np.arange(min(_FREQUENCIES, grey.shape[1]))
-  strengths = np.sqrt(waves[:, rows] + waves[:, -rows]).reshape(len(grey), -1)
-  strengths[:, 0] = 0
+  values = pixels.unit_range(images)
+  # The edges count least, since cropping and turning change them most.
+  sides = (np.hanning(side + 2)[1:-1] for side in values.shape[1:3])
+  window = np.sqrt(np.outer(*sides))[..., None]
+  mean = np.sum(values * window, axis=(1, 2), keepdims=True) / window.sum()
+  waves = np.abs(np.fft.rfft2((values - mean) * window, axes=(1, 2)))[
+    :, :, :_FREQUENCIES
+  ]
+  rows = np.arange(min(_FREQUENCIES, values.shape[1]))
+  waves = waves[:, rows] + waves[:, -rows]
+  waves[:, 0, 0] = _COLOUR_WEIGHT * window.sum() * np.abs(mean[:, 0, 0])
+  strengths = np.sqrt(waves).reshape(len(values), -1)
   return strengths / (np.linalg.norm(strengths, axis=1, keepdims=True) + 1e-12)
 
 

@@ -10,6 +10,7 @@ import aosr
 from aosr import evaluation
 from aosr.evaluation import matrices, methods
 from tests import samples
+from tests.relatives import test_finding
 
 X, Y = samples.blobs()
 TEST, Y_TEST = samples.blobs(300, seed=1)
@@ -67,6 +68,28 @@ def test_ones_own_method_is_calibrated_to_the_rate():
     assert runs["measured_known_rejection"].mean() == pytest.approx(rate, abs=3 * error)
   row = f"| mine | {runs['macro_f1'].mean():.3f} ± {stats.sem(runs['macro_f1']):.3f} |"
   assert row in evaluation.table(runs, "macro_f1")
+
+
+@pytest.mark.filterwarnings("ignore:Of")
+def test_with_runs_every_method_calibrates_on_the_last_and_trains_again(rng):
+  x, y = test_finding.in_runs(rng)
+  new, sizes = test_finding.independent(rng), []
+
+  def spy(trial):
+    sizes.append((len(trial.x), len(trial.held_out)))
+    return nearest_mean(trial)
+
+  data = evaluation.Protocol(x, y, *new, {"new": new[0] + 1})
+  ours, _ = compare(
+    data, {"ours": evaluation.recipe(epochs=8), "spy": spy}
+  ).itertuples()
+  model = aosr.OpenSetClassifier(epochs=8).fit(x, y)
+  held = model.calibration_counts_.sum()
+  assert sizes == [(1600 - held, held), (1600, 0)]
+  assert ours.unknown_recall == pytest.approx(
+    model.is_unknown(new[0] + 1).mean(), abs=0.003
+  )
+  assert ours.held_out_accuracy == model.held_out_accuracy_
 
 
 def test_every_method_is_fitted_before_any_sees_a_test_row():

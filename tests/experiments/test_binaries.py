@@ -37,6 +37,11 @@ RUNS = {
   ),
   "tabular": (f"{FEW} --sets=clinc50,nsl_kdd --methods=local*", "| mean |"),
   "tabular --study=parts": (f"{FEW} --sets=letter --methods=default,*term", " term |"),
+  "tabular --protocol=later": (
+    f"{FEW} --sets=wine --methods=default,guarded,input_near*",
+    "Held-out accuracy minus",
+  ),
+  "unknowns": (f"{FEW} --sets=letter --counts=12", "12 labelled"),
   "intrusions": (f"{FEW} --methods=local*", "false alarms"),
   "robustness": (
     f"{FEW} --sets=100x20000,iris+blanks --methods=random_forest",
