@@ -52,10 +52,6 @@ save(model)
 then = seconds(lambda: model.fit(x[:fewer], y[:fewer]))
 say({"first fit on Letter, s": first, "then on 15,000 of its rows, s": then})
 """
-_ONE_ANSWER = """
-open_model().predict(np.ones((1, {width})))
-say({{"its peak memory, MB": megabytes("VmHWM")}})
-"""
 _WARM_ROW = """
 model, row = open_model(), np.load("x.npy")[:1].astype("f4")
 say({"one warm row, ms": latency(lambda: model.predict(row))})
@@ -95,11 +91,18 @@ def _script(folder: str, code: str) -> dict[str, float]:
   return json.loads(_python(folder, "-c", _PRELUDE + code)[1])
 
 
+def first_answer(folder: str, code: str) -> tuple[float, float]:
+  """Returns the seconds and the peak megabytes of a new process: the faster of two."""
+  code = f"{_PRELUDE}{code}\nsay(megabytes('VmHWM'))"
+  taken, printed = min(_python(folder, "-c", code) for _ in range(2))
+  return taken, json.loads(printed)
+
+
 def _of_library(folder: str, library: str, width: int) -> dict[str, float]:
   found = _script(folder, library + _FITS)
-  code = _PRELUDE + library + _ONE_ANSWER.format(width=width)
-  taken, printed = min(_python(folder, "-c", code) for _ in range(2))
-  found |= {"start, load and answer one row, s": taken, **json.loads(printed)}
+  answer = f"open_model().predict(np.ones((1, {width})))"
+  taken, peak = first_answer(folder, library + answer)
+  found |= {"start, load and answer one row, s": taken, "its peak memory, MB": peak}
   return found | _script(folder, library + _WARM_ROW)
 
 

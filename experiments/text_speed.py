@@ -1,14 +1,24 @@
-"""The sentence encoder beside ONNX Runtime: the same embeddings, and at what rate.
+"""Raw text in each runtime, beside MiniLM's public file in ONNX Runtime.
 
-It needs `onnxruntime`, which aosr does not install.
+It needs Linux, `clinc150.parquet`, and the `onnx` extra with `onnxruntime`. Set
+OMP_NUM_THREADS to give NumPy and ONNX Runtime fewer threads than there are cores.
 """
 
+import dataclasses
+import os
+import pathlib
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
+import aosr
 from aosr.encoders import published, sentences
+from aosr.storage import models
+from experiments import cold_starts, harness
 
 ONNX = published.Source(
   "Xenova/all-MiniLM-L6-v2",
@@ -17,14 +27,32 @@ ONNX = published.Source(
   megabytes=90,
 )
 _PEER_BATCHES = (16, 32, 128)
+_TURNS, _WARM_TEXTS = 5, 100
 Embed = Callable[[Sequence[str]], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Config(harness.Config):
+  """The model knows so many `intents`, and the rates are over so many `texts`."""
+
+  intents: int = 30
+  texts: int = 500
+
+
+PRESETS = {"cpu": Config(), "paper": Config(intents=150, texts=2000)}
+
+
+def _session(graph: Any) -> Any:
+  import onnxruntime
+
+  options = onnxruntime.SessionOptions()
+  options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+  return onnxruntime.InferenceSession(graph, options)
 
 
 def onnx_embedder(encoder: sentences.SentenceEncoder, batch: int) -> Embed:
   """Returns all-MiniLM-L6-v2 in ONNX Runtime, on batches of texts of like length."""
-  import onnxruntime
-
-  session = onnxruntime.InferenceSession(published.download(ONNX, ONNX.files[0]))
+  session = _session(published.download(ONNX, ONNX.files[0]))
 
   def embed(texts: Sequence[str]) -> np.ndarray:
     ids = encoder.tokenizer(texts)
@@ -48,13 +76,16 @@ def onnx_embedder(encoder: sentences.SentenceEncoder, batch: int) -> Embed:
 
 
 def compare(texts: Sequence[str], repeats: int = 3) -> dict[str, float]:
-  """Returns both warm rates in texts a second, and the embeddings' largest difference.
+  """Returns warm rates in texts a second, and the embeddings' largest difference.
 
-  The two take turns, and each keeps its fastest; ONNX Runtime's is over three batch
-  sizes too. Both times include tokenizing.
+  They take turns, and each keeps its fastest; ONNX Runtime's is over three batch sizes
+  too. All times include tokenizing.
   """
   encoder = sentences.MiniLM.load()
-  methods: dict[object, Embed] = {"aosr": lambda x: encoder.encode(x).features}
+  methods: dict[object, Embed] = {
+    "aosr": lambda x: encoder.encode(x).features,
+    "numpy": lambda x: encoder.encode_in_numpy(x).features,
+  }
   methods |= {batch: onnx_embedder(encoder, batch) for batch in _PEER_BATCHES}
   methods["aosr"](texts)  # Compiles.
   rates, found = dict.fromkeys(methods, 0.0), {}
@@ -63,9 +94,76 @@ def compare(texts: Sequence[str], repeats: int = 3) -> dict[str, float]:
       start = time.perf_counter()
       found[name] = embed(texts)
       rates[name] = max(rates[name], len(texts) / (time.perf_counter() - start))
-  difference = np.abs(found["aosr"] - found[_PEER_BATCHES[0]]).max()
+  ours = np.array([found["aosr"], found["numpy"]])
   return {
     "aosr": rates["aosr"],
+    "numpy": rates["numpy"],
     "onnxruntime": max(rates[batch] for batch in _PEER_BATCHES),
-    "largest_difference": float(difference),
+    "largest_difference": float(np.abs(ours - found[_PEER_BATCHES[0]]).max()),
   }
+
+
+def _cold(path: pathlib.Path, text: str) -> dict[str, float]:
+  found = {}
+  for opener in ("load", "load_predictor"):
+    code = f"import aosr; aosr.{opener}({path.name!r}).predict([{text!r}])"
+    taken, peak = cold_starts.first_answer(str(path.parent), code)
+    found[f"`{opener}`: start, load and answer one text, s"] = taken
+    found[f"`{opener}`: its peak memory, MB"] = peak
+  return found
+
+
+def _warm(path: pathlib.Path, texts: Sequence[str]) -> dict[str, float]:
+  """Returns each runtime's median milliseconds for one text, in its fastest turn."""
+  from aosr.storage import onnx_graphs
+
+  fitted = models.load_without_jax(path)
+  encoder: Any = fitted.model.classifier.encoder
+  session = _session(onnx_graphs.build(fitted).SerializeToString())
+
+  def exported(texts: Sequence[str]) -> Any:
+    ids = np.array(encoder.tokenizer(texts), np.int64)
+    return session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+
+  def milliseconds(answer: Callable[[Sequence[str]], Any], text: str) -> float:
+    start = time.perf_counter()
+    answer([text])
+    return 1e3 * (time.perf_counter() - start)
+
+  methods: dict[str, Callable[[Sequence[str]], Any]] = {
+    "`load_predictor`: one warm text, ms": aosr.load_predictor(path).predict,
+    "`aosr export`: the same, ms": exported,
+    "the public ONNX file: only its embedding, ms": onnx_embedder(encoder, 1),
+  }
+  found = dict.fromkeys(methods, np.inf)
+  for _ in range(_TURNS):
+    for name, answer in methods.items():
+      median = np.median([milliseconds(answer, text) for text in texts])
+      found[name] = min(found[name], float(median))
+  return found
+
+
+def run(config: Config) -> None:
+  """Fits a model of some intents, and times its answers."""
+  frame = pd.read_parquet(pathlib.Path(config.data, "clinc150.parquet"))
+  train = frame[(frame["split"] == "train") & (frame["label"] != "oos")]
+  train = train[train["label"].isin(train["label"].unique()[: config.intents])]
+  texts = frame["text"].sample(config.texts, random_state=0).tolist()
+  with tempfile.TemporaryDirectory() as folder:
+    path = pathlib.Path(folder, "m.aosr")
+    aosr.OpenSetClassifier().fit(train["text"], train["label"]).save(path)
+    found = _cold(path, texts[0]) | _warm(path, texts[:_WARM_TEXTS])
+  rates = compare(texts, repeats=2)
+  found |= {
+    "texts encoded a second, in JAX": rates["aosr"],
+    "in NumPy": rates["numpy"],
+    "by the public ONNX file": rates["onnxruntime"],
+    "the embeddings' largest difference": rates["largest_difference"],
+  }
+  lines = ["| Work | Measured |", "| --- | --- |"]
+  lines += [f"| {work} | {value:.3g} |" for work, value in found.items()]
+  harness.save_results(config, pd.DataFrame([found]), {"Raw text": "\n".join(lines)})
+
+
+if __name__ == "__main__":
+  harness.main("text_speed", PRESETS, run)
