@@ -15,9 +15,6 @@ test: $(VENV)/installed-dev
 weights: $(VENV)/installed-dev
 	$(BIN)/python -c "from aosr.encoders import registry as r; \
 	  [r.PRETRAINED[name].load() for name in ('dinov2-small', 'minilm')]"
-	$(BIN)/python -c "from aosr.encoders import published; \
-	  from experiments.text_speed import ONNX; \
-	  [published.download(ONNX, name) for name in ('onnx/model.onnx', 'tokenizer.json')]"
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

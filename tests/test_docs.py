@@ -7,21 +7,18 @@ import re
 import shlex
 import zipfile
 
-import huggingface_hub
 import jax
 import nbclient
 import nbformat
-import ndonnx
 import numpy as np
-import onnx
 import pytest
 from packaging import requirements
 
 import aosr
 from aosr.cli import main
-from aosr.encoders import published, sentences
+from aosr.encoders import published
 from aosr.recipe import settings
-from experiments import harness, text_speed
+from experiments import harness
 from tests import samples
 
 DOCS, NOTEBOOK = samples.ROOT / "docs", samples.ROOT / "notebooks/aosr.ipynb"
@@ -33,19 +30,21 @@ def run_command(line):
   program, *words = shlex.split(line, comments=True)
   if program == "aosr":
     assert main.main(words) == 0
+  elif program == "python" and words[0].endswith(".py"):  # test_serving.py runs it.
+    assert f"```python\n# {words[0]}\n" in (DOCS / "deploying.md").read_text()
   elif program == "python":  # The binaries run, smaller, in their own tests.
     harness.parse(words[1], importlib.import_module(words[1]).PRESETS, words[1:])
   elif program == "make":
     assert f"\n{words[0]}:" in (samples.ROOT / "Makefile").read_text()
   else:
-    assert program == "pip"
+    assert program in ("pip", "uvicorn")
 
 
 def run_examples(text):
   """Runs the Python and shell blocks in order, and returns the names they define."""
   names = {"__name__": __name__}
   for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-    if language == "python":
+    if language == "python" and not re.match(r"# \w+\.py\n", code):
       exec(code, names)
     elif language == "sh":
       for line in code.splitlines():
@@ -55,18 +54,7 @@ def run_examples(text):
 
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
-  """Returns a stand-in for `published.download` that also has an ONNX encoder."""
-  download = samples.tiny_hub(tmp_path_factory.mktemp("hub"))
-  ids, mask, types = (
-    ndonnx.argument(shape=(1, "t"), dtype=ndonnx.int64) for _ in "imt"
-  )
-  angles = (ids * mask + types)[..., None] * ndonnx.arange(16)
-  inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-  graph = ndonnx.build(inputs, {"states": ndonnx.cos(angles.astype(ndonnx.float32))})
-  path = download(None, "onnx/model.onnx")
-  path.parent.mkdir()
-  onnx.save(graph, path)
-  return download
+  return samples.tiny_hub(tmp_path_factory.mktemp("hub"))
 
 
 @pytest.fixture
@@ -86,9 +74,6 @@ def brief_fits(monkeypatch):
 def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
   monkeypatch.chdir(tmp_path)
   monkeypatch.setattr(published, "download", hub)
-  monkeypatch.setattr(
-    huggingface_hub, "hf_hub_download", lambda _, name, revision: str(hub(None, name))
-  )
   monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
   names = run_examples(page.read_text())
   if page.name == "training-loop.md":
@@ -103,27 +88,8 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
     assert own > usual - 0.01
     assert names["is_unknown"][~unknown].mean() < 0.1
   if page.name == "deploying.md":
-    assert names["classes"][names["best"][0]] == "apple"
-    assert names["is_unknown"].tolist() == [False, True]
-
-
-def test_the_guide_embeds_text_as_the_real_encoder_does(
-  brief_fits, tmp_path, monkeypatch
-):
-  monkeypatch.chdir(tmp_path)
-  text = (DOCS / "deploying.md").read_text().split("## Text")[1]
-  try:
-    for name in ("onnx/model.onnx", "tokenizer.json"):
-      published.download(text_speed.ONNX, name)
-    encoder = sentences.MiniLM.load()
-  except ValueError:
-    pytest.skip("The real encoder and its ONNX file are not in the hub's cache.")
-  names = run_examples(text)
-  texts = [*names["asked"], "", "Où est ma carte?", "a much longer text " * 100]
-  found = np.array([names["embed"](text) for text in texts])
-  np.testing.assert_allclose(found, encoder.encode(texts).features, atol=1e-4)
-  said = aosr.load_predictor("intents.aosr").predict(names["embeddings"])
-  assert said.tolist() == ["card", "unknown"]
+    assert names["answered"].tolist() == names["said"].tolist()
+    assert names["predictor"].predict({"grams": 8, "skin": "green"}) == "unknown"
 
 
 def test_the_format_page_has_every_key(fitted, tmp_path):
