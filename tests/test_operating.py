@@ -76,6 +76,8 @@ def test_each_operating_point_is_what_predict_gives_at_its_rate(fitted, scope):
 
 def test_operating_points_check_their_labels(fitted):
   assert fitted.operating_points(X[Y < 3], Y[Y < 3])["unknown_recall"].isna().all()
+  named = np.where(Y == 3, "other", Y.astype(object))
+  assert fitted.operating_points(X, named).equals(fitted.operating_points(X, Y))
   with pytest.raises(ValueError, match="normal=3 is none of the model's classes"):
     fitted.operating_points(X, Y, normal=3)
   with pytest.raises(ValueError, match="600 rows but y has 5"):

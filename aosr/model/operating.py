@@ -24,8 +24,10 @@ def points(
       f"{messages.option('normal', normal)} is none of the model's classes: "
       f"{messages.listed(classes)}."
     )
-  y = labels.check(y, len(next(iter(by_rate.values())).p_value))
-  truth, rows = labels.indices(classes, y), []
+  # An unseen label may be text among numbers, which `labels.check` would refuse.
+  truth, rows = labels.indices(classes, np.ravel(y)), []
+  if (count := len(next(iter(by_rate.values())).p_value)) != len(truth):
+    raise messages.InputError(f"x has {count} rows but y has {len(truth)} labels.")
   for rate, found in by_rate.items():
     said = np.where(found.is_unknown, -1, found.best_known)
     row = {
