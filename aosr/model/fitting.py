@@ -71,7 +71,7 @@ def fit_split(plan: Plan, split: Split) -> Fitted:
   plan = _without_unseen_categories(_sifted(plan, split.train), split.train)
   job = fine_tuning.with_encoder(job_of(plan, split))
   stage, weights, pool = _classifier(job)
-  terms = job.settings.score_terms(split.in_runs, plan.schema.has_rest)
+  terms = job.settings.score_terms(split.in_runs, plan.schema)
   model = Model(stage.classifier, _detector(job, stage, pool, terms))
   prints = Fingerprints.fit(stage.sample.rows.columns, len(split.train))
   if plan.held_out and not plan.params["independent"]:

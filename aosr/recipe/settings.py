@@ -30,7 +30,8 @@ _RUN_TERMS = {
   "coded_distance": 1.5,
   "hidden_distance": 1.0,
 }
-_REST_TERM = {"rest": 1.0}  # For the columns of a wide matrix that are not kept.
+# Cut to the known classes' words, a new text is near 0, and so near to every class.
+_WORD_TERMS, _WORDY_BELOW = {"head": 3.0, "distance": 0.5, "hidden_distance": 2.0}, 0.05
 # Distances tell a new glyph best, and logits a new kind of object. `mirror` tells which
 # the images show, since only an object keeps its class in a mirror.
 _GLYPH_TERMS = {"head": 0.25, "distance": 1.0}
@@ -119,7 +120,7 @@ class Settings:
     return {name: messages.described(value) for name, value in vars(self).items()}
 
   def score_terms(
-    self, in_runs: bool = False, has_rest: bool = False
+    self, in_runs: bool = False, schema: Schema | None = None
   ) -> tuple[terms.Term, ...]:
     """Returns the score's terms."""
     chosen = choices(self.scoring)
@@ -129,7 +130,9 @@ class Settings:
       fused = _RUN_TERMS if in_runs else _CODED_TERMS
     else:
       fused = terms.PLAIN_WEIGHTS
-    fused = fused | (_REST_TERM if has_rest else {})
+    if schema and schema.digest and schema.has_rest:
+      is_wordy = self.coded and schema.digest.filled < _WORDY_BELOW
+      fused = (_WORD_TERMS if is_wordy else fused) | {"rest": 1.0}
 
     def term(part: Any) -> terms.Term:
       if callable(part):
