@@ -9,7 +9,7 @@ import pandas as pd
 
 from aosr.images import depths
 from aosr.model import answers
-from aosr.tables import cells, wide
+from aosr.tables import cells
 
 PRETRAINED_SHAPE = (256, 256, 3)
 
@@ -110,8 +110,6 @@ def joined(parts: Sequence[Rows]) -> Rows:
     first, *rest = pieces = [getattr(part, name) for part in parts]
     if first is None or not rest:
       return first
-    if isinstance(first, wide.Matrix):
-      return first.stacked(*rest)
     join = pd.concat if isinstance(first, pd.DataFrame) else np.concatenate
     return join(pieces)
 

@@ -78,7 +78,7 @@ def stacked(x: Any, more: Any) -> Any:
   like = _undigested(x)
   if isinstance(x, pd.DataFrame):
     return appended(x, pd.DataFrame(more.dense(like), columns=like.names))
-  return digests.matrix_of(like, x).stacked(digests.matrix_of(like, more))
+  return np.concatenate([conform(like, x), conform(like, more)])
 
 
 def _is_mostly_zeros(x: Any) -> bool:
@@ -109,9 +109,8 @@ def describe(x: Any, rows: np.ndarray, any_size: bool) -> Schema:
 def conform(schema: Schema, x: Any, name: str = "x") -> Any:
   """Returns `x` as the array that the model takes; a Matrix, if it is yet to sift."""
   if schema.digest is not None:
-    frame = columns.as_frame(x)
-    matrix = digests.matrix_of(schema, x if frame is None else frame)
-    return matrix if schema.digest.kept is None else digests.encode(schema, matrix)
+    is_sifted = schema.digest.kept is not None
+    return digests.encode(schema, x) if is_sifted else digests.matrix_of(schema, x)
   x = wide.for_dense_model(schema, x)
   if schema.columns is not None:
     if (frame := texts.as_frame(x)) is None:

@@ -10,7 +10,8 @@ from aosr.tables import wide
 from aosr.tables.schema import Column, Digest, Schema
 
 KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
-_LEAST_KEPT, _MOST_KEPT = 32, 1000
+_LEAST_KEPT = 32
+_MOST_KEPT, _MOST_CELLS = 1000, 5 * 10**7  # A fit holds several copies of those cells.
 _FALSE_SHARE = 0.2  # Of the kept columns, about this share pass by chance.
 _RARELY_EMPTY = 0.002
 _SKETCH_WIDTH = 128
@@ -94,8 +95,9 @@ def _chosen(
   """Returns the columns that tell the classes apart. Of one class, the most varied."""
   if x.shape[1] <= KEPT_WHOLE:
     return np.arange(x.shape[1])
+  most = min(_MOST_KEPT, max(_MOST_KEPT // 4, _MOST_CELLS // len(x)))
   if np.ptp(labels) == 0:
-    return np.sort(np.argsort(-moments.variance)[:_MOST_KEPT])
+    return np.sort(np.argsort(-moments.variance)[:most])
   shuffled = np.random.default_rng(0).permutation(labels)
   found, by_chance = (_deviances(x, train, y, moments) for y in (labels, shuffled))
   # Chance does less for a rare column, so each meets those about as full as itself.
@@ -104,7 +106,7 @@ def _chosen(
   for band in np.unique(bands[moments.count > 1]):
     own = bands == band
     passes[own] = _beats_chance(found[own], by_chance[own])
-  count = np.clip(passes.sum(), _LEAST_KEPT, _MOST_KEPT)
+  count = np.clip(passes.sum(), _LEAST_KEPT, most)
   return np.sort(np.lexsort([-found, ~passes])[:count])
 
 
@@ -120,7 +122,9 @@ def sifted(
   more = (np.median(sizes) if len(sizes) else 1) * (1 - moments.count / len(train))
   spread = np.sqrt(moments.variance + more)
   spread[spread == 0] = 1
-  digest = Digest(kept, moments.mean, spread, moments.empty_share <= _RARELY_EMPTY)
+  filled = moments.count[kept].mean() / len(train)
+  never_empty = moments.empty_share <= _RARELY_EMPTY
+  digest = Digest(kept, moments.mean, spread, filled, never_empty)
   schema = dataclasses.replace(schema, digest=digest)
   columns = [Column(schema.called(i), moments.mean[i]) for i in kept.tolist()]
   rest = [Column(Digest.REST, 0.0)] * schema.has_rest

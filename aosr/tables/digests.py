@@ -25,15 +25,17 @@ def _of_table(schema: Schema, table: Any) -> wide.Matrix:
 
 
 def matrix_of(schema: Schema, x: Any) -> wide.Matrix:
-  """Returns a matrix, a table or an array as a Matrix."""
-  if (matrix := wide.as_matrix(x)) is not None:
+  """Returns any rows of numbers as a Matrix. If unnamed, it gets the model's names."""
+  if (matrix := wide.as_matrix(x)) is None:
+    if (frame := columns.as_frame(x)) is not None or hasattr(x, "keys"):
+      return _of_table(schema, x if frame is None else frame)
+    matrix = wide.Matrix(np.asarray(x))
+    if not _is_number(matrix.cells.dtype):
+      raise messages.InputError(f"x must be numbers of shape [n, {schema.shape[0]}].")
+  if matrix.names:
     return matrix
-  if hasattr(x, "keys"):
-    return _of_table(schema, x)
-  cells = np.asarray(x)
-  if cells.ndim != 2 or not _is_number(cells.dtype):
-    raise messages.InputError(f"x must be numbers of shape [n, {schema.shape[0]}].")
-  return wide.Matrix(cells)
+  schema.check_shape(matrix.shape)
+  return wide.Matrix(matrix.cells, schema.names)
 
 
 def _is_number(dtype: Any) -> bool:
@@ -72,8 +74,7 @@ def encode(schema: Schema, x: Any, train: np.ndarray | None = None) -> np.ndarra
   own_share = np.zeros(len(matrix))
   if train is not None:
     own_share[train] = 1 / max(len(train) - 1, 1)
-  dtype = np.result_type(matrix.cells.dtype, np.float32)
-  features = np.zeros((len(matrix), schema.width or 0), dtype)
+  features = np.zeros((len(matrix), schema.width or 0), np.float32)
   is_empty = np.ones(len(matrix), bool)
   for rows, row, column, value in matrix.blocks():
     slot, column = slots[column], sources[column]
@@ -83,8 +84,7 @@ def encode(schema: Schema, x: Any, train: np.ndarray | None = None) -> np.ndarra
     if schema.has_rest:
       surprises = _surprises(schema, column, value, own_share[rows][row])
       surprises[kept | (column < 0)] = 0
-      oddness = np.log1p(np.bincount(row, surprises, len(rows)))
-      features[rows, -1] = oddness.astype(np.float32)  # Whatever the matrix's type.
+      features[rows, -1] = np.log1p(np.bincount(row, surprises, len(rows)))
   features[:, np.flatnonzero(places[digest.kept] < 0)] = np.nan
   if digest.never_empty:  # Such as a text with no known word, which is no evidence.
     features[is_empty & (own_share == 0)] = np.nan

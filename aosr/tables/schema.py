@@ -65,6 +65,7 @@ class Digest:
       says how odd a row's cells are in all the other columns.
     mean: Of each column, in training.
     spread: Its standard deviation, a little widened so that none is 0.
+    filled: The share of the kept columns' cells that were not 0.
     never_empty: Whether a row of zeros is unheard of, and so counts as all gaps.
   """
 
@@ -72,6 +73,7 @@ class Digest:
   kept: Array = None
   mean: Array = None
   spread: Array = None
+  filled: float = 0.0
   never_empty: bool = False
 
 

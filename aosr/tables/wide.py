@@ -50,6 +50,9 @@ class Matrix:
     annotated = None if self.annotated is None else self.annotated[rows]
     return Matrix(self.cells[rows], self.names, annotated)
 
+  def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return Matrix._stacked(*args[0]) if function is np.concatenate else NotImplemented
+
   def blocks(self, rows: np.ndarray | None = None) -> Iterator[Block]:
     """Yields the filled cells of some rows, or of all, about a million at a time."""
     rows = np.arange(len(self)) if rows is None else rows
@@ -57,11 +60,11 @@ class Matrix:
     for start in range(0, len(rows), size):
       some = rows[start : start + size]
       row, column, value = _filled(self.cells[some])
-      if (infinite := np.isinf(value)).any():
+      if (infinite := np.abs(value) > np.finfo(np.float32).max).any():
         place = column[infinite][0]
         name = repr(self.names[place]) if self.names else place
         raise messages.InputError(
-          f"Column {name} is infinite in the row at position {some[row[infinite][0]]}."
+          f"Column {name} is infinite or huge at position {some[row[infinite][0]]}."
         )
       yield some, row, column, value
 
@@ -82,7 +85,7 @@ class Matrix:
     some = self.cells[:, places]
     return np.where(places < 0, np.nan, some.toarray() if _is_scipy(some) else some)
 
-  def stacked(self, *others: "Matrix") -> "Matrix":
+  def _stacked(self, *others: "Matrix") -> "Matrix":
     """Returns the rows of all, with these columns. Absent ones become gaps."""
     from scipy import sparse  # Predicting needs only NumPy.
 

@@ -47,6 +47,7 @@ RUNS = {
     f"{FEW} --sets=100x20000,iris+blanks --methods=random_forest",
     "peak GB",
   ),
+  "sparse_rows": (f"{FEW} --sets=500x2000", "peak GB"),
   "pool": (f"{FEW} --sets=letter --methods=20*", "20% unknown"),
   "photos": (
     "--seeds=1 --known=3 --train_images=8 --test_images=2 --encoder_weights=weights "

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import naive_bayes
+from sklearn.feature_extraction import text
 
 import aosr
 from aosr.inputs import conforming, sifting
@@ -203,6 +204,26 @@ def test_further_rows_match_by_name():
   assert model.held_out_accuracy_ > 0.95
   assert np.mean(model.predict(NEW[NEW_Y == "new"]) == "new") > 0.8
   assert model.pool_weights_[NEW_Y == "stressed"].mean() > 0.5
+
+
+def test_unknown_rows_may_come_in_several_forms():
+  more, _ = cells(60, 2, [3])
+  x, y = sparse.vstack([X, more[:30]]), np.r_[Y, ["unknown"] * 30]
+  model = quick().fit(annotated(x), y, unknown=annotated(more[30:])[:, ::-1])
+  assert "unknown" not in model.classes_
+  assert model.is_unknown(NEW[NEW_Y == "new"]).all()
+
+
+def test_short_texts_are_not_judged_by_their_length():
+  rng = np.random.default_rng(0)
+  y, texts = rng.integers(5, size=1500), []
+  for topic in y:
+    words = [f"topic{topic}x{i}" for i in rng.integers(100, size=rng.integers(2, 8))]
+    texts.append(" ".join([*words, *(f"word{i}" for i in rng.zipf(1.2, 10))]))
+  x = text.TfidfVectorizer().fit_transform(texts)
+  train = np.flatnonzero(y[:1000] < 4)
+  scores = quick().fit(x[train], y[train]).unknown_score(x[1000:])
+  assert aosr.evaluation.auroc(y[1000:] == 4, scores) > 0.9
 
 
 def test_a_users_classifier_gets_the_whole_matrix():
