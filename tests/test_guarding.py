@@ -84,9 +84,9 @@ def test_the_confidence_joins_by_the_sum_of_log_ranks(rng):
     for a, b in ((held.class_scores, new.class_scores), (held.doubt, new.doubt))
   )
   confidence = Confidence.fit(held, False, 0)
-  np.testing.assert_allclose(confidence(new)[:, 0], own + doubt / 2, atol=1e-5)
+  np.testing.assert_allclose(confidence(new)[:, 0], own + 0.75 * doubt, atol=1e-5)
   ranks = stats.rankdata(-held.class_scores), stats.rankdata(-held.doubt)
-  expected = np.log(100 / ranks[0]) + np.log(100 / ranks[1]) / 2
+  expected = np.log(100 / ranks[0]).clip(max=4) + 0.75 * np.log(100 / ranks[1])
   np.testing.assert_allclose(confidence(held, True)[:, 0], expected, atol=1e-5)
 
 

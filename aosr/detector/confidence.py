@@ -7,7 +7,9 @@ import numpy as np
 
 from aosr.detector.encoding import Array, Outputs
 
-_WEIGHT = 0.5  # The other terms together have 1.
+_WEIGHT = 0.75  # The other terms together have 1.
+# Their rank counts only up to this, so that at a low rate the classifier has a say too.
+_MOST_RARITY = 4.0
 _LEAST_SPREAD = 1.0
 
 
@@ -50,5 +52,5 @@ class Confidence:
     # Past the last rank, a far row must still stand out.
     spread = max(float(self.scores.std()), _LEAST_SPREAD)
     beyond = xp.maximum(rows.class_scores - float(self.scores[-1]), 0.0) / spread
-    own = rarity(self.scores, rows.class_scores) + beyond
+    own = xp.minimum(rarity(self.scores, rows.class_scores), _MOST_RARITY) + beyond
     return own + _WEIGHT * rarity(self.doubts, rows.doubt)
