@@ -103,6 +103,16 @@ def test_a_released_model_of_text(tmp_path):
   assert_all_agree(TEXT, texts, session, tokenized(definition, texts))
 
 
+def test_the_command_answers_a_few_texts_without_jax(tmp_path, monkeypatch):
+  recorded = json.loads(TEXT.with_name("expected.json").read_text())["text"]
+  pd.DataFrame({"text": recorded["x"]}).to_csv(data := tmp_path / "x.csv", index=False)
+  monkeypatch.setattr(sentences.SentenceEncoder, "encode", None)
+  words = [f"--model={TEXT}", f"--data={data}", f"--output={tmp_path}/y.csv"]
+  assert main.main(["predict", *words]) == 0
+  found = pd.read_csv(tmp_path / "y.csv")["prediction"]
+  assert found.tolist() == recorded["prediction"]
+
+
 def test_the_graph_follows_the_prompt_and_the_pooling(tmp_path):
   samples.write_minilm(tmp_path)
   plain = sentences.MiniLM.load(tmp_path)
@@ -113,7 +123,7 @@ def test_the_graph_follows_the_prompt_and_the_pooling(tmp_path):
   np.testing.assert_allclose(found, encoder.encode(ODD_TEXTS).features, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["v1/images", "v2/images", "v1/pretrained"])
+@pytest.mark.parametrize("name", ["v1/images", "v2/pretrained"])
 def test_released_models_of_images(name, tmp_path):
   path, (x, _) = kinds.FIXTURES / f"{name}.aosr", samples.stripes(24, 1, range(4))
   assert_all_agree(path, x, exported(path, tmp_path), {"x": x})
@@ -155,8 +165,10 @@ def test_a_network_trained_on_other_ranges_takes_floats(mean, is_unit):
   encoder = aosr.load_predictor(IMAGES)._model.classifier.encoder
   encoder = dataclasses.replace(encoder, mean=np.float32([mean]))
   x = np.float32(samples.stripes(2)[0] / 255 - 0.5 + mean)
-  found = in_onnx(encoder, Schema("images", (8, 8, 1), unit_pixels=is_unit), {"x": x})
-  np.testing.assert_allclose(found[0], encoder.encode_in_numpy(x).features, 1e-4, 1e-4)
+  schema = Schema("images", (8, 8, 1), unit_pixels=is_unit)
+  found, _ = in_onnx(encoder, schema, {"x": np.r_[x, x * np.nan]})
+  np.testing.assert_allclose(found[:2], encoder.encode_in_numpy(x).features, 1e-4, 1e-4)
+  assert np.isfinite(found).all()
 
 
 def test_the_graph_resizes_as_pillow_does(rng):

@@ -1,5 +1,6 @@
 """Opening --model."""
 
+import math
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -7,13 +8,15 @@ from absl import flags
 
 import aosr
 from aosr import predictor
+from aosr.encoders import registry
 from aosr.model import answers
 from aosr.storage import models
 
 if TYPE_CHECKING:
   from aosr import estimator
 
-_SMALL_FILE_BYTES = 2**21  # About where JAX's speed repays its start.
+# By the kind of input: about where JAX's speed repays its start.
+_SMALL_FILE_BYTES = {"table": 2**21, "features": 2**21, "text": 2**16}
 
 
 def _as_asked(model: Any, values: flags.FlagValues) -> Any:
@@ -30,11 +33,10 @@ def open_model(values: flags.FlagValues) -> "estimator.OpenSetClassifier":
 
 def open_quickly(values: flags.FlagValues) -> answers.Answers:
   """Loads --model to answer for --data: without JAX, wherever that is faster."""
-  data = values.data
-  if os.path.isfile(data) and os.path.getsize(data) <= _SMALL_FILE_BYTES:
-    fitted = models.load(values.model)
-    if fitted.schema.kind in ("table", "features"):
-      return _as_asked(
-        predictor.Predictor(models.with_classifier(fitted, None)), values
-      )
+  size = os.path.getsize(values.data) if os.path.isfile(values.data) else math.inf
+  if size <= max(_SMALL_FILE_BYTES.values()):
+    fitted = models.load(values.model, registry.restore_without_jax)
+    if size <= _SMALL_FILE_BYTES.get(fitted.schema.kind, -1):
+      quick = predictor.Predictor(models.with_classifier(fitted, None))
+      return _as_asked(quick, values)
   return open_model(values)

@@ -6,6 +6,7 @@ import numpy as np
 
 from aosr.notices import messages
 
+LARGEST = 1e9  # Of a float pixel, so that a network does not overflow.
 _MOST_CHANNELS = 4  # Of a picture.
 _FAR_ABOVE_ONE = 32
 
@@ -14,7 +15,7 @@ def unit_range(images: np.ndarray) -> np.ndarray:
   """Returns float32 pixels: uint8 is divided by 255, and other types are kept."""
   if images.dtype == np.uint8:
     return images / np.float32(255)
-  return np.clip(images, -1e9, 1e9, dtype=float).astype(np.float32)
+  return np.clip(images, -LARGEST, LARGEST, dtype=float).astype(np.float32)
 
 
 def stored_like(pixels: np.ndarray, images: np.ndarray) -> np.ndarray:

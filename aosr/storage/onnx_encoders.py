@@ -9,6 +9,7 @@ from spox.opset.ai.onnx import v21 as operators
 
 from aosr.detector.encoding import Encoding
 from aosr.encoders import bert, dinov2, operations, sentences, trained
+from aosr.images import pixels
 from aosr.notices import messages
 from aosr.tables.schema import Schema
 
@@ -115,7 +116,11 @@ def _of_pixels(encoder: trained.TrainedEncoder, schema: Schema) -> Start:
   is_bytes = schema.unit_pixels and could_be_unit.all()
   dtype = ndx.uint8 if is_bytes else ndx.float32
   x = ndx.argument(shape=("n", *schema.shape), dtype=dtype)
-  values = ndx.astype(x, ndx.float32) / 255 if is_bytes else x
+  if is_bytes:
+    values = ndx.astype(x, ndx.float32) / 255
+  else:  # A NaN score would be accepted.
+    far = pixels.LARGEST
+    values = ndx.clip(ndx.where(ndx.isnan(x), far, x), -far, far)
   standard = (values - ndx.asarray(mean)) / ndx.asarray(deviation)
   variables = operations.converted(encoder.variables, ndx)
   return {"x": x}, encoder.forward(variables, standard)
