@@ -7,6 +7,7 @@ from typing import Any
 import ndonnx as ndx
 import numpy as np
 import onnx
+from spox import _future as tracing
 from spox.opset.ai.onnx import v21 as operators
 
 from aosr.classifiers import own
@@ -93,6 +94,8 @@ def _size(part: Any) -> int:
   return getattr(part, "nbytes", 0)
 
 
+# By default each constant would start a session of ONNX Runtime: three times slower.
+@tracing.value_prop_backend(tracing.ValuePropBackend.REFERENCE)
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph to a model's decisions, through its encoder if it has one."""
   if fitted.schema.digest is not None:
