@@ -15,7 +15,7 @@ from aosr.tables import columns, digests, kinds, texts, wide
 from aosr.tables.schema import Column, Digest, Schema
 
 _WIDEST_EMBEDDING = 5000
-_SAMPLED_ROWS = 200
+_SAMPLED_ROWS = 20
 
 
 def check(x: Any, name: str = "x", least: int = 1) -> Any:
@@ -86,7 +86,9 @@ def _is_mostly_zeros(x: Any) -> bool:
   if x.ndim != 2 or x.shape[1] <= _WIDEST_EMBEDDING or hosts.count() > 1:
     return False
   some = np.asarray(getattr(x, "iloc", x)[:: len(x) // _SAMPLED_ROWS + 1])
-  return some.dtype.kind in "biuf" and np.mean(some == 0) > 0.5
+  numbers, stray = cells_lib.parse_numbers(pd.Series(some.ravel()))  # CSV is text.
+  is_marked = "category" in map(str, getattr(x, "dtypes", ()))
+  return not (is_marked or stray.any()) and np.mean(numbers == 0) > 0.5
 
 
 def describe(x: Any, rows: np.ndarray, any_size: bool) -> Schema:

@@ -139,6 +139,8 @@ def test_dense_zeros_are_sifted_too_but_embeddings_are_not():
   np.testing.assert_array_equal(
     digested(X.toarray(), Y).digest.kept, digested(X, Y).digest.kept
   )
+  table = annotated(X[:20]).to_df().astype(str)
+  assert conforming.describe(table, np.arange(20), False).digest is not None
   for x in (X[:, :4096].toarray(), X.toarray() + 1):
     assert conforming.describe(x, np.arange(len(x)), False).digest is None
 
