@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import model_selection
+from sklearn import model_selection, utils
 
 import aosr
 from aosr.files import atomic
@@ -28,8 +28,33 @@ _PURITY = 0.8
 _SPOILED_ROWS = 200
 _SPOILED_BY = 10  # Standard deviations.
 _FALSE_DISCOVERY = 0.1
-_WATCHED = "letter"
-_CALIBRATION_ROWS, _BATCH_ROWS, _UNKNOWN_ROWS = 1000, 2000, 100
+_DRIFTED = "nsl_kdd"  # Its known test rows are unlike its training rows.
+_BATCH_ROWS, _NEW_ROWS = 500, 25
+_MOSTLY_REJECTED = 0.8
+_NEAR_THE_SHARE = 0.02 + 1e-9
+_WITHHELD_SHARES = {"one class": 0.2, "all classes": 0.4}
+_DRIFTS = ("columns", "offset", "noise", "one class")
+_COLUMN_SHIFT, _OFFSET, _CLASS_OFFSET = 2.0, 0.35, 0.7  # Standard deviations.
+_MOVED_COLUMNS = 1 / 16
+# Each figure's part, its whole, and its form.
+_WATCHED = {
+  "alarms on clean batches": ("clean alarms", "clean", "{:.1%}"),
+  "the same, against a baseline": ("baseline alarms", "clean", "{:.1%}"),
+  "alarms on one new class as 5%": ("mixed alarms", "mixed", "{:.1%}"),
+  "its cause is new classes": ("mixed called new", "mixed alarms", "{:.1%}"),
+  "its share is within .02": ("share near", "mixed", "{:.1%}"),
+  "that share's mean error": ("share error", "mixed", "{:.3f}"),
+  "known among those flagged at 10%": ("false discoveries", "mixed", "{:.1%}"),
+  **{
+    f"{truth}: the cause is {verdict}": (
+      f"{truth} {verdict}",
+      f"{truth} alarms",
+      "{:.1%}",
+    )
+    for truth in ("drift", "new classes")
+    for verdict in ("right", "unclear", "wrong")
+  },
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,15 +62,15 @@ class Config(runs.Config):
   """The default recipe at a known rejection of 5%.
 
   Attributes:
-    sets: Tables, texts and photos.
-    draws: For each seed of letter, how often to redraw the calibration rows and the
-      batches that test false discoveries and alarms.
+    sets: Tables and texts. It may name the photos too.
+    draws: For each set and seed, how many clean batches to monitor, and how many with
+      one new class.
     work_dir: Keeps the embeddings; by default the output folder does.
     epochs: The passes in the open-set stage; 0 leaves the recipe's own.
   """
 
-  sets: tuple[str, ...] = (*TABLES, *TEXTS, *PHOTOS)
-  draws: int = 100
+  sets: tuple[str, ...] = (*TABLES, *TEXTS)
+  draws: int = 10
   work_dir: str = ""
   epochs: float = 0.0
 
@@ -123,29 +148,108 @@ def spoil(model: Any, x: Any, rng: np.random.Generator) -> dict[str, int]:
   return {"spoiled": int(rejected.sum()), "blamed": int(named[rejected].sum())}
 
 
-def watch(
-  model: Any, known: table_sets.Part, unknown: np.ndarray, rng: np.random.Generator
-) -> dict[str, float]:
-  """Recalibrates a model, and tests it on a clean batch and one with 5% of unknowns.
-
-  All rows are drawn independently from those given, as the promises assume.
-  """
-  x, y = known
-  held = rng.choice(len(x), _CALIBRATION_ROWS)
-  model.calibrate(x[held], y[held])
-  clean, baseline, mixed = (rng.choice(x, _BATCH_ROWS) for _ in range(3))
-  mixed[:_UNKNOWN_ROWS] = rng.choice(unknown, _UNKNOWN_ROWS)
-  flagged = model.is_unknown(mixed, false_discovery=_FALSE_DISCOVERY)
-  state = model.monitor(mixed)
+def marks(found: Any, seen: np.ndarray) -> dict[str, int]:
+  """Counts the groups that are mostly known classes, and which groups are marked."""
+  moved = found.summary["moved"].to_numpy()
+  known = np.array(
+    [seen[found.groups == g].mean() > 0.5 for g in range(len(moved))], bool
+  )
   return {
-    "false discoveries at 10%": flagged[_UNKNOWN_ROWS:].sum() / max(flagged.sum(), 1),
-    "unknowns flagged at 10%": flagged[:_UNKNOWN_ROWS].mean(),
-    "alarms, clean": model.monitor(clean).alarm,
-    "alarms, clean, with a baseline": model.monitor(clean, baseline).alarm,
-    "alarms, 5% unknown": state.alarm,
-    "alarms, 5% unknown, with a baseline": model.monitor(mixed, baseline).alarm,
-    "estimated unknown share, 5% unknown": state.unknown_share,
+    "known groups": int(known.sum()),
+    "known marked": int(moved[known].sum()),
+    "new groups": int(np.sum(~known)),
+    "new marked": int(moved[~known].sum()),
   }
+
+
+def drift(x: Any, y: np.ndarray, kind: str, rng: np.random.Generator) -> Any:
+  """Returns the rows with their numbers moved, or None if they have no numbers."""
+  frame = pd.DataFrame(x).copy()
+  names = [name for name in frame.select_dtypes("number") if frame[name].nunique() > 2]
+  if not names:
+    return None
+  steps = np.zeros((len(frame), len(names)))
+  if kind == "columns":
+    count = max(1, int(_MOVED_COLUMNS * len(names)))
+    steps[:, rng.choice(len(names), count, replace=False)] = _COLUMN_SHIFT
+  elif kind == "one class":
+    steps[y == rng.choice(y)] = rng.normal(0, _CLASS_OFFSET, len(names))
+  else:
+    steps += rng.normal(0, _OFFSET, steps.shape if kind == "noise" else len(names))
+  frame[names] = frame[names] + steps * frame[names].std().to_numpy()
+  return frame if isinstance(x, pd.DataFrame) else frame.to_numpy()
+
+
+class Traffic:
+  """Draws batches from a test part, without replacement, and monitors them."""
+
+  def __init__(
+    self, model: Any, test: table_sets.Part, seen: np.ndarray, rng: np.random.Generator
+  ) -> None:
+    self._model, (self._x, self._y), self._rng = model, test, rng
+    self._known, self._unknown = np.flatnonzero(seen), np.flatnonzero(~seen)
+
+  def _some(self, rows: np.ndarray, count: float) -> np.ndarray:
+    return self._rng.permutation(rows)[: round(count)]
+
+  def _rows(self, *parts: np.ndarray) -> Any:
+    return utils._safe_indexing(self._x, np.concatenate(parts))
+
+  def clean(self, draws: int) -> Iterator[dict[str, float]]:
+    """Yields the alarms on known rows. A small set has only one batch to give."""
+    for _ in range(draws if len(self._known) > _BATCH_ROWS else 1):
+      rows = self._rng.permutation(self._known)
+      size = min(_BATCH_ROWS, len(rows) // 2)
+      now, before = self._rows(rows[:size]), self._rows(rows[size : 2 * size])
+      yield {
+        "clean": 1,
+        "clean alarms": self._model.monitor(self._rows(rows[:_BATCH_ROWS])).alarm,
+        "baseline alarms": self._model.monitor(now, before).alarm,
+      }
+
+  def one_new_class(self, draws: int, odd: np.ndarray) -> Iterator[dict[str, float]]:
+    """Yields what is seen of a mostly rejected class as 5% of 500 rows."""
+    names = np.setdiff1d(self._y[self._unknown].astype(str), [intents.OUT_OF_SCOPE])
+    classes = [np.flatnonzero(self._y.astype(str) == name) for name in names]
+    classes = [
+      rows
+      for rows in classes
+      if len(rows) >= _NEW_ROWS and odd[rows].mean() >= _MOSTLY_REJECTED
+    ]
+    if not classes or len(self._known) < _BATCH_ROWS - _NEW_ROWS:
+      return
+    for drawn in self._rng.integers(len(classes), size=draws):
+      known = self._some(self._known, _BATCH_ROWS - _NEW_ROWS)
+      x = self._rows(self._some(classes[drawn], _NEW_ROWS), known)
+      state = self._model.monitor(x)
+      flagged = self._model.is_unknown(x, false_discovery=_FALSE_DISCOVERY)
+      error = abs(state.unknown_share - _NEW_ROWS / _BATCH_ROWS)
+      yield {
+        "mixed": 1,
+        "mixed alarms": state.alarm,
+        "mixed called new": state.cause == "new classes",
+        "share near": error <= _NEAR_THE_SHARE,
+        "share error": error,
+        "false discoveries": flagged[_NEW_ROWS:].sum() / max(flagged.sum(), 1),
+      }
+
+  def causes(self) -> Iterator[dict[str, float]]:
+    """Yields what the alarms say of made drift, and of withheld classes."""
+    batches = []
+    for kind in _DRIFTS:
+      rows = self._some(self._known, _BATCH_ROWS)
+      batches.append(("drift", drift(self._rows(rows), self._y[rows], kind, self._rng)))
+    for kind, share in [*_WITHHELD_SHARES.items()] * 2:
+      new = self._unknown
+      if kind == "one class":
+        new = new[self._y[new] == self._rng.choice(self._y[new])]
+      known = self._some(self._known, (1 - share) * _BATCH_ROWS)
+      new = self._some(new, len(known) * share / (1 - share))
+      batches.append(("new classes", self._rows(known, new)))
+    for truth, x in batches:
+      if x is not None and (cause := self._model.monitor(x).cause):
+        verdict = {truth: "right", "unclear": "unclear"}.get(cause, "wrong")
+        yield {f"{truth} alarms": 1, f"{truth} {verdict}": 1}
 
 
 def _measure(config: Config, name: str) -> Iterator[runs.Record]:
@@ -155,18 +259,24 @@ def _measure(config: Config, name: str) -> Iterator[runs.Record]:
     trains, seen = np.isin(y, known), np.isin(y_test, known)
     model = aosr.OpenSetClassifier(epochs=config.epochs or None, random_state=seed)
     model.fit(x[trains], y[trains])
-    odd, groups = model.is_unknown(x_test), model.discover(x_test).groups
+    odd, found = model.is_unknown(x_test), model.discover(x_test)
     unseen = ~seen & (y_test.astype(str) != intents.OUT_OF_SCOPE)
     record: runs.Record = {"seed": seed, "method": "default", "runs": 1}
-    record |= judge(groups[odd], y_test[odd], unseen[odd])
+    record |= judge(found.groups[odd], y_test[odd], unseen[odd]) | marks(found, seen)
     record["offered"] = int(len(model.discover(x_test[seen]).summary) > 0)
     rng = np.random.default_rng(seed)
     if name in TABLES:
       record |= spoil(model, x_test[seen], rng)
-    if name == _WATCHED and config.draws:
-      pools = (x_test[seen], y_test[seen]), x_test[~seen]
-      draws = pd.DataFrame(watch(model, *pools, rng) for _ in range(config.draws))
-      record |= draws.mean().add_prefix("watch: ").to_dict()
+    if name == _DRIFTED:
+      normal = x_test[y_test == "normal"]
+      record["normal flows called new"] = int(
+        model.monitor(normal).cause == "new classes"
+      )
+    elif config.draws:
+      traffic = Traffic(model, (x_test, y_test), seen, rng)
+      mixed = traffic.one_new_class(config.draws, odd)
+      batches = [*traffic.clean(config.draws), *mixed, *traffic.causes()]
+      record |= pd.DataFrame(batches, dtype=float).sum().to_dict()
     yield record
 
 
@@ -176,16 +286,19 @@ def _table(cells: pd.DataFrame) -> str:
 
 
 def _tables(results: pd.DataFrame) -> dict[str, str]:
-  counts = ["runs", "classes", "found", "groups", "coverage", "offered"]
-  counted = results.reindex(columns=[*counts, "spoiled", "blamed"]).astype(float)
+  counted = results.drop(columns=["set", "seed", "method"]).astype(float)
   kinds = dict.fromkeys(TEXTS, "all texts") | dict.fromkeys(PHOTOS, "all photos")
   names = results["set"]
   keys = names, names.map(lambda name: kinds.get(name, "all tables")), lambda _: "all"
   sums = pd.concat(counted.groupby(key, sort=False).sum() for key in keys)
 
   def ratio(part: str, whole: str, form: str) -> pd.Series:
-    shares = sums[part] / sums[whole].where(sums[whole] > 0)
+    parts, wholes = (sums.get(name, 0 * sums["runs"]) for name in (part, whole))
+    shares = parts / wholes.where(wholes > 0)
     return shares.map(form.format, na_action="ignore").fillna("")
+
+  def count(whole: str) -> pd.Series:
+    return sums.get(whole, 0 * sums["runs"]).map(lambda n: f" of {n:.0f}" if n else "")
 
   cells = {
     "classes": sums["classes"].astype(int),
@@ -195,13 +308,19 @@ def _tables(results: pd.DataFrame) -> dict[str, str]:
     "known rows alone give a group": ratio("offered", "runs", "{:.0%}"),
     "spoiled column named first": ratio("blamed", "spoiled", "{:.1%}"),
   }
-  tables = {"Discovering and explaining": _table(pd.DataFrame(cells))}
-  watched = results.filter(like="watch: ").mean()
-  if len(watched):
-    shares = watched.rename(lambda name: name.removeprefix("watch: "))
-    shown = shares.map("{:.1%}".format).to_frame("mean")
-    tables["Watching batches of 2,000 Letter rows"] = _table(shown)
-  return tables
+  watched = {
+    name: ratio(part, whole, form) + count(whole)
+    for name, (part, whole, form) in _WATCHED.items()
+  }
+  marked = sums[["known groups", "known marked", "new groups", "new marked"]].astype(
+    int
+  )
+  summed = [name for name in sums.index if name.startswith("all")]
+  return {
+    "Discovering and explaining": _table(pd.DataFrame(cells)),
+    "Marking moved classes": _table(marked[marked.index.isin([_DRIFTED, *summed])]),
+    "Watching": _table(pd.DataFrame(watched).loc[summed].T),
+  }
 
 
 def run(config: Config) -> None:
@@ -209,7 +328,9 @@ def run(config: Config) -> None:
   with warnings.catch_warnings():
     warnings.simplefilter("ignore", UserWarning)  # Of the cells spoiled on purpose.
     measure = functools.partial(_measure, config)
-    results = runs.results(config, measure, Config.sets).reset_index(drop=True)
+    results = runs.results(config, measure, (*Config.sets, *PHOTOS)).reset_index(
+      drop=True
+    )
   harness.save_results(config, results, _tables(results))
 
 

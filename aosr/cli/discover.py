@@ -24,11 +24,12 @@ def _labels(count: int, classes: np.ndarray) -> np.ndarray:
 
 def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
   for i, group in found.summary.head(_MOST_LISTED).iterrows():
-    yield f"{labels[i]}: {group['size']:,} rows, closest to {group['best_known']}"
+    mark = f" (probably {discovering.MOVED})" if group["moved"] else ""
+    yield f"{labels[i]}: {group['size']:,} rows, closest to {group['best_known']}{mark}"
     if group["reason"]:
       yield f"  {group['reason']}"
   if len(labels) > _MOST_LISTED:
-    yield f"and {len(labels) - _MOST_LISTED:,} smaller groups"
+    yield f"and {len(labels) - _MOST_LISTED:,} more groups"
 
 
 def run(values: flags.FlagValues) -> None:

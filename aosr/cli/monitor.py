@@ -34,7 +34,7 @@ def _facts(state: monitoring.State, baseline: str | None) -> dict[str, str]:
 
 
 def run(values: flags.FlagValues) -> int:
-  """Prints the state of --data, and returns `ALARM` if too much of it is rejected."""
+  """Prints the state of --data, and returns `ALARM` if it has changed."""
   model = opening.open_model(values)
   layout = rows.Layout.of(model)
   x = sources.inputs_of("data", values, layout, "test")

@@ -129,7 +129,7 @@ COMMANDS = {
     f"output report id known_rejection {_READING}",
   ),
   "monitor": (
-    "Test whether more is rejected than chance allows; exit with status 3 if so.",
+    "Test whether rows are odder than chance allows; exit with status 3 if so.",
     "model data",
     f"baseline json known_rejection {_READING}",
   ),

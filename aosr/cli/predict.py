@@ -26,7 +26,7 @@ def _verdict(
   if model.known_rejection is None:
     return said + "."
   said += f"; the promised rate for known classes is {100 * model.known_rejection:g}%."
-  if promises.broken(model, total, rejected):
+  if promises.is_exceeded(model, total, rejected):
     said += (
       " That is more than chance explains: it points to new classes, or to drift. "
       "aosr monitor says which."

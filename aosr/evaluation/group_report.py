@@ -10,21 +10,20 @@ from sklearn import manifold, preprocessing, utils
 
 from aosr.evaluation import pages, plots
 from aosr.files import atomic
-from aosr.insight import discovering, scanning, space
+from aosr.insight import discovering, scanning
 from aosr.tables import wide
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
 _POINTS_EACH = 25
-_MOST_COLUMNS = 9
 _LABEL_STEPS = (9, -10, 20, -21, 31, -32)  # In points.
 _HEADER = {"label": "group", "size": "rows", "best_known": "closest class"}
-_HEADER["reason"] = "what sets it apart"
+_HEADER |= {"probably": "probably", "reason": "what sets it apart"}
 
 
 def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
   """Lays sets of scaled rows out in the plane, with neighbours near each other."""
-  points = space.ClassSpace.of(batch.known())(np.concatenate(clouds))
+  points = batch.class_space(np.concatenate(clouds))
   # Far rows are drawn in, and copies apart, or they would fill the picture.
   lengths = np.linalg.norm(points, axis=1, keepdims=True)
   points = preprocessing.normalize(points) * np.log1p(lengths)
@@ -37,13 +36,14 @@ def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarr
 
 
 def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
-  """Draws the largest groups among the known classes that most rows are closest to."""
+  """Draws the first groups among the known classes that most rows are closest to."""
   classes, known = batch.fitted.classes, {}
   if batch.fitted.model.detector.references is not None:
     closest = batch.decisions.best_known[found.groups >= 0]
     counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
-    known = {plots.literal(classes[c], 18): batch.known()[c] for c in shown}
+    references = batch.known()
+    known = {plots.literal(classes[c], 18): references[c] for c in shown}
   groups = [
     batch.scaled_of(scanning.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
     for g in found.summary.index[:_MOST_MAPPED]
@@ -86,7 +86,7 @@ def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> No
 
 
 def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
-  """Returns a group's typical rows, with the columns that matter, and their images."""
+  """Returns a group's typical rows, with what sets it apart, and their images."""
   rows, schema = group["typical"], batch.fitted.schema
   shown = pd.DataFrame({"row": [names[row] for row in rows]})
   if schema.kind == "text":
@@ -96,9 +96,8 @@ def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
       cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
     else:
       cells = pd.DataFrame(matrix[rows].dense(matrix), columns=matrix.names)
-    first = [name for name in group["columns"] if name in cells]
-    order = list(dict.fromkeys([*first, *cells]))[:_MOST_COLUMNS]
-    shown = pd.concat([shown, cells[[n for n in order if n != schema.text]]], axis=1)
+    telling = [n for n in group["columns"] if n in cells and n != schema.text]
+    shown = pd.concat([shown, cells[telling]], axis=1)
   return shown, np.asarray(batch.inputs[rows]) if schema.kind == "images" else None
 
 
@@ -111,7 +110,8 @@ def write(
   title: str,
 ) -> None:
   """Writes the page, given what to call each group, and each of the batch's rows."""
-  summary = found.summary.assign(label=labels)
+  marks = np.where(found.summary["moved"], discovering.MOVED, "")
+  summary = found.summary.assign(label=labels, probably=marks)
   groups = summary.head(_MOST_SHOWN).to_dict("records")
   pages.write(
     path,

@@ -1,5 +1,6 @@
 """A model's promised rate in words, and whether some rows' rejections break it."""
 
+import numpy as np
 from scipy import special
 
 from aosr.model import answers
@@ -20,18 +21,30 @@ def described(model: answers.Answers) -> str:
   )
 
 
-def broken(model: answers.Answers, known_rows: int, rejected_rows: int) -> str | None:
-  """Explains it if a model rejected more of some known rows than chance allows."""
-  if model.known_rejection is None or not known_rows:
-    return None
+def is_exceeded(model: answers.Answers, rows: int, rejected_rows: int) -> bool:
+  """Says whether a model rejected more of some rows than chance allows."""
+  if model.known_rejection is None or not rows:
+    return False
   # Both this model's own rate and the count scatter; allow for each.
   highest = model.rejection_interval(1 - 2 * _LEVEL)[1]
-  if special.bdtrc(rejected_rows - 1, known_rows, highest) >= _LEVEL:
+  return special.bdtrc(rejected_rows - 1, rows, highest) < _LEVEL
+
+
+def broken(model: answers.Answers, p_values: np.ndarray) -> str | None:
+  """Explains it if known rows break the promise, and chance cannot be the reason."""
+  from aosr.insight import excess  # Slow to import, and a prediction does without.
+
+  rule, held = model._rule(), model._calibration
+  if rule.rate is None or not len(p_values):
+    return None
+  rejected = np.mean(p_values <= rule.rate)
+  chance = excess.least(excess.Ranks(p_values, held, rule, held.worth).chances())
+  if rejected <= rule.rate or chance > excess.LEVEL:
     return None
   command = "aosr calibrate --model=... --data=... --output=..."
   return (
-    f"{rejected_rows / known_rows:.1%} of the known rows were rejected, which exceeds "
-    f"the promised {100 * model.known_rejection:g}%. The promise covers rows drawn "
+    f"{rejected:.1%} of the known rows were rejected, which exceeds "
+    f"the promised {100 * rule.rate:g}%. The promise covers rows drawn "
     "like the calibration rows; these have drifted, or mix the classes otherwise. To "
     "restore it, label a few hundred such rows, chosen at random, and run "
     f"{messages.either(python='model.calibrate(x, y)', command=command)}."

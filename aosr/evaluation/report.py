@@ -69,8 +69,7 @@ class Evaluation:
     self.measured = metrics.open_set_metrics(y, *answers, classes)
     truth = labels.indices(classes, y)
     self.unknown = truth < 0
-    rejected = found["is_unknown"][~self.unknown]
-    self.broken = promises.broken(model, len(rejected), int(rejected.sum()))
+    self.broken = promises.broken(model, found["p_value"].to_numpy()[~self.unknown])
     right = labels.indices(classes, found["best_known"].to_numpy()) == truth
     index = x.index if isinstance(x, pd.DataFrame | pd.Series) else found.index
     self.found = found.assign(

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction import text
 
-from aosr.insight import attribution, grouping, phrasing, scanning
+from aosr.insight import attribution, grouping, movement, phrasing, scanning
 from aosr.model.fitted import Fitted
 
+MOVED = "a known class that has moved"
 _TYPICAL = 8
 _MEMBERS_COMPARED = 1000
 _MEMBERS_EXPLAINED = 40
@@ -23,11 +24,12 @@ class Discovery:
   """The groups that a batch's rejected rows form.
 
   Attributes:
-    groups: `[n]` integers from 0, the largest group first; -1 for a row that is
-      accepted, or rejected but in no group.
+    groups: `[n]` integers from 0; -1 for a row that is accepted, or rejected but in no
+      group. Likely new classes come first, and among them the largest.
     summary: A row for each group: its `size`; `best_known`, the class that most of it
-      is closest to; `typical`, the positions of its most central rows; `columns`, up to
-      three in which it is unlike that class; and `reason`, that in words.
+      is closest to; `moved`, whether it is probably a known class that has moved;
+      `typical`, the positions of its most central rows; `columns`, up to three in which
+      it is unlike the closest class; and `reason`, that in words.
   """
 
   groups: np.ndarray
@@ -39,24 +41,34 @@ def discover(fitted: Fitted, x: Any) -> Discovery:
   return among(scanning.Batch.of(fitted, x))
 
 
+def members(batch: scanning.Batch) -> list[np.ndarray]:
+  """Returns the positions of each group's rows, the largest group first."""
+  groups = grouping.group(batch)
+  return [batch.rejected[groups == g] for g in range(groups.max(initial=-1) + 1)]
+
+
 def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
-  groups = np.full(len(batch), -1)
-  groups[batch.rejected] = grouping.group(batch)
-  members = [np.flatnonzero(groups == g) for g in range(groups.max(initial=-1) + 1)]
+  found, groups, moved = members(batch), np.full(len(batch), -1), np.zeros(0, bool)
+  if found:
+    moved = movement.Movement.since_training(batch).have_moved(found)
+  found = [found[g] for g in np.argsort(moved, kind="stable")]
+  for group, rows in enumerate(found):
+    groups[rows] = group
   best = batch.decisions.best_known
-  closest = [int(np.bincount(best[rows]).argmax()) for rows in members]
-  phrases = _phrases(batch, members, closest)
+  closest = [int(np.bincount(best[rows]).argmax()) for rows in found]
+  phrases = _phrases(batch, found, closest)
   reasons = [list(said.values()) for said in phrases]
-  if batch.fitted.schema.kind == "text" and members:
+  if batch.fitted.schema.kind == "text" and found:
     for reason, words in zip(reasons, _words(batch, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
   if phrasing.fields(batch.fitted):
     reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
   summary = {
-    "size": np.array([len(rows) for rows in members], int),
+    "size": np.array([len(rows) for rows in found], int),
     "best_known": batch.fitted.classes[np.array(closest, int)],
-    "typical": pd.Series([_typical(batch, rows) for rows in members], dtype=object),
+    "moved": np.sort(moved),
+    "typical": pd.Series([_typical(batch, rows) for rows in found], dtype=object),
     "columns": pd.Series([list(said) for said in phrases], dtype=object),
     "reason": pd.Series(["; ".join(reason) for reason in reasons], dtype=object),
   }
@@ -69,10 +81,13 @@ def outcome(batch: scanning.Batch, found: Discovery) -> str:
   if found.summary.empty:
     return f"{said}, and found no group among them."
   groups, grouped = len(found.summary), found.summary["size"].sum()
-  return (
-    f"{said}. Of those, {grouped:,} form {groups:,} group{'s' * (groups > 1)}, and "
+  said += (
+    f". Of those, {grouped:,} form {groups:,} group{'s' * (groups > 1)}, and "
     f"{len(batch.rejected) - grouped:,} are scattered."
   )
+  if moved := found.summary["moved"].sum():
+    said += f" Probably {MOVED}: {moved:,} of the groups."
+  return said
 
 
 def _typical(batch: scanning.Batch, rows: np.ndarray) -> list[int]:

@@ -1,65 +1,87 @@
 """Whether a batch has more low p-values than chance allows, and how many more."""
 
+import dataclasses
+from typing import Self
+
 import numpy as np
 from scipy import stats
 
-from aosr.detector.calibration import Calibration, Decisions, Rule
+from aosr.detector.calibration import Calibration, Decisions, Rule, p_values
 
 LEVEL = 0.01
-_STRICTER = 5
-_ORDINARY = 0.2  # Few unknown rows have a p-value above this.
+# A few far rows stand out below the first thresholds, and a slight shift of all rows
+# below the last. The first counts the rows that are beyond every calibration row.
+_THRESHOLDS = (0.0, 0.015, 0.05, 0.35)
+_CAUTION = 2.0  # Standard errors.
 
 
-def _flags(found: Decisions, rule: Rule) -> list[np.ndarray]:
-  """Marks the rejected rows, and those rejected at a fifth of the rate.
-
-  A few unknowns barely move the first count, but stand out in the second.
-  """
-  if rule.rate is None:
-    return [found.is_unknown]
-  return [found.is_unknown, found.p_value <= rule.rate / _STRICTER]
-
-
-def _least(chances: list[float]) -> float:
+def least(chances: list[float]) -> float:
   """Joins several tests' p-values, by Bonferroni's bound."""
   return float(min(1.0, len(chances) * min(chances)))
 
 
-def against_promise(found: Decisions, calibration: Calibration, rule: Rule) -> float:
-  """Returns the chance of so many rejections, were all rows like the calibration rows.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ranks:
+  """A batch's p-values, and the rows that they are ranks among.
 
-  The model's own rate has a Beta law, so the count is beta-binomial. Per class, the
-  class whose rate is least certain decides.
+  Attributes:
+    p_values: One for each row of the batch.
+    calibration: Of the rows that it is compared with.
+    rule: By which the p-values were made.
+    worth: What a row of the batch is worth in independent ones.
   """
-  assert rule.rate is not None
 
-  def chance(flags: np.ndarray, rate: float) -> float:
-    # Related rows say only as much as their units do.
-    count = int(flags.sum() * calibration.worth)
-    rows = int(np.ceil(len(flags) * calibration.worth))
-    laws = (stats.betabinom(rows, k, n - k) for _, k, n in calibration.laws(rule, rate))
-    return max((law.pmf(np.arange(count, rows + 1)).sum() for law in laws), default=1)
+  p_values: np.ndarray
+  calibration: Calibration
+  rule: Rule
+  worth: float
 
-  rates = rule.rate, rule.rate / _STRICTER
-  return _least(list(map(chance, _flags(found, rule), rates)))
+  @classmethod
+  def among(cls, found: Decisions, baseline: Decisions, worth: float) -> Self:
+    """Lets earlier rows stand in for the calibration rows."""
+    earlier = Calibration(np.sort(baseline.unknown_score), [], None, worth)
+    ranks = p_values(earlier.overall, found.unknown_score)
+    return cls(ranks, earlier, Rule(None, per_class=False), worth)
 
+  @property
+  def lowest(self) -> float:
+    """The p-value of a row that is beyond all those that it is compared with."""
+    sizes = map(len, self.calibration.strata(self.rule))
+    own = [(self.calibration.counted_as(self.rule, rows), rows) for rows in sizes]
+    return max(counted / (counted + rows) for counted, rows in own)
 
-def against_baseline(found: Decisions, baseline: Decisions, rule: Rule) -> float:
-  """Returns the chance of so many rejections, were both batches of one source."""
-  chances = []
-  for now, before in zip(_flags(found, rule), _flags(baseline, rule), strict=True):
-    counts = [[flags.sum(), (~flags).sum()] for flags in (now, before)]
-    chances.append(stats.fisher_exact(counts, alternative="greater").pvalue)
-  return _least(chances)
+  def _counts(self) -> list[tuple[float, list]]:
+    """Returns the share of rows within each threshold, and its laws by chance.
 
+    A model's own rate has a Beta law, so the count is beta-binomial. Per class, each
+    class has its own law.
+    """
+    rows, found = int(np.ceil(self.worth * len(self.p_values))), []
+    for threshold in np.maximum(_THRESHOLDS, self.lowest):
+      laws = self.calibration.laws(self.rule, threshold)
+      laws = [stats.betabinom(rows, k, total - k) for _, k, total in laws]
+      found.append((np.mean(self.p_values <= threshold), laws))
+    return found
 
-def unknown_share(found: Decisions, baseline: Decisions | None) -> float:
-  """Estimates the share of unknowns from how many ordinary rows are missing.
+  def chances(self) -> list[float]:
+    """Returns the chance of so many rows within each threshold, had nothing changed."""
+    found = []
+    for share, laws in self._counts():
+      count = int(share * self.worth * len(self.p_values) + 1e-6)
+      tails = (law.pmf(np.arange(count, law.support()[1] + 1)).sum() for law in laws)
+      found.append(max(tails, default=1.0))
+    return found
 
-  This is Storey's estimate. Unknowns that look ordinary are not counted.
-  """
-  expected = (
-    1 - _ORDINARY if baseline is None else np.mean(baseline.p_value > _ORDINARY)
-  )
-  ordinary = np.mean(found.p_value > _ORDINARY)
-  return float(max(0.0, 1 - ordinary / expected)) if expected else 0.0
+  def unknown_share(self) -> float:
+    """Estimates the share of unknowns, from the threshold that shows the most for sure.
+
+    A low threshold misses some unknowns, and a high one is noisy.
+    """
+    estimates = [(-np.inf, 0.0)]
+    for share, laws in self._counts():
+      if laws:
+        law = max(laws, key=lambda law: law.mean())
+        usual, error = np.array([law.mean(), law.std()]) / law.support()[1]
+        more = (share - usual) / (1 - usual)
+        estimates.append((more - _CAUTION * error / (1 - usual), more))
+    return float(max(0.0, max(estimates)[1]))

@@ -10,6 +10,7 @@ _LEAST_ROWS = 8
 _MOST_CLUSTERED = 4000
 _COMPANIONS = 4
 _FRINGE_NEIGHBORS = 7
+_LEAST_APART = 0.5  # The share of a grouped row's neighbours that are rejected.
 _CHUNK_ENTRIES = 2**22
 
 
@@ -18,7 +19,7 @@ def group(batch: scanning.Batch) -> np.ndarray:
   groups = np.full(len(batch.rejected), -1)
   if len(groups) < _LEAST_ROWS:
     return groups
-  classes = space.ClassSpace.of(batch.known())
+  classes = batch.class_space
   sampled = scanning.sample(len(groups), _MOST_CLUSTERED)
   points = classes(batch.scaled[sampled])
   to_companions = space.nearest_others(points, _COMPANIONS)[0][:, -1]
@@ -26,14 +27,17 @@ def group(batch: scanning.Batch) -> np.ndarray:
   if has_company.sum() < _LEAST_ROWS:
     return groups
 
-  points = points[has_company]
+  points, rows = points[has_company], sampled[has_company]
   projection = space.local_projection(points)
   local = points @ projection
   class_size = len(batch) / len(batch.fitted.classes) * len(sampled) / len(groups)
   neighbors = space.nearest_others(local, _neighbor_count(class_size, len(points)))[1]
-  cut = _without_fringes(batch, sampled, sampled[has_company], pieces.cut(neighbors))
-  merged = pieces.merge(cut, points, neighbors, classes, class_size)
-  found = groups[sampled[has_company]] = pieces.settle(merged, neighbors)
+  apart = _apartness(batch, sampled, rows)
+  cut = _without_fringes(batch, apart, pieces.cut(neighbors))
+  closest = batch.decisions.best_known[batch.rejected[rows]]
+  found = pieces.merge(cut, points, neighbors, closest, classes, class_size)
+  found = np.where(apart >= _LEAST_APART, pieces.settle(found, neighbors), -1)
+  groups[rows] = found
 
   # Each row outside the sample follows the nearest one inside, if that is within reach.
   rest = np.setdiff1d(np.arange(len(groups)), sampled, assume_unique=True)
@@ -49,37 +53,44 @@ def group(batch: scanning.Batch) -> np.ndarray:
 
 def _reach(classes: space.ClassSpace, points: np.ndarray) -> np.ndarray:
   """Returns how far away a row's classmates may be. Distant classes may be wide."""
-  return np.maximum(1.1 * classes.diameter, np.linalg.norm(points, axis=1) / 4)
+  return np.maximum(1.2 * classes.diameter, np.linalg.norm(points, axis=1) / 4)
 
 
 def _neighbor_count(class_size: float, points: int) -> int:
   """Grows with the rows, but stays well below the likely size of a class."""
-  return int(np.clip(min(np.sqrt(points) / 2, class_size / 6), 4, 25))
+  return int(np.clip(min(np.sqrt(points) / 2.4, class_size / 7), 4, 21))
 
 
-def _without_fringes(
-  batch: scanning.Batch, sampled: np.ndarray, rows: np.ndarray, cut: np.ndarray
+def _apartness(
+  batch: scanning.Batch, sampled: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-  """Drops the pieces that lie among accepted rows, as a known class's fringe does.
-
-  The more of the rejected rows chance accounts for, the more apart a piece must be.
+  """Returns the share of each row's nearest neighbours that are rejected too.
 
   Args:
     batch: The scored rows.
     sampled: A random sample of its rejected rows, as indices into `batch.scaled`.
-    rows: Those of them that were cut into pieces.
-    cut: The piece of each, or -1.
+    rows: Some of those.
   """
   everyone = np.concatenate([batch.scaled[sampled], batch.accepted])
   index = search.NearestNeighbors(n_neighbors=_FRINGE_NEIGHBORS + 1, algorithm="brute")
   around = index.fit(everyone).kneighbors(batch.scaled[rows])[1][:, 1:]
-  inside = pieces.members(cut)
   # Each neighbour stands for as many rows as its sample leaves out.
   rejected = (around < len(sampled)).sum(axis=1) * len(batch.rejected) / len(sampled)
   accepted = (around >= len(sampled)).sum(axis=1) / batch.sampled_share
-  apartness = rejected @ inside / ((rejected + accepted) @ inside)
+  return rejected / (rejected + accepted)
+
+
+def _without_fringes(
+  batch: scanning.Batch, apart: np.ndarray, cut: np.ndarray
+) -> np.ndarray:
+  """Drops the pieces that lie among accepted rows, as a known class's fringe does.
+
+  The more of the rejected rows chance accounts for, the more apart a piece must be.
+  """
+  inside = pieces.members(cut)
   by_chance = min(1.0, (batch.fitted.rule.rate or 0) * len(batch) / len(batch.rejected))
-  return _renumbered(cut, np.flatnonzero(apartness >= 0.3 + 0.6 * by_chance))
+  is_apart = apart @ inside / inside.sum(axis=0) >= 0.3 + 0.6 * by_chance
+  return _renumbered(cut, np.flatnonzero(is_apart))
 
 
 def _by_size(groups: np.ndarray) -> np.ndarray:

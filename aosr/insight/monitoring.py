@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr.insight import attribution, excess, grouping, scanning
+from aosr.insight import attribution, crowds, discovering, excess, movement, scanning
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 
@@ -13,7 +13,7 @@ SAME_FILES = "--model=... --data=..."
 _MOST_LISTED = 5
 _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
-_GROUPED_PART = 1 / 3  # Of the excess, for it to count as being in groups.
+_NEW_PART, _MOVED_PART = 1 / 3, 1 / 2  # Of the excess, for groups to settle the cause.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,12 +23,12 @@ class State:
   Attributes:
     alarm: Whether `p_value <= level`.
     level: The most that the chance of an alarm is, if nothing has changed.
-    p_value: The chance of so many rejections, if nothing has changed.
+    p_value: The chance of so many or such close odd rows, if nothing has changed.
     rows: The number of rows.
     rejected_share: The share of them that the model rejects.
     expected_share: The promised rate, or else the baseline's rejected share.
     unknown_share: The estimated share of rows that are unknown, beyond the baseline's.
-    cause: "new classes" if the excess is in groups, and otherwise "drift".
+    cause: "new classes", "drift" or "unclear".
     groups: How many groups `discover` finds.
     classes: The known classes that the excess is closest to, each with its part of it.
     columns: The columns most responsible for it, each with its part.
@@ -51,16 +51,13 @@ class State:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Rejections:
-  """A batch's rejected rows, as shares of all its rows: by class, column and group."""
+  """A batch's rejected rows, as shares of all its rows: by class and by column."""
 
   by_class: np.ndarray
   by_column: np.ndarray
-  grouped: float
 
   @classmethod
-  def of(
-    cls, batch: scanning.Batch, compare: attribution.Comparer, groups: np.ndarray
-  ) -> "_Rejections":
+  def of(cls, batch: scanning.Batch, compare: attribution.Comparer) -> "_Rejections":
     closest = batch.decisions.best_known[batch.rejected]
     by_class = np.bincount(closest, minlength=len(batch.fitted.classes)) / len(batch)
     by_column = np.zeros(len(compare.fields))
@@ -69,13 +66,12 @@ class _Rejections:
       effects = compare(batch.inputs[rows], batch.scaled_of(rows)).effects
       first = attribution.responsible(effects)[:, 0]
       np.add.at(by_column, first[first >= 0], by_class.sum() / len(rows))
-    return cls(by_class, by_column, np.sum(groups >= 0) / len(batch))
+    return cls(by_class, by_column)
 
   @classmethod
   def promised(cls, batch: scanning.Batch, rate: float, fields: int) -> "_Rejections":
-    classes = len(batch.fitted.classes)
-    mix = np.bincount(batch.decisions.best_known, minlength=classes) / len(batch)
-    return cls(rate * mix, np.full(fields, rate / max(fields, 1)), 0.0)
+    mix = batch.by_class() / len(batch)
+    return cls(rate * mix, np.full(fields, rate / max(fields, 1)))
 
 
 def _scored(fitted: Fitted, x: Any, name: str) -> scanning.Batch:
@@ -94,14 +90,15 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
       f"{messages.option('known_rejection')}."
     )
   batch = _scored(fitted, x, "x")
-  before = None if baseline is None else _scored(fitted, baseline, "baseline")
-  earlier = None if before is None else before.decisions
-  if earlier is None:
-    chance = excess.against_promise(batch.decisions, fitted.calibration, rule)
-    expected = rule.rate or 0.0
+  if baseline is None:
+    before, change = None, movement.Movement.since_training(batch)
+    crowd, expected = crowds.among_references(batch, change.ranks.worth), rule.rate or 0
   else:
-    chance = excess.against_baseline(batch.decisions, earlier, rule)
-    expected = float(earlier.is_unknown.mean())
+    before = _scored(fitted, baseline, "baseline")
+    change = movement.Movement.since(batch, before)
+    crowd = crowds.among_baseline(batch, before, change.ranks.worth)
+    expected = len(before.rejected) / len(before)
+  chance = excess.least([*change.ranks.chances(), crowd.chance])
   state = State(
     alarm=chance <= excess.LEVEL,
     level=excess.LEVEL,
@@ -109,9 +106,9 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
     rows=len(batch),
     rejected_share=len(batch.rejected) / len(batch),
     expected_share=expected,
-    unknown_share=excess.unknown_share(batch.decisions, earlier),
+    unknown_share=max(change.ranks.unknown_share(), crowd.share),
   )
-  return _diagnosed(state, batch, before) if state.alarm else state
+  return _diagnosed(state, change, before) if state.alarm else state
 
 
 def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]:
@@ -121,57 +118,50 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
   return {names[i]: float(parts[i]) for i in order if parts[i] >= _LEAST_PART}
 
 
+def _cause(change: movement.Movement, groups: list[np.ndarray]) -> str:
+  if change.is_drift or not change.has_lost_a_class:
+    return {True: "drift", False: "new classes", None: "unclear"}[change.is_drift]
+  # The known classes have changed too, so only the groups can tell.
+  sizes = np.array([len(rows) for rows in groups])
+  moved = sizes @ change.have_moved(groups)
+  new, more = sizes.sum() - moved, max(change.more * len(change.batch), 0)
+  if new > _NEW_PART * more and change.is_drift is not None:
+    return "new classes"
+  return "drift" if moved > _MOVED_PART * more else "unclear"
+
+
 def _diagnosed(
-  state: State, batch: scanning.Batch, before: scanning.Batch | None
+  state: State, change: movement.Movement, before: scanning.Batch | None
 ) -> State:
-  compare, groups = attribution.Comparer(batch.fitted), grouping.group(batch)
-  now = _Rejections.of(batch, compare, groups)
+  batch, compare = change.batch, attribution.Comparer(change.batch.fitted)
+  now, groups = _Rejections.of(batch, compare), discovering.members(batch)
   if before is None:
     usual = _Rejections.promised(batch, state.expected_share, len(compare.fields))
   else:
-    usual = _Rejections.of(before, compare, grouping.group(before))
-  more = state.rejected_share - state.expected_share
-  by_class = now.by_class - usual.by_class
-  names = [field.name for field in compare.fields]
-  moved = _parts(names, now.by_column - usual.by_column, more)
-  in_groups = now.grouped - usual.grouped > max(0.0, _GROUPED_PART * more)
-  # Known classes that have all moved form groups too, one beside each.
-  one_cause = max(moved.values(), default=0) > 0.75 or state.unknown_share > 0.9
-  is_new = in_groups and not (
-    one_cause and _follow_the_classes(batch, groups, by_class)
-  )
+    usual = _Rejections.of(before, compare)
+  classes, cause = batch.fitted.classes.tolist(), _cause(change, groups)
+  columns = [field.name for field in compare.fields]
   return dataclasses.replace(
     state,
-    cause="new classes" if is_new else "drift",
-    groups=int(groups.max(initial=-1)) + 1,
-    classes=_parts(batch.fitted.classes.tolist(), by_class, more),
-    columns=moved,
-    advice=_advice(is_new),
+    cause=cause,
+    groups=len(groups),
+    classes=_parts(classes, now.by_class - usual.by_class, change.more),
+    columns=_parts(columns, now.by_column - usual.by_column, change.more),
+    advice=_advice(cause),
   )
 
 
-def _follow_the_classes(
-  batch: scanning.Batch, groups: np.ndarray, more: np.ndarray
-) -> bool:
-  """Says whether a good part of the known classes each have a group, and an excess."""
-  best = batch.decisions.best_known[batch.rejected]
-  closest = [np.bincount(best[groups == g]).argmax() for g in range(groups.max() + 1)]
-  counts = batch.fitted.reports["class_counts"]
-  shares = counts / counts.sum()
-  follows = np.isin(range(len(counts)), closest) & (more > more.sum() * shares / 2)
-  return follows.sum() > 1 and shares[follows].sum() > 1 / 3
-
-
-def _advice(is_new: bool) -> str:
+def _advice(cause: str) -> str:
   def step(python: str, command: str) -> str:
     return messages.either(python=f"model.{python}", command=f"aosr {command}")
 
-  if is_new:
-    look = step("discover(x)", f"discover {SAME_FILES} --report=groups.html")
-    return f"The excess is in groups, which points to new classes. See them: {look}"
+  look = step("discover(x)", f"discover {SAME_FILES} --report=groups.html")
+  if cause == "new classes":
+    return f"Odd rows have joined the known ones, as new classes do. See them: {look}"
+  if cause == "unclear":
+    return f"The rows fit new classes as well as drift. Read some of them: {look}"
   return (
-    "The excess is spread out, which points to drift, or to new classes too small to "
-    "group. If the rows are of known classes, label a few hundred at random, and "
-    f"restore the promise with {step('calibrate(x, y)', 'calibrate')}. First see why: "
+    "The known classes have moved. Label a few hundred rows at random, and restore the "
+    f"promise with {step('calibrate(x, y)', 'calibrate')}. First see why: "
     f"{step('explain(x)', f'predict {SAME_FILES} --explain')}"
   )

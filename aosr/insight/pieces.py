@@ -16,10 +16,12 @@ _LEAST_PIECE = 5
 _LEAST_LINK = 0.01
 _NEAR_THE_CENTER = 0.6  # In class diameters. Nearer in, directions mean little.
 _MOST_WIDTHS = 4
-_MERGE_GAP = 0.092
+_MERGE_GAP = 0.078
+_LINK_POWER, _SIZE_POWER, _LIKENESS_WEIGHT = 0.65, 0.25, 1.3
 _LEAST_GAP = 1e-3
 _LEAST_ASSENT = 0.75
 _MOST_DISSENT = 0.3
+_LEAST_COHESION = 0.7
 _TINY = 1e-12
 
 
@@ -58,13 +60,15 @@ def merge(
   pieces: np.ndarray,
   points: np.ndarray,
   neighbors: np.ndarray,
+  closest: np.ndarray,
   classes: space.ClassSpace,
   class_size: float,
 ) -> np.ndarray:
   """Returns each row's group, or -1, by average linkage of the pieces.
 
-  A wider gap is allowed if pieces share links, if the known classes are very far apart
-  themselves, and if a class is likely to have many points, and so many pieces.
+  A wider gap is allowed if pieces share links, if their rows are `closest` to the same
+  known classes, if they are small beside a class, and if the known classes are very far
+  apart themselves.
   """
   inside = members(pieces)
   if inside.shape[1] < 2:
@@ -74,8 +78,13 @@ def merge(
   radii = np.sqrt(np.sum((points - centers[pieces]) ** 2, axis=1) @ inside / sizes)
   gaps = _gaps(centers, radii, classes.diameter)
   shared = inside.T @ (links(neighbors) @ inside) / np.minimum.outer(sizes, sizes)
-  allowed = _MERGE_GAP * (shared + _LEAST_LINK) ** 0.65
-  allowed *= np.sqrt(min(class_size, sizes.sum())) * max(classes.separation, 1) ** 2
+  roots = np.sqrt(inside.T @ members(closest) / sizes[:, None])
+  class_size = min(class_size, sizes.sum())
+  allowed = _MERGE_GAP * np.sqrt(class_size) * (shared + _LEAST_LINK) ** _LINK_POWER
+  allowed *= (class_size / np.add.outer(sizes, sizes)) ** _SIZE_POWER
+  # Among few classes, one cloud of rows is often closest to several.
+  separation = max(classes.separation, 1) ** 2
+  allowed *= separation * np.exp(_LIKENESS_WEIGHT / separation * (roots @ roots.T - 1))
 
   # Linkage averages logarithms, which are shifted because none may be negative.
   apart = np.log((gaps + _LEAST_GAP) / allowed)
@@ -100,11 +109,20 @@ def _gaps(centers: np.ndarray, radii: np.ndarray, diameter: float) -> np.ndarray
 
 
 def settle(groups: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
-  """Takes in rows whose neighbours agree on a group, and drops those on a border."""
+  """Takes in rows whose neighbours agree on a group, and drops those on a border.
+
+  A group with many of its links outside it is only a part of something, and goes too.
+  """
   if groups.max() < 0:
     return groups
   votes = members(groups)[neighbors].mean(axis=1)
   joins = (groups < 0) & (votes.max(axis=1) >= _LEAST_ASSENT)
   groups = np.where(joins, votes.argmax(axis=1), groups)
   dissent = votes.sum(axis=1) - votes[np.arange(len(groups)), groups]
-  return np.where(dissent <= _MOST_DISSENT, groups, -1)
+  groups = np.where(dissent <= _MOST_DISSENT, groups, -1)
+  within, inside = (
+    np.mean(groups[neighbors] == groups[:, None], axis=1),
+    members(groups),
+  )
+  is_loose = within @ inside < _LEAST_COHESION * inside.sum(axis=0)
+  return np.where(inside @ is_loose, -1, groups)

@@ -1,19 +1,23 @@
 """One pass over a user's rows, which keeps what the rest of this folder looks at."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from aosr.detector import promise
+from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
 from aosr.inputs import conforming
+from aosr.insight import space
 from aosr.model import running
 from aosr.model.fitted import Fitted
+from aosr.relatives import finding, twins
 from aosr.tables import columns
 
 _ACCEPTED_SAMPLE = 20_000
+_MOST_RELATED = 3000
 
 
 def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
@@ -43,20 +47,22 @@ class Batch:
     x: The rows as the user gave them.
     inputs: The rows as the model takes them.
     decisions: One for each row.
+    head_odds: The head's log odds of unknown against its best class, for each row.
     rejected: The positions of the rejected rows, ascending.
     scaled: Those rows in the model's space.
     accepted: Those of the other rows, in that space too, that fell in a random sample.
-    sampled_share: The share of all rows that is in that sample.
+    sampled: Whether each row is in that sample.
   """
 
   fitted: Fitted
   x: Any
   inputs: Any
   decisions: Decisions
+  head_odds: np.ndarray
   rejected: np.ndarray
   scaled: np.ndarray
   accepted: np.ndarray
-  sampled_share: float
+  sampled: np.ndarray
 
   @classmethod
   def of(cls, fitted: Fitted, x: Any) -> "Batch":
@@ -67,33 +73,76 @@ class Batch:
     # Pages that are never written take no memory, and no second copy is needed.
     rejected = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
     count, accepted, parts = 0, [], []
-    for place, scaled, found in scan(fitted, x, inputs):
-      odd = scaled[found.is_unknown]
+    promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+    for place, rows, out in running.scan(fitted.model, inputs, fitted.probabilities(x)):
+      found = fitted.calibration.decide(out, fitted.rule)
+      odd = rows.features[found.is_unknown]
       rejected[count : count + len(odd)] = odd
       count += len(odd)
-      accepted.append(scaled[sampled[place] & ~found.is_unknown])
-      parts.append(found)
-    decisions = Decisions(*map(np.concatenate, zip(*parts, strict=True)))
+      accepted.append(rows.features[sampled[place] & ~found.is_unknown])
+      parts.append((*found, out.logits[:, -1] - out.logits[:, :-1].max(axis=1)))
+    *fields, odds = map(np.concatenate, zip(*parts, strict=True))
+    decisions = Decisions(*fields)
     positions = np.flatnonzero(decisions.is_unknown)
-    rows = positions, rejected[:count], np.concatenate(accepted)
-    share = sampled.sum() / max(len(inputs), 1)
-    return cls(fitted, x, inputs, decisions, *rows, share)
+    kept = positions, rejected[:count], np.concatenate(accepted), sampled
+    return cls(fitted, x, inputs, decisions, odds, *kept)
 
   def __len__(self) -> int:
     return len(self.inputs)
+
+  @property
+  def sampled_share(self) -> float:
+    """The share of all rows that is in the sample."""
+    return self.sampled.sum() / max(len(self), 1)
+
+  @property
+  def usual_mix(self) -> np.ndarray:
+    """Each class's share of the training rows."""
+    counts = self.fitted.reports["class_counts"]
+    return counts / counts.sum()
+
+  def by_class(self, *, accepted: bool = False) -> np.ndarray:
+    """Counts the rows, or only the accepted ones, that are closest to each class."""
+    best, _, _, is_unknown = self.decisions
+    counted = best[~is_unknown] if accepted else best
+    return np.bincount(counted, minlength=len(self.fitted.classes))
+
+  @functools.cached_property
+  def worth(self) -> float:
+    """What a row is worth in independent ones, if the batch has copies or runs.
+
+    Only accepted rows are asked, since a new class would look like a run.
+    """
+    best, scores, _, is_unknown = self.decisions
+    rows = np.flatnonzero(self.sampled & ~is_unknown)[:_MOST_RELATED]
+    if len(rows) < 2 or self.fitted.params["independent"]:
+      return 1.0
+    has_columns = self.fitted.schema.kind in ("table", "features")
+    x = self.inputs[rows] if has_columns else self.accepted[: len(rows)]
+    once = ~twins.copies(np.random.default_rng(0), x, best[rows])
+    units = finding.find(x[once], best[rows][once]).units
+    return once.mean() / calibration.design_effect(scores[rows][once], units)
 
   def scaled_of(self, rows: np.ndarray) -> np.ndarray:
     """Returns rejected rows in the model's space, given their positions in `x`."""
     return self.scaled[np.searchsorted(self.rejected, rows)]
 
-  def known(self) -> np.ndarray:
-    """Returns `[C, r, d]` references; without any, the batch stands in as one class."""
+  def known(self) -> list[np.ndarray]:
+    """Returns each class's references; without any, the batch stands in as one."""
     if references := self.fitted.model.detector.references:
-      classes = [references.rows(c) for c in range(len(self.fitted.classes))]
-      shape = max(map(len, classes)), self.scaled.shape[1]
-      return np.stack([np.resize(rows, shape) for rows in classes])
-    rejected = some(self.scaled, _ACCEPTED_SAMPLE)
-    return np.concatenate([self.accepted, rejected])[None]
+      return [references.rows(c) for c in range(len(self.fitted.classes))]
+    return [np.concatenate([self.accepted, some(self.scaled, _ACCEPTED_SAMPLE)])]
+
+  @property
+  def has_means(self) -> bool:
+    """Whether the references are means of several rows."""
+    references = self.fitted.model.detector.references
+    return references is not None and not self.fitted.params["keep_rows"]
+
+  @functools.cached_property
+  def class_space(self) -> space.ClassSpace:
+    """The space in which the known classes are round."""
+    return space.ClassSpace.of(self.known(), self.has_means)
 
 
 def sample(count: int, most: int) -> np.ndarray:

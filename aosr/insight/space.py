@@ -28,6 +28,15 @@ def nearest_others(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
   return search.fit(rows).kneighbors()
 
 
+def lost_spread(known: list[np.ndarray]) -> float:
+  """Estimates how far rows lie from the means that stand for them, by class.
+
+  In many dimensions, that is as far as one mean of three rows lies from the next.
+  """
+  steps = [nearest_others(rows, 1)[0] for rows in known if len(rows) > 1]
+  return float(np.median(np.concatenate(steps))) if steps else 0.0
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ClassSpace:
   """Centred on the known classes, which are round in it. Call it on scaled rows.
@@ -45,17 +54,20 @@ class ClassSpace:
   separation: float = 1.0
 
   @classmethod
-  def of(cls, known: np.ndarray) -> "ClassSpace":
-    """Fits the space to `[C, r, d]` rows of known classes."""
-    width = known.shape[2]
-    means = known.mean(axis=1, dtype=float)
+  def of(cls, known: list[np.ndarray], are_means: bool) -> "ClassSpace":
+    """Fits the space to each known class's rows, or to means of a few of them."""
+    width, most = known[0].shape[1], max(map(len, known))
+    means = np.array([rows.mean(axis=0, dtype=float) for rows in known])
     center, matrix = means.mean(axis=0), None
-    steps = (known - means[:, None]).reshape(-1, width)
+    steps = [rows - mean for rows, mean in zip(known, means, strict=True)]
     if width <= _WIDEST_WHITENED:
+      alike = np.concatenate([np.resize(rows, (most, width)) for rows in steps])
       # More features leave each direction less well estimated.
-      matrix = _whitening(steps, 0.05 + (width / 64) ** 2)
-      steps = steps @ matrix
-    space = cls(center, matrix, float(np.sqrt(2 * np.sum(steps**2) / len(steps))))
+      matrix = _whitening(alike, 0.05 + (width / 64) ** 2)
+      steps = [rows @ matrix for rows in steps]
+    variance = np.mean([np.sum(rows**2) / len(rows) for rows in steps])
+    variance += lost_spread(steps) ** 2 if are_means else 0
+    space = cls(center, matrix, float(np.sqrt(2 * variance)))
     if len(means) == 1:
       return space
     apart = metrics.pairwise.cosine_distances(space(means))

@@ -125,6 +125,17 @@ def test_a_group_that_is_named_and_added_becomes_a_class(run):
   )
 
 
+def test_a_moved_class_is_marked_and_shown_by_the_column_that_moved(run):
+  moved = frame(n=800, seed=2)
+  moved.loc[moved["kind"] == "ant", "d"] += 12
+  moved.to_csv("moved.csv", index=False)
+  said = run("discover --model=m.aosr --data=moved.csv --report=g.html").out
+  assert "closest to ant (probably a known class that has moved)" in said
+  page = pathlib.Path("g.html").read_text()
+  assert "<td>a known class that has moved</td>" in page
+  assert "<tr><th>row</th><th>d</th></tr>" in page.replace("\n", "")
+
+
 def test_clean_rows_give_no_group_and_an_empty_file(run):
   said = run("discover --model=m.aosr --data=clean.csv --output=g.csv --report=g.html")
   assert "no group" in said.out and "no group" in pathlib.Path("g.html").read_text()

@@ -118,7 +118,7 @@ def test_labels_that_nearly_match_are_named(run):
 
 
 def test_evaluate_says_when_the_promise_is_broken(run):
-  TEST.assign(d=TEST["d"] + 5).to_csv("drifted.csv", index=False)
+  TEST.assign(d=TEST["d"] + 3).to_csv("drifted.csv", index=False)
   line = "evaluate --model=m.aosr --json --data="
   done = run(f"{line}drifted.csv")
   assert "aosr calibrate" in done.err and json.loads(done.out)["warning"] in done.err

@@ -35,7 +35,7 @@ def test_each_unseen_label_has_its_recall_and_mistakes_are_explained(fitted, tmp
   assert f"<td>position {why['nearest']}</td><td>{why['reason']}</td>" in page
 
 
-@pytest.mark.parametrize("drift", [0, 5])
+@pytest.mark.parametrize("drift", [0, 3])
 def test_a_broken_promise_comes_first(fitted, tmp_path, drift):
   evaluation.write_report(tmp_path / "r.html", fitted, X + [0, 0, 0, drift], Y)
   first = (tmp_path / "r.html").read_text().split("</h1>")[1].split("</p>")[0]

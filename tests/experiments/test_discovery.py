@@ -18,7 +18,7 @@ def test_a_class_is_found_by_a_group_that_is_four_fifths_its_own():
 
 def test_the_binary_finds_explains_and_watches(tmp_path):
   rng = np.random.default_rng(0)
-  y = np.arange(1500) % 5
+  y = np.arange(4000) % 5
   x = 8 * np.eye(5)[y] + rng.normal(size=(len(y), 5))
   np.savetxt(tmp_path / "letter-recognition.data", np.c_[y, x], "%.3f", ",")
   flags = f"--data={tmp_path} --output_dir={tmp_path} --sets=letter --seeds=1"
@@ -27,5 +27,11 @@ def test_the_binary_finds_explains_and_watches(tmp_path):
   [record] = json.loads((tmp_path / "results.json").read_text())
   assert (record["classes"], record["found"], record["offered"]) == (2, 2, 0)
   assert record["blamed"] > 0.9 * record["spoiled"] > 100
-  assert record["watch: alarms, 5% unknown"] == 1
+  assert (record["mixed alarms"], record["share near"], record["clean alarms"]) == (
+    1,
+    1,
+    0,
+  )
+  assert record["new classes right"] == 4
+  assert (record["known groups"], record["new marked"]) == (0, 0)
   assert "| all | 2 | 100.0% |" in (tmp_path / "tables.md").read_text()

@@ -34,6 +34,7 @@ def test_each_new_class_is_one_group_and_scattered_rows_are_in_none(fitted, seed
   found = fitted.discover(x)
   check(found.groups, truth)
   assert found.groups.max() == 3
+  assert not found.summary["moved"].any()
   assert (found.groups[~fitted.is_unknown(x)] == -1).all()
   assert list(found.summary["size"]) == list(np.bincount(found.groups + 1)[1:])
   for group, rows in found.summary["typical"].items():
@@ -74,6 +75,16 @@ def test_the_summary_says_what_sets_a_group_apart(on_table):
   assert group["columns"] == ["speed"]  # Its other columns are usual for the class.
   value = float(group["reason"].split()[2])
   assert value == pytest.approx(x["speed"][odd].median(), abs=1)
+
+
+def test_a_class_that_has_moved_is_marked_and_comes_after_new_ones(fitted, rng):
+  x, y = samples.blobs(900, seed=7)
+  x[y == 1, 3] += 12
+  new = [16, 0, 0, 0] + rng.normal(size=(60, 4))
+  found = fitted.discover(np.concatenate([x, new]))
+  assert found.summary["moved"].tolist() == [False, True]
+  assert np.mean(found.groups[900:] == 0) > 0.9
+  assert np.mean(found.groups[:900][y == 1] == 1) > 0.9
 
 
 def test_a_model_without_references_still_groups_and_explains():

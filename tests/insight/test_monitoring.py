@@ -26,8 +26,8 @@ def test_clean_batches_give_valid_p_values_and_no_timid_ones(rng):
   for _ in range(300):
     held = calibrated(rng)
     now, before = (decided(held, rng.normal(size=2000)) for _ in range(2))
-    against_promise = excess.against_promise(now, held, RULE)
-    chances.append([against_promise, excess.against_baseline(now, before, RULE)])
+    both = excess.Ranks(now.p_value, held, RULE, 1), excess.Ranks.among(now, before, 1)
+    chances.append([excess.least(ranks.chances()) for ranks in both])
   alarms = np.mean(np.array(chances) <= 0.2, axis=0)
   assert ((alarms > 0.07) & (alarms < 0.23)).all()
 
@@ -68,7 +68,7 @@ def test_a_clean_batch_raises_no_alarm_and_a_new_class_does(on_table, scope):
   assert "model.discover(x)" in state.advice
 
 
-@pytest.mark.parametrize("shift", [5, 12])
+@pytest.mark.parametrize("shift", [3, 12])
 def test_a_column_that_moves_in_every_class_is_drift(on_table, shift):
   x = table(1500, 2)[0]
   state = on_table.monitor(x.assign(speed=x["speed"] + shift))
@@ -77,8 +77,8 @@ def test_a_column_that_moves_in_every_class_is_drift(on_table, shift):
 
 def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
   (before, _), (x, y) = table(1500, 3), table(1500, 4)
-  before["speed"] += 4
-  x["speed"] += 4
+  before["speed"] += 3
+  x["speed"] += 3
   assert on_table.monitor(x).alarm
   assert not on_table.monitor(x, before).alarm
   x.loc[(y == "bee") & (x.index < 600), "age"] -= 0.12
@@ -86,11 +86,54 @@ def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
   assert state.cause == "new classes"
   assert state.expected_share == on_table.is_unknown(before).mean()
   assert (list(state.classes)[0], list(state.columns)[0]) == ("bee", "age")
-  # The share is estimated from ordinary rows, of which the drift has left too few.
-  x, before = (rows.assign(speed=rows["speed"] - 4) for rows in (x, before))
-  assert on_table.monitor(x, before).unknown_share == pytest.approx(
-    200 / 1500, abs=0.06
-  )
+  assert state.unknown_share == pytest.approx(200 / 1500, abs=0.06)
+
+
+def test_a_few_new_rows_that_lie_together_raise_an_alarm(fitted, rng):
+  known = samples.blobs(478, seed=1)[0]
+  x = np.concatenate([known, [6, 0, 0, 9] + 0.3 * rng.normal(size=(22, 4))])
+  ranks = excess.Ranks(fitted.p_value(x), fitted._calibration, RULE, 1.0)
+  assert excess.least(ranks.chances()) > excess.LEVEL  # Their number alone is no proof.
+  for baseline in (None, samples.blobs(1000, seed=2)[0]):
+    assert not fitted.monitor(known, baseline).alarm
+    state = fitted.monitor(x, baseline)
+    assert (state.alarm, state.cause) == (True, "new classes")
+    assert state.unknown_share == pytest.approx(22 / 500, abs=0.01)
+
+
+def related(units, seed, kind):
+  """Blobs whose rows each come eight times: as copies, near copies, or loose runs."""
+  rng, (x, y) = np.random.default_rng(seed), samples.blobs(units, seed)
+  spread = {"copies": 0, "near copies": 0.05, "runs": 0.4}[kind]
+  centers = samples.CENTERS[y]
+  x = np.repeat(centers + np.sqrt(1 - spread**2) * (x - centers), 8, axis=0)
+  x += spread * rng.normal(size=x.shape)
+  order = np.arange(len(x)) if kind == "runs" else rng.permutation(len(x))
+  return x[order], np.repeat(y, 8)[order], np.repeat(range(units), 8)[order]
+
+
+@pytest.mark.parametrize("kind", ["copies", "near copies", "runs", "groups"])
+def test_the_level_holds_among_related_rows(fitted, kind):
+  model, chances = copy.copy(fitted), []
+  for seed in range(1, 30, 3):
+    if kind == "groups":
+      x, y, groups = related(75, seed, "runs")
+      model.calibrate(x, y, groups=groups)
+    else:
+      model.calibrate(*samples.blobs(600, seed))
+    alike = "runs" if kind == "groups" else kind
+    x, before = (related(60, seed + i, alike)[0] for i in (1, 2))
+    chances.append([model.monitor(x).p_value, model.monitor(x, before).p_value])
+  assert np.min(chances) > excess.LEVEL
+  assert np.mean(np.array(chances) <= 0.2) <= 0.2
+
+
+def test_one_class_that_moves_is_drift_and_one_class_alone_is_unclear(fitted):
+  x, y = samples.blobs(600, seed=1)
+  x[y == 1, 3] += 12
+  assert fitted.monitor(x).cause == "drift"
+  state = fitted.monitor(x[y == 1])
+  assert (state.cause, "model.discover(x)" in state.advice) == ("unclear", True)
 
 
 def test_monitoring_needs_rows_and_something_to_compare_with(fitted):

@@ -1,0 +1,143 @@
+"""Evidence that the known classes have moved, rather than that new ones have come.
+
+New classes add rows and leave the known ones as they were. Drift takes rows away from
+where the known classes were. `docs/discovery.md` says on which data it was tuned.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+from scipy import special, stats
+
+from aosr.insight import excess, scanning
+
+_ORDINARY, _TYPICAL = 0.2, 0.6  # Known rows' p-values are as often between as above.
+_LEAST_ORDINARY = 0.1  # The share of ordinary rows that their p-values need to speak.
+_PARTLY_ORDINARY = 0.4  # Half of the usual share.
+_SAME_MIX = 0.75  # The share of rows that would not have to change class.
+_SOME_LEAN, _CLEAR_LEAN = 2.0, 2.6  # Standard errors.
+_PILING_UP, _FILLING_IN = -1.2, 3.5
+_LOSS_LEVEL = 0.05
+_LEFT_IF_UNDER, _GONE_IF_UNDER = 0.6, 1 / 3  # Of a class's usual accepted rows.
+_BARELY = 0.1  # Of the rate. A rejected row with a higher p-value is nearly known.
+_HEAD_DOUBT = 1.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Movement:
+  """What has become of the known classes in a batch.
+
+  Attributes:
+    batch: The scored rows.
+    ranks: Their p-values, among the rows that they are compared with.
+    mix: Each class's usual share of the accepted rows.
+    more: The share of all rows that is rejected beyond what is usual.
+  """
+
+  batch: scanning.Batch
+  ranks: excess.Ranks
+  mix: np.ndarray
+  more: float
+
+  @classmethod
+  def since_training(cls, batch: scanning.Batch) -> "Movement":
+    """Compares a batch with the calibration rows, and with training's classes."""
+    fitted, found = batch.fitted, batch.decisions
+    worth = min(fitted.calibration.worth, batch.worth)
+    ranks = excess.Ranks(found.p_value, fitted.calibration, fitted.rule, worth)
+    more = found.is_unknown.mean() - (fitted.rule.rate or 0)
+    return cls(batch, ranks, batch.usual_mix, more)
+
+  @classmethod
+  def since(cls, batch: scanning.Batch, before: scanning.Batch) -> "Movement":
+    """Compares a batch with an earlier one."""
+    worth = min(batch.fitted.calibration.worth, batch.worth, before.worth)
+    ranks = excess.Ranks.among(batch.decisions, before.decisions, worth)
+    counts = before.by_class(accepted=True) + batch.usual_mix  # It may accept none.
+    more = batch.decisions.is_unknown.mean() - before.decisions.is_unknown.mean()
+    return cls(batch, ranks, counts / counts.sum(), more)
+
+  @functools.cached_property
+  def _lost(self) -> np.ndarray:
+    """The share of its usual accepted rows that each class surely lacks, or 0."""
+    accepted = self.batch.by_class(accepted=True)
+    usual, worth = accepted.sum() * self.mix, self.ranks.worth
+    chances = stats.poisson.cdf(worth * accepted, worth * _LEFT_IF_UNDER * usual)
+    is_sure = chances <= _LOSS_LEVEL / len(usual)
+    return np.where(is_sure, 1 - accepted / np.maximum(usual, 1), 0.0)
+
+  @property
+  def has_lost_a_class(self) -> bool:
+    """Whether some class has far fewer accepted rows than usual."""
+    return bool(self._lost.any())
+
+  def _lean(self) -> tuple[float, float]:
+    """Returns how far the ordinary rows' p-values lean low, in standard errors.
+
+    Beside it is how far they would, if a shift of all scores had made the excess.
+    """
+    p_values, held = self.ranks.p_values, self.ranks.calibration
+    low, middle, high = np.bincount(
+      np.searchsorted([_ORDINARY, _TYPICAL], p_values), minlength=3
+    )
+    rows = self.ranks.worth * np.array([middle, high]) + 0.5
+    held_rows = held.worth * len(held.overall) * (_TYPICAL - _ORDINARY) + 0.5
+    error = np.sqrt(np.sum(1 / rows) + 2 / held_rows)
+    cuts = stats.norm.ppf([_ORDINARY, _TYPICAL])
+    shift = stats.norm.ppf((low + 0.5) / (len(p_values) + 1)) - cuts[0]
+    above = stats.norm.sf(cuts + shift)
+    return np.log(rows[0] / rows[1]) / error, np.log(above[0] / above[1] - 1) / error
+
+  def _filling(self) -> float:
+    """Returns how much the odd rows bring the classes' shares back to the usual ones.
+
+    Moved rows fill in what their classes lack, and new ones pile up beside some class.
+    It is a fall in deviance, in rough standard errors.
+    """
+    best, classes = self.batch.decisions.best_known, len(self.mix)
+    ordinary = best[self.ranks.p_values > _ORDINARY]
+
+    def divergence(rows: np.ndarray) -> float:
+      shares = np.bincount(rows, minlength=classes) / len(rows)
+      by_chance = (classes - 1) / (2 * len(rows))
+      return special.rel_entr(shares, self.mix).sum() - by_chance
+
+    without, whole = divergence(ordinary), divergence(best)
+    filling = (without - whole) * len(ordinary) / np.sqrt(classes)
+    # A fall says little if the shares stay far off, or each class kept most rows.
+    kept = np.bincount(ordinary, minlength=classes) / (len(ordinary) * self.mix)
+    is_telling = whole < without / 2 and kept.min() < _LEFT_IF_UNDER
+    return filling if is_telling else min(filling, 0.0)
+
+  @functools.cached_property
+  def is_drift(self) -> bool | None:
+    """Whether the known classes have moved, or None if the batch does not show it."""
+    if np.mean(self.ranks.p_values > _ORDINARY) < _LEAST_ORDINARY:
+      # Known classes that have all moved still come in their usual shares.
+      shares = self.batch.by_class() / len(self.batch)
+      return True if np.minimum(shares, self.mix).sum() >= _SAME_MIX else None
+    filling = self._filling()
+    # As many rows may have left some classes as are rejected.
+    if filling > _FILLING_IN or self.more / 2 < self._lost @ self.mix < 2 * self.more:
+      return True
+    lean, if_shifted = self._lean()
+    if filling < _PILING_UP or lean < max(_SOME_LEAN, if_shifted / 2):
+      return False
+    return True if lean >= _CLEAR_LEAN else None
+
+  def have_moved(self, groups: list[np.ndarray]) -> np.ndarray:
+    """Says of each group of rejected rows whether it is probably a known class."""
+    found, rate = self.batch.decisions, self.batch.fitted.rule.rate or 0
+    closest = [np.bincount(found.best_known[rows]).argmax() for rows in groups]
+    moved = self._lost[closest] > 1 - _GONE_IF_UNDER
+    # Groups beside the classes that have gone account for a drift of only those.
+    is_partial = moved.any() and np.mean(found.p_value > _ORDINARY) > _PARTLY_ORDINARY
+    if self.is_drift and not is_partial:
+      return np.ones_like(moved)
+    # New classes may be nearly known too, so that counts only if a class has shrunk.
+    barely = max(_BARELY * rate, self.ranks.lowest)
+    for group, rows in enumerate(groups if self.has_lost_a_class else ()):
+      is_near = np.median(self.ranks.p_values[rows]) > barely
+      moved[group] |= is_near and np.median(self.batch.head_odds[rows]) < _HEAD_DOUBT
+    return moved
