@@ -17,7 +17,7 @@ from aosr.images import image_sources
 from aosr.inputs import conforming, labels
 from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.model import answers, calibrating, fitting, planning, running
-from aosr.model.fitted import Examples, Fitted
+from aosr.model.fitted import Fitted
 from aosr.notices import progress
 from aosr.recipe.parts import Part
 from aosr.storage import models
@@ -299,7 +299,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """Writes the model to one file, atomically. `docs/format.md` says what it holds."""
     fitted = self._fitted()
     if fitted.examples and not self._state.params["keep_rows"]:
-      fitted = dataclasses.replace(fitted, examples=Examples(fitted.examples.positions))
+      nameless = dataclasses.replace(fitted.examples, names=None)
+      fitted = dataclasses.replace(fitted, examples=nameless)
     models.save(path, fitted)
 
 

@@ -10,7 +10,6 @@ from aosr.model.fitted import Fitted
 from aosr.tables import categories, columns, digests
 from aosr.tables.schema import Column, Digest
 
-_EMBEDDING_WIDTH = 128
 _RARE = 0.05
 NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.
 _QUOTED_TO = 2e-4
@@ -49,7 +48,7 @@ def fields(fitted: Fitted) -> list[Field]:
   if fitted.model.detector.references is None:
     return []
   schema, width = fitted.schema, fitted.model.scaling.width
-  if schema.kind == "features" and width < _EMBEDDING_WIDTH:
+  if schema.has_fields and not schema.columns:
     return [Field(i, slice(i, i + 1)) for i in range(width)]
   found, start = [], 0
   for column in schema.columns or ():
@@ -136,7 +135,8 @@ class Wording:
     ends = (usual.mean,) if field.categories else (usual.low, usual.high)
     said = " to ".join(dict.fromkeys(self._quoted(field, end) for end in ends))
     if example is not None and self.is_usual(i, value, closest):
-      said += f", and {self._quoted(field, example)} in the nearest example"
+      about = "" if self._fitted.params["keep_rows"] else "about "
+      said += f", and {about}{self._quoted(field, example)} in the nearest example"
     beside = f"({self._fitted.classes[closest]}: usually {said})"
     if value == "" or pd.isna(value):
       return f"{name} is empty {beside}"
@@ -172,4 +172,8 @@ class Wording:
     low, high = self._rounded(
       np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
     )
+    examples = self._fitted.examples
+    if examples is not None and examples.ranges is not None:
+      stored = examples.ranges[closest]
+      low, high = np.where(np.isnan(stored), [low, high], stored)
     return _Usual(low, high, rows.mean(axis=0))

@@ -19,10 +19,13 @@ class Examples:
     positions: Each one's position in the `x` given to `fit`, class by class.
     names: Each one's id, file name or text, if rows have any. A file holds them only
       with `keep_rows`.
+    ranges: `[C, 2, d]`: each feature's central 90% in each class, if references are
+      means, which vary less than rows do.
   """
 
   positions: np.ndarray
   names: list[str] | None = None
+  ranges: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -23,6 +23,8 @@ from aosr.relatives.holdout import Split
 from aosr.tables import digests
 from aosr.training import jobs, pools, weighting
 
+_RARE = 0.05
+
 
 def fit(plan: Plan) -> Fitted:
   """Encodes the inputs, splits them, and fits a model with its calibration."""
@@ -191,4 +193,15 @@ def _examples(plan: Plan, sample: Sample, kept: References | None) -> Examples |
   if hosts.count() > 1:
     return Examples(rows)
   names = None if plan.names is None else [str(plan.names[row]) for row in rows]
-  return Examples(plan.positions[rows], names)
+  ranges = None
+  if not sample.keeps_rows and plan.schema.has_fields:
+    classes = (chosen[sample.labels[chosen] == c] for c in range(sample.num_classes))
+    ranges = np.stack([_central(plan.rows.x[sample.positions[own]]) for own in classes])
+  return Examples(plan.positions[rows], names, ranges)
+
+
+def _central(x: np.ndarray) -> np.ndarray:
+  """Returns each column's 5% and 95% values, but never one of its outermost two."""
+  last = np.sum(~np.isnan(x), axis=0) - 1
+  inset = np.minimum(np.maximum(np.round(_RARE * last), 2), last // 2).astype(int)
+  return np.take_along_axis(np.sort(x, axis=0), np.stack([inset, last - inset]), axis=0)

@@ -9,6 +9,7 @@ import numpy as np
 from aosr.notices import messages
 
 Array = Any  # Of NumPy, JAX or ndonnx.
+_EMBEDDING_WIDTH = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,6 +119,12 @@ class Schema:
     if self.kind == "table":
       return sum(column.size for column in self.columns or ())
     return self.shape[0] if self.kind == "features" else None
+
+  @property
+  def has_fields(self) -> bool:
+    """Whether its columns are worth naming, as those of an embedding are not."""
+    is_narrow = self.kind == "features" and self.shape[0] < _EMBEDDING_WIDTH
+    return is_narrow or bool(self.columns)
 
   def as_table(self, width: int) -> "Schema | None":
     """Returns the table that makes `width` features with no encoder, if there is one.

@@ -125,3 +125,13 @@ def test_a_released_model_names_columns_but_no_example():
   name = x.select_dtypes("number").columns[0]
   why = model.explain(x.assign(**{name: 1e4})).iloc[0]
   assert (why["nearest"], why["example"], why["columns"][0]) == (-1, "", name)
+
+
+def test_what_is_usual_is_the_rows_range_and_not_their_means(rng):
+  x, y = samples.blobs()
+  frame = pd.DataFrame(np.c_[x, rng.normal(size=(600, 20))]).add_prefix("c")
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y)
+  reasons = model.explain(frame[y == 0][:20].assign(c9=40.0))["reason"]
+  said = reasons.str.extract(r"c9 is 40 \(0: usually (\S+) to (\S+?)\)").dropna()
+  expected = np.quantile(frame["c9"][y == 0], [0.05, 0.95])
+  np.testing.assert_allclose(said.astype(float).iloc[0], expected, atol=0.2)
