@@ -99,6 +99,7 @@ def test_text(alone, tmp_path):
 
 def test_a_released_model_of_text(tmp_path):
   session, (texts, _) = exported(TEXT, tmp_path), samples.sentences(12, 1, range(4))
+  texts += ODD_TEXTS
   definition = (tmp_path / "m.tokenizer.json").read_text("utf-8")
   assert_all_agree(TEXT, texts, session, tokenized(definition, texts))
 
