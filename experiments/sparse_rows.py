@@ -100,7 +100,7 @@ def _shape(config: Config, name: str, seed: int) -> runs.Record:
   favoured = rng.integers(_STRIDE, size=(_CLASSES, _TELLING_CELLS))[y]
   first = columns[:, :_TELLING_CELLS]
   np.copyto(first, favoured, where=rng.random(first.shape) < 0.3)
-  columns += np.arange(0, width, _STRIDE, np.int32)
+  columns += np.arange(0, width, _STRIDE, dtype=np.int32)
   values = rng.standard_exponential(columns.size, np.float32)
   starts = np.arange(rows + 1, dtype=np.int32) * shape[1]
   x = sparse.csr_array((values, columns.ravel(), starts), (rows, width))

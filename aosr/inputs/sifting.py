@@ -13,7 +13,6 @@ KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
 _LEAST_KEPT = 32
 _MOST_KEPT, _MOST_CELLS = 1000, 5 * 10**7  # A fit holds several copies of those cells.
 _FALSE_SHARE = 0.2  # Of the kept columns, about this share pass by chance.
-_LIVELY_SHARE = 0.25  # Where more pass, the others may well tell of new classes.
 _RARELY_EMPTY = 0.002
 _SKETCH_WIDTH = 128
 _TINY = 1e-12
@@ -106,8 +105,7 @@ def _chosen(
   passes = np.zeros(len(found), bool)
   for band in np.unique(bands[moments.count > 1]):
     own = bands == band
-    passing = _beats_chance(found[own], by_chance[own])
-    passes[own] = passing | (passing.mean() > _LIVELY_SHARE)
+    passes[own] = _beats_chance(found[own], by_chance[own])
   count = np.clip(passes.sum(), _LEAST_KEPT, most)
   return np.sort(np.lexsort([-found, ~passes])[:count])
 
