@@ -73,7 +73,7 @@ def run(values: flags.FlagValues) -> None:
     outputs.check_writable(values.report, *models, *options.inputs(values))
   found, old = _evaluation(values), None
   if values.against:
-    earlier = copy.deepcopy(values)
+    earlier: Any = copy.deepcopy(values)
     earlier.model, earlier.normal = values.against, None
     old = _evaluation(earlier)
     if len(old.unknown) != len(found.unknown):

@@ -97,6 +97,7 @@ def plot_class_rejection(
   if len(shown) < len(present):
     axes.set_title(f"the {len(shown)} most rejected of {len(present)} classes", size=10)
   axes.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+  axes.locator_params("x", nbins=5)
   axes.set(xlabel="rows rejected", ylabel="class (rows)", xlim=(0, None))
   return fig
 

@@ -110,7 +110,8 @@ class Evaluation:
       recall = f"{rows.is_unknown.mean():.1%}"
       lines.append((label, len(rows), recall, len(missed), taken_for))
     header = ["label", "rows", "recall", "missed", "most often taken for"]
-    return pd.DataFrame(sorted(lines, key=lambda line: -line[3]), columns=header)
+    lines.sort(key=lambda line: -line[3])
+    return pages.filled(pd.DataFrame(lines, columns=header))
 
   def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""

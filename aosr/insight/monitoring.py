@@ -14,6 +14,9 @@ _MOST_LISTED = 5
 _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
 _NEW_PART, _MOVED_PART = 1 / 3, 1 / 2  # Of the excess, for groups to settle the cause.
+_MOST_LOST = (
+  1 / 3
+)  # With more of the known rows gone, this is other traffic altogether.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -119,13 +122,14 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
 
 
 def _cause(change: movement.Movement, groups: list[np.ndarray]) -> str:
-  if change.is_drift or not change.has_lost_a_class:
+  if change.is_drift or not change.lost_share:
     return {True: "drift", False: "new classes", None: "unclear"}[change.is_drift]
   # The known classes have changed too, so only the groups can tell.
   sizes = np.array([len(rows) for rows in groups])
   moved = sizes @ change.have_moved(groups)
   new, more = sizes.sum() - moved, max(change.more * len(change.batch), 0)
-  if new > _NEW_PART * more and change.is_drift is not None:
+  is_comparable = change.is_drift is not None and change.lost_share < _MOST_LOST
+  if is_comparable and new > _NEW_PART * more:
     return "new classes"
   return "drift" if moved > _MOVED_PART * more else "unclear"
 

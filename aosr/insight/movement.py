@@ -68,9 +68,9 @@ class Movement:
     return np.where(is_sure, 1 - accepted / np.maximum(usual, 1), 0.0)
 
   @property
-  def has_lost_a_class(self) -> bool:
-    """Whether some class has far fewer accepted rows than usual."""
-    return bool(self._lost.any())
+  def lost_share(self) -> float:
+    """The share of the usual accepted rows that shrunken classes lack."""
+    return float(self._lost @ self.mix)
 
   def _lean(self) -> tuple[float, float]:
     """Returns how far the ordinary rows' p-values lean low, in standard errors.
@@ -119,7 +119,7 @@ class Movement:
       return True if np.minimum(shares, self.mix).sum() >= _SAME_MIX else None
     filling = self._filling()
     # As many rows may have left some classes as are rejected.
-    if filling > _FILLING_IN or self.more / 2 < self._lost @ self.mix < 2 * self.more:
+    if filling > _FILLING_IN or self.more / 2 < self.lost_share < 2 * self.more:
       return True
     lean, if_shifted = self._lean()
     if filling < _PILING_UP or lean < max(_SOME_LEAN, if_shifted / 2):
@@ -137,7 +137,7 @@ class Movement:
       return np.ones_like(moved)
     # New classes may be nearly known too, so that counts only if a class has shrunk.
     barely = max(_BARELY * rate, self.ranks.lowest)
-    for group, rows in enumerate(groups if self.has_lost_a_class else ()):
+    for group, rows in enumerate(groups if self.lost_share else ()):
       is_near = np.median(self.ranks.p_values[rows]) > barely
       moved[group] |= is_near and np.median(self.batch.head_odds[rows]) < _HEAD_DOUBT
     return moved

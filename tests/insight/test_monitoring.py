@@ -136,6 +136,13 @@ def test_one_class_that_moves_is_drift_and_one_class_alone_is_unclear(fitted):
   assert (state.cause, "model.discover(x)" in state.advice) == ("unclear", True)
 
 
+def test_a_group_in_traffic_that_lacks_most_classes_proves_no_new_class(fitted, rng):
+  x, y = samples.blobs(1500, seed=1)
+  odd = [16, 0, 0, 0] + rng.normal(size=(50, 4))
+  assert fitted.monitor(np.concatenate([x, odd])).cause == "new classes"
+  assert fitted.monitor(np.concatenate([x[y == 0], odd])).cause == "unclear"
+
+
 def test_monitoring_needs_rows_and_something_to_compare_with(fitted):
   x = samples.blobs(300, seed=1)[0]
   with pytest.raises(ValueError, match="baseline has no rows"):
