@@ -14,9 +14,7 @@ _MOST_LISTED = 5
 _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
 _NEW_PART, _MOVED_PART = 1 / 3, 1 / 2  # Of the excess, for groups to settle the cause.
-_MOST_LOST = (
-  1 / 3
-)  # With more of the known rows gone, this is other traffic altogether.
+_MOST_LOST = 1 / 3  # With more of the known rows gone, it is other traffic altogether.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -138,7 +138,7 @@ def test_one_class_that_moves_is_drift_and_one_class_alone_is_unclear(fitted):
 
 def test_a_group_in_traffic_that_lacks_most_classes_proves_no_new_class(fitted, rng):
   x, y = samples.blobs(1500, seed=1)
-  odd = [16, 0, 0, 0] + rng.normal(size=(50, 4))
+  odd = [16, 0, 0, 0] + rng.normal(size=(100, 4))
   assert fitted.monitor(np.concatenate([x, odd])).cause == "new classes"
   assert fitted.monitor(np.concatenate([x[y == 0], odd])).cause == "unclear"
 
