@@ -182,7 +182,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """Trains on most rows, and calibrates on the rest.
 
     Args:
-      x: Features `[n, d]`, a DataFrame, texts, or images `[n, h, w, c]`.
+      x: Features `[n, d]`, a DataFrame, a sparse matrix, AnnData, texts, or images.
         A TFDS data source of images is streamed, and never held whole.
       y: Labels: numbers or text. A data source has its own.
       unlabeled: Rows like `x` that mix known and unknown classes.

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
 import aosr
 from aosr.evaluation import comparison, metrics
@@ -43,8 +44,9 @@ def _measure(config: Config, name: str) -> Iterator[runs.Record]:
       np.isin(y, known),
       *(np.isin(y_test, c) for c in (known, told)),
     )
+    by_position = x.iloc if isinstance(x, pd.DataFrame) else x
     for count in (0, *config.counts):
-      unknown = getattr(x, "iloc", x)[examples[:count]] if count else None
+      unknown = by_position[examples[:count]] if count else None
       model = aosr.OpenSetClassifier(random_state=seed, epochs=config.epochs or None)
       scores = model.fit(x[trains], y[trains], unknown=unknown).unknown_score(x_test)
       kinds = {"their classes": is_known | is_told, "other classes": ~is_told}

@@ -1,5 +1,7 @@
 """Putting near classmates together, so that a model keeps their mean and no row."""
 
+from typing import Any
+
 import numpy as np
 
 _SIZE = 3
@@ -48,7 +50,9 @@ def blends(
   for label in np.unique(labels):
     own, own_units = x[labels == label], units[labels == label]
     parts = np.array_split(np.arange(len(own)), -(-len(own) // _MOST_ROWS))
-    triples = [part[i] for part in parts for i in _triples(own[part], own_units[part])]
+    triples: list[Any] = [
+      part[i] for part in parts for i in _triples(own[part], own_units[part])
+    ]
     if not triples:  # The class may have three rows, though of fewer units.
       triples = _triples(own[:_MOST_ROWS], np.arange(len(own))[:_MOST_ROWS])
     members = np.array(triples or [np.arange(len(own))])

@@ -1,6 +1,5 @@
 """Checking inputs, and holding new ones to what the model was fitted on."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -127,10 +126,6 @@ def conform(schema: Schema, x: Any, name: str = "x") -> Any:
     x = x.at(schema.shape)
   schema.check_shape(x.shape)
   seen = x[:100] if isinstance(x, lazy_rows.LazyRows) else x
-  if schema.unit_pixels and x.dtype != np.uint8 and len(x) and np.max(seen) > 32:
-    warnings.warn(
-      f"{name} holds {x.dtype} pixels up to {np.max(seen):g}, but the model expects "
-      "uint8, or floats from 0 to 1.",
-      stacklevel=3,
-    )
+  if schema.unit_pixels and x.dtype != np.uint8:
+    pixels.warn_if_unscaled(np.asarray(seen), name)
   return x

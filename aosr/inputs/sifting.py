@@ -13,6 +13,7 @@ KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
 _LEAST_KEPT = 32
 _MOST_KEPT, _MOST_CELLS = 1000, 5 * 10**7  # A fit holds several copies of those cells.
 _FALSE_SHARE = 0.2  # Of the kept columns, about this share pass by chance.
+_LEAST_FILLED = 3
 _RARELY_EMPTY = 0.002
 _SKETCH_WIDTH = 128
 _TINY = 1e-12
@@ -58,6 +59,12 @@ class _Moments:
       empty += np.sum(np.bincount(row, None, len(rows)) == 0)
     n = len(train)
     return cls(count, total / n, squares / n, least, empty / n)
+
+  @property
+  def usual_square(self) -> float:
+    """What one cell of the usual size adds to a column's mean square."""
+    is_seen = self.square > 0
+    return np.median(self.square[is_seen] / self.count[is_seen]) if is_seen.any() else 1
 
   @property
   def variance(self) -> np.ndarray:
@@ -110,22 +117,34 @@ def _chosen(
   return np.sort(np.lexsort([-found, ~passes])[:count])
 
 
-def sifted(
-  schema: Schema, x: wide.Matrix, train: np.ndarray, labels: np.ndarray
+def _described(
+  schema: Schema, kept: np.ndarray, moments: _Moments, rows: int
 ) -> Schema:
-  """Returns the schema with its digest, given the training rows and their labels."""
-  moments = _Moments.of(x, train)
-  kept = _chosen(x, train, labels, moments)
   # Each column gets one more cell of a usual size, so a silent one has a spread too.
-  is_seen = moments.square > 0
-  sizes = moments.square[is_seen] / moments.count[is_seen]
-  more = (np.median(sizes) if len(sizes) else 1) * (1 - moments.count / len(train))
+  more = moments.usual_square * (1 - moments.count / rows)
   spread = np.sqrt(moments.variance + more)
   spread[spread == 0] = 1
-  filled = moments.count[kept].mean() / len(train)
+  filled = moments.count[kept].mean() / rows
   never_empty = moments.empty_share <= _RARELY_EMPTY
   digest = Digest(kept, moments.mean, spread, filled, never_empty)
   schema = dataclasses.replace(schema, digest=digest)
   columns = [Column(schema.called(i), moments.mean[i]) for i in kept.tolist()]
   rest = [Column(Digest.REST, 0.0)] * schema.has_rest
   return dataclasses.replace(schema, columns=columns + rest)
+
+
+def sifted(
+  schema: Schema, x: wide.Matrix, train: np.ndarray, labels: np.ndarray
+) -> tuple[Schema, Schema]:
+  """Returns the schema with its digest: for the training rows, and for a model to keep.
+
+  In the second, a column that few rows fill has cells of the usual size, since its own
+  moments would give them away.
+  """
+  moments = _Moments.of(x, train)
+  kept, rows = _chosen(x, train, labels, moments), len(train)
+  is_shared, square = moments.count >= _LEAST_FILLED, moments.usual_square
+  mean = np.where(is_shared, moments.mean, moments.count * np.sqrt(square / rows))
+  square = np.where(is_shared, moments.square, moments.count * square)
+  usual = dataclasses.replace(moments, mean=mean, square=square)
+  return _described(schema, kept, moments, rows), _described(schema, kept, usual, rows)

@@ -137,9 +137,9 @@ def _sifted(plan: Plan, train: np.ndarray) -> Plan:
   if plan.schema.digest is None:
     return plan
   x = plan.rows.x
-  schema = sifting.sifted(plan.schema, x, train, plan.rows.labels[train])
+  schema, kept = sifting.sifted(plan.schema, x, train, plan.rows.labels[train])
   plan = plan.mapped(lambda m: digests.encode(schema, m, train if m is x else None))
-  return dataclasses.replace(plan, schema=schema)
+  return dataclasses.replace(plan, schema=kept)
 
 
 def _without_unseen_categories(plan: Plan, train: np.ndarray) -> Plan:

@@ -97,7 +97,7 @@ class Plan:
     held_out = self.held_out
     held_out = held_out and dataclasses.replace(held_out, x=function(held_out.x))
     pool, unknown = (x if x is None else function(x) for x in (self.pool, self.unknown))
-    others = {"held_out": held_out, "pool": pool, "unknown": unknown}
+    others: Any = {"held_out": held_out, "pool": pool, "unknown": unknown}
     return dataclasses.replace(self, rows=rows, **others)
 
   def encoded(self) -> "Plan":

@@ -119,8 +119,3 @@ class RowMap:
         bar.update(count)
       done += jax.tree.map(devices.joined, list(pending))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *done)
-
-
-def picklable(owner: Any) -> dict[str, Any]:
-  """Returns an object's attributes without its cached `RowMap`s, which hold devices."""
-  return {k: v for k, v in vars(owner).items() if not isinstance(v, RowMap)}

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from scipy import spatial
+from scipy import sparse, spatial
 
 import aosr
 from aosr.cli import main
@@ -109,3 +109,12 @@ def test_the_command_names_the_nearest_row_by_its_number(tmp_path):
     assert main.main(line.split()) == 0
   nearest = pd.read_csv(tmp_path / "why.csv")["nearest"]
   assert np.mean((y[nearest - 1] == y)[y != 1]) > 0.97
+
+
+def test_a_sparse_column_that_one_row_fills_is_not_given_away(rng):
+  x, y = samples.blobs()
+  cells = sparse.csr_array(np.c_[x, np.diag(rng.random(600) + 1)])
+  digest = aosr.OpenSetClassifier(**samples.QUICK).fit(cells, y)._schema.digest
+  np.testing.assert_allclose(digest.mean[:4], x.mean(axis=0), atol=0.3)
+  # One value for the columns of training rows, and one for those of calibration rows.
+  assert len(set(digest.mean[4:])) == len(set(digest.spread[4:])) == 2

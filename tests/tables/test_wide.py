@@ -53,7 +53,7 @@ def digested(x, y):
   matrix, rows = conforming.check(x), np.arange(len(y))
   schema = conforming.describe(matrix, rows, False)
   labels = np.unique(y, return_inverse=True)[1]
-  return sifting.sifted(schema, conforming.conform(schema, matrix), rows, labels)
+  return sifting.sifted(schema, conforming.conform(schema, matrix), rows, labels)[0]
 
 
 X, Y = cells(600, 0)

@@ -133,7 +133,11 @@ def test_two_processes_agree_with_one(tmp_path):
   np.testing.assert_allclose(first["ratio"], expected["ratio"], atol=2e-3)
   np.testing.assert_allclose(first["gradient"], expected["gradient"], atol=1e-5)
   # Processes draw their own minibatches, so whole fits agree only statistically.
+  assert np.corrcoef(first["scores"], expected["scores"])[0, 1] > 0.98
+  named = (first["said"] != "unknown") & (expected["said"] != "unknown")
+  np.testing.assert_array_equal(first["said"][named], expected["said"][named])
   assert np.mean(first["said"] == expected["said"]) > 0.9
+  assert first["calibration_rows"] == 50 + 69  # A fifth of each process's rows.
   assert first["resumed_at"] == 200 and "other settings" in str(first["refusal"])
   np.testing.assert_array_equal(*first["ends"])
   assert first["dealt"].tolist() == [0, 2, 4, 6, 8, 1, 3, 5, 7]

@@ -38,6 +38,7 @@ def measure(rows, batch_rows):
     "gradient": gradients["Dense_0"]["kernel"],
     "said": model.predict(TEST),
     "scores": model.unknown_score(TEST),
+    "calibration_rows": model.calibration_counts_.sum(),
     "model": model,
   }
 
