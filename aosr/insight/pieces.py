@@ -14,6 +14,7 @@ _SIGNALS = 64
 _SMOOTHING_STEPS = 3
 _LEAST_PIECE = 5
 _LEAST_LINK = 0.01
+_FEW_ROWS = 150  # Among fewer, chance often leaves two parts of a class unlinked.
 _NEAR_THE_CENTER = 0.6  # In class diameters. Nearer in, directions mean little.
 _MOST_WIDTHS = 4
 _MERGE_GAP = 0.078
@@ -80,7 +81,8 @@ def merge(
   shared = inside.T @ (links(neighbors) @ inside) / np.minimum.outer(sizes, sizes)
   roots = np.sqrt(inside.T @ members(closest) / sizes[:, None])
   class_size = min(class_size, sizes.sum())
-  allowed = _MERGE_GAP * np.sqrt(class_size) * (shared + _LEAST_LINK) ** _LINK_POWER
+  shared += _LEAST_LINK * max(_FEW_ROWS / len(points), 1) ** 2
+  allowed = _MERGE_GAP * np.sqrt(class_size) * shared**_LINK_POWER
   allowed *= (class_size / np.add.outer(sizes, sizes)) ** _SIZE_POWER
   # Among few classes, one cloud of rows is often closest to several.
   separation = max(classes.separation, 1) ** 2
