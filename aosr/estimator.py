@@ -250,7 +250,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """
     if false_discovery is None:
       return super().is_unknown(x)
-    return false_alerts.flag(self.p_value(x), false_discovery)
+    return false_alerts.flag_for(self._fitted(), self.p_value(x), false_discovery)
 
   def explain(self, x: Any) -> pd.DataFrame:
     """Returns why each input has its score.
@@ -269,7 +269,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       return discovering.discover(self._fitted(), x)
 
   def monitor(self, x: Any, baseline: Any = None) -> monitoring.State:
-    """Tests whether more of `x` is rejected than promised, or than of `baseline`."""
+    """Tests whether `x` is odder than the calibration rows, or than `baseline`."""
     with progress.shown(self.verbose):
       return monitoring.monitor(self._fitted(), x, baseline)
 

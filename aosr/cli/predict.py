@@ -62,7 +62,7 @@ def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
   """Decides again. The rule looks at all rows together, so the answers are held."""
   held = list(results)
   p_values = [found["p_value"].to_numpy() for _, found in held]
-  flagged = false_alerts.flag(np.concatenate(p_values), level)
+  flagged = false_alerts.flag_for(model._state, np.concatenate(p_values), level)
   by_chunk = np.split(flagged, np.cumsum([len(p) for p in p_values])[:-1])
   for (ids, found), rejected in zip(held, by_chunk, strict=True):
     yield ids, _decided(model, found, rejected)

@@ -64,7 +64,8 @@ class _Moments:
   def usual_square(self) -> float:
     """What one cell of the usual size adds to a column's mean square."""
     is_seen = self.square > 0
-    return np.median(self.square[is_seen] / self.count[is_seen]) if is_seen.any() else 1
+    sizes = self.square[is_seen] / self.count[is_seen]
+    return float(np.median(sizes)) if len(sizes) else 1.0
 
   @property
   def variance(self) -> np.ndarray:
@@ -143,8 +144,8 @@ def sifted(
   """
   moments = _Moments.of(x, train)
   kept, rows = _chosen(x, train, labels, moments), len(train)
-  is_shared, square = moments.count >= _LEAST_FILLED, moments.usual_square
-  mean = np.where(is_shared, moments.mean, moments.count * np.sqrt(square / rows))
-  square = np.where(is_shared, moments.square, moments.count * square)
+  is_shared, one = moments.count >= _LEAST_FILLED, moments.usual_square
+  mean = np.where(is_shared, moments.mean, moments.count * np.sqrt(one / rows))
+  square = np.where(is_shared, moments.square, moments.count * one)
   usual = dataclasses.replace(moments, mean=mean, square=square)
   return _described(schema, kept, moments, rows), _described(schema, kept, usual, rows)

@@ -1,11 +1,18 @@
 """Flagging rows so that few of those flagged are known."""
 
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
 
+from aosr.model.fitted import Fitted
 from aosr.notices import messages
+
+_TIMES_CHANCE, _MORE_ROWS = (
+  3,
+  5,
+)  # So many rows beyond all calibration rows are no luck.
 
 
 def check(level: Any) -> None:
@@ -27,3 +34,21 @@ def flag(p_values: np.ndarray, level: float) -> np.ndarray:
 
   check(level)
   return stats.false_discovery_control(p_values) <= level
+
+
+def flag_for(fitted: Fitted, p_values: np.ndarray, level: float) -> np.ndarray:
+  """`flag`, with a warning if the calibration rows are too few to flag the oddest."""
+  flagged, calibration = flag(p_values, level), fitted.calibration
+  rows = min(map(len, calibration.strata(fitted.rule)))
+  own = calibration.counted_as(fitted.rule, rows)
+  least = own / (own + rows)
+  beyond = np.sum((p_values <= least) & ~flagged)
+  if beyond > (least <= level) * (_TIMES_CHANCE * least * len(p_values) + _MORE_ROWS):
+    needed = int(np.ceil(own * (len(p_values) / beyond / level - 1)))
+    warnings.warn(
+      f"{beyond:,} rows lie beyond all {rows:,} calibration rows, but to flag them, "
+      f"{messages.option('false_discovery', level)} needs at least {needed:,} "
+      "calibration rows. Calibrate on more, or raise that share.",
+      stacklevel=3,
+    )
+  return flagged

@@ -41,6 +41,17 @@ def test_the_false_discovery_rate_holds_and_is_used_up(rng):
   assert 0.13 < np.mean(shares) < 0.17  # At most 0.2 times the known share.
 
 
+def test_false_discovery_says_how_many_calibration_rows_it_needs(fitted, recwarn):
+  x = samples.blobs(300, seed=1)[0]
+  fitted.is_unknown(x, false_discovery=0.01)
+  assert not recwarn
+  x[:60] += 100
+  with pytest.warns(UserWarning, match="all 120 calibration rows.*at least 4\\d\\d "):
+    assert not fitted.is_unknown(x, false_discovery=0.01).any()
+  model = copy.copy(fitted).calibrate(*samples.blobs(499, seed=2))
+  assert model.is_unknown(x, false_discovery=0.01)[:60].all()
+
+
 def test_false_discovery_is_the_step_up_rule(fitted):
   x = samples.blobs(203, seed=1, classes=range(4))[0]
   p = fitted.p_value(x)
