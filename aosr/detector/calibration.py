@@ -147,6 +147,14 @@ class Calibration:
     most = (1 - 1e-6) * rows / rule.rows_needed if rule.rows_needed else np.inf
     return max(1.0, min(self.own_rows, most))
 
+  def handed_on(self, rule: Rule) -> Self:
+    """Returns it for a second model, which has trained on these rows too.
+
+    That one rejects less. So the more units there are, the less a new row counts as.
+    """
+    share = min(1.0, self.own_rows * rule.rows_needed / len(self.overall))
+    return dataclasses.replace(self, own_rows=max(1.0, share * self.own_rows))
+
   def laws(self, rule: Rule, rate: float) -> list[tuple[float, float, float]]:
     """Returns the Beta law of each stratum's own rate of p-values within `rate`.
 

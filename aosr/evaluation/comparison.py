@@ -112,7 +112,9 @@ def _decide(
     run = {"seed": trial.seed, "method": name, "unknowns": unknowns}
     run["held_out_accuracy"] = accuracy
     for rate in rates:
-      own_rows = calibrated.counted_as(calibration.Rule(rate, False), len(held))
+      rule = calibration.Rule(rate, False)
+      used = calibrated.handed_on(rule) if len(stages) > 1 else calibrated
+      own_rows = used.counted_as(rule, len(held))
       p_values = calibration.p_values(calibrated.overall, scores, own_rows)
       said = np.where(p_values <= rate, -1, best)
       at_rate = run | {"known_rejection": rate}

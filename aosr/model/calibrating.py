@@ -127,4 +127,5 @@ def taken_over(first: Fitted, whole: Fitted) -> Fitted:
   if hollows and first.model.hollows:
     hollows = dataclasses.replace(hollows, knots=first.model.hollows.knots)
   model = Model(whole.model.classifier, detector, hollows)
-  return dataclasses.replace(whole, model=model, calibration=first.calibration)
+  calibration = first.calibration.handed_on(first.rule)
+  return dataclasses.replace(whole, model=model, calibration=calibration)
