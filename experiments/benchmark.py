@@ -67,6 +67,13 @@ CASES: dict[str, dict[str, tuple[Any, ...]]] = {
     "NearestNeighbors": ("letter_predict", True),
   },
   **{
+    f"Letter beside a forest: {title}": {
+      "aosr": ("beside_a_forest", False, predicts),
+      "random forest": ("beside_a_forest", True, predicts),
+    }
+    for title, predicts in (("fit", False), ("predict 200,000 rows", True))
+  },
+  **{
     f"32 small fits, {title}": {
       "aosr": ("small_fits", False, own_solve),
       "loop": ("small_fits", True, own_solve),

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 from scipy import linalg, spatial
-from sklearn import neighbors, neural_network, preprocessing
+from sklearn import ensemble, neighbors, neural_network, preprocessing
 
 import aosr
 from aosr.training import ratios, weighting
@@ -155,6 +155,19 @@ def letter_predict(config: Any, peer: bool) -> Job:
     )
 
   return lambda: model.predict(rows), serving
+
+
+def beside_a_forest(config: Any, peer: bool, predicts: bool) -> Job:
+  """A fit on Letter, or the prediction of 200,000 rows, with every core in use."""
+  x, y, x_test, _ = _letter(config)
+  model: Any = aosr.OpenSetClassifier()
+  if peer:
+    model = ensemble.RandomForestClassifier(n_jobs=-1, random_state=0)
+  if not predicts:
+    return lambda: model.fit(x, y), _silent
+  model.fit(x, y)
+  rows = np.random.default_rng(0).choice(x_test, config.rows(200_000))
+  return lambda: model.predict(rows), _silent
 
 
 def _moon_problem(seed: Any) -> tuple[jax.Array, ...]:

@@ -132,14 +132,16 @@ def _traced(found: Relatives, rows: np.ndarray, sources: np.ndarray) -> Relative
 def sentence(found: Relatives, copies: int, rows: int, splits: bool) -> str | None:
   """Says what was found among `rows` rows, and what is done about it."""
   made, said = len(found.units) - len(found.originals), []
-  if copies:
+  if copies == 1:
+    said.append("one is a copy of another, and counts once")
+  elif copies:
     said.append(f"{copies:,} are copies of others, and count once")
   if made:
     said.append(
       f"{made:,} are near copies or mixes of others, and stay with their originals"
     )
   if found.in_runs:
-    length = len(found.units) / len(np.unique(found.units))
+    length = max(2, len(found.units) / len(np.unique(found.units)))
     done = (
       "so the last runs of each class calibrate" if splits else "which stay together"
     )
