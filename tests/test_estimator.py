@@ -232,7 +232,7 @@ def test_labels_come_back_as_given(classes, requested, expected):
     ({}, X, Y[1:], "600 rows but y has 599"),
     ({}, X, np.where(Y == 0, np.nan, Y), "y is missing"),
     ({}, X, np.array([1, "a"] * 300, object), "mixes"),
-    ({}, np.zeros((2, 20_001)), [0, 1], "limit is 20,000"),
+    ({}, np.ones((2, 20_001)), [0, 1], "limit is 20,000"),
     ({}, np.zeros((10_001, 1)), np.arange(10_001), "limit is 10,000"),
     ({}, X, np.full(600, "unknown"), "none is known"),
     ({"known_rejection": 5}, X, Y, "known_rejection must"),

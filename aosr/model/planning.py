@@ -133,7 +133,7 @@ def _labelled(
   """Leaves out the rows with no label, and those whose label is one of `marks`."""
   x, y, groups = image_sources.labelled(conforming.check(x, name), y, groups)
   marked = np.zeros(len(x), bool)
-  if np.shape(y) == marked.shape and len(marks):
+  if len(marks) and np.asarray(y, object).shape == marked.shape:
     marked = labels.indices(np.array(list(map(str, marks))), y) >= 0
   kept = ~marked
   if marked.any():

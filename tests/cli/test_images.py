@@ -35,7 +35,7 @@ def test_a_folder_from_scratch(run, few_auxiliary_images):
 def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
   run, tmp_path, monkeypatch
 ):
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
   # One image a batch: so narrow a network may round by an image's place in the batch.
   monkeypatch.setattr(devices, "memory", lambda: 1)
   samples.write_dinov2(tmp_path / "weights")

@@ -64,7 +64,7 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "new classes, or to drift" in done.err
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
   done = run("predict --model=m.aosr --data=test.csv")
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
@@ -97,7 +97,7 @@ def test_other_sources_predict_alike(run, monkeypatch):
   TEST.to_parquet("parts/0.parquet")
   typed = TEST.to_json(orient="records", lines=True)
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", 0)  # NumPy rounds unlike JAX.
+  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
   sources = ("test.csv", "t.csv.zip", "parts", "-")
   assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
 

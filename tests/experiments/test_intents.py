@@ -33,7 +33,7 @@ def test_the_tables_hold_our_figures_and_mark_theirs(config, tmp_path, monkeypat
   assert text.count("| TEXTOIR's best (their figure) | 0.889 |") == 2
   results = pd.DataFrame(json.loads((tmp_path / "results.json").read_text()))
   assert not results.method.str.contains("TEXTOIR").any()
-  assert results.known_rejection.tolist() == [0.05, 0.1] * 4
+  assert results.known_rejection.tolist() == [0.05, 0.1] * 5
   assert results.closed_set_accuracy.min() > 0.95
   by_distance = results[results.method != "logistic_regression"]
   assert by_distance.auroc.min() > 0.9
