@@ -13,7 +13,7 @@ from aosr.model import answers
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 from aosr.storage import models
-from aosr.tables import cells, columns, digests, spelling, wide
+from aosr.tables import cells, columns, digests, wide
 from aosr.tables.schema import Schema
 
 _BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
@@ -53,14 +53,7 @@ def _text_cells(schema: Schema, x: Any) -> Any:
   """Returns what stands in the text's place: texts, or their embeddings."""
   if not hasattr(x, "keys") or getattr(x, "ndim", 2) == 1:  # A Series has keys too.
     return x
-  names = columns.names_of(x)
-  [place] = spelling.locate([str(schema.text)], names)
-  if place is None and (schema.columns or len(names) != 1):
-    raise messages.InputError(
-      f"The table lacks the model's text column, {schema.text!r}. It has "
-      f"{messages.listed(names)}."
-    )
-  found = x[list(x)[place or 0]]
+  found = x[list(x)[columns.text_place(schema, x)]]
   return found if _is_sequence(found) else [found]
 
 

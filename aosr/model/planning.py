@@ -268,11 +268,8 @@ def plan(
   x, y, groups, kept, marked = _labelled(x, y, groups, marks=marks)
   if not kept.any():
     raise messages.InputError(f"Every row is labelled {marks[0]!r}, so none is known.")
-  (params, x), given, unknowns = (
-    image_defaults.settle(params, x),
-    len(x),
-    [unknown, marked],
-  )
+  given, unknowns = len(x), [unknown, marked]
+  params, x = image_defaults.settle(params, x)
   if add is not None:
     marks = list({*marks, labels.unknown_label(labels.classes_of(y), requested)})
     more = _labelled(add[0], add[1], None, "add", y, marks)

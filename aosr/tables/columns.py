@@ -76,6 +76,18 @@ def texts_of(frame: Any, name: str) -> np.ndarray:
   return cells_lib.as_text(frame.iloc[:, place]).to_numpy(object)
 
 
+def text_place(schema: Schema, table: Any) -> int:
+  """Returns where the model's text column is. A lone column may have any name."""
+  names = names_of(table)
+  [place] = spelling.locate([str(schema.text)], names)
+  if place is None and (schema.columns or len(names) != 1):
+    raise messages.InputError(
+      f"The table lacks the model's text column, {schema.text!r}. It has "
+      f"{messages.listed(names)}."
+    )
+  return place or 0
+
+
 def check_width(features: int) -> None:
   """Refuses a table with too many features."""
   if features > MAX_COLUMNS:

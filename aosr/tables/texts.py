@@ -67,13 +67,7 @@ def conform(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
   others = np.empty((len(frame), 0))
   if schema.columns:
     others = columns.encode(schema, frame)
-  names = columns.names_of(frame)
-  [place] = spelling.locate([str(schema.text)], names)
-  if place is None and (schema.columns or len(names) != 1):
-    raise messages.InputError(
-      f"The table lacks the model's text column, {schema.text!r}. It has "
-      f"{messages.listed(names)}."
-    )
+  place = columns.text_place(schema, frame)
   rows = np.empty(len(frame), [("text", object), ("columns", float, others.shape[1:])])
-  rows["text"], rows["columns"] = cells.as_text(frame.iloc[:, place or 0]), others
+  rows["text"], rows["columns"] = cells.as_text(frame.iloc[:, place]), others
   return rows
