@@ -86,6 +86,7 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
       for scores in (-names["p_value"], model.fit(x, y).unknown_score(x_test))
     )
     assert own > usual - 0.01
+    assert own > 0.96
     assert names["is_unknown"][~unknown].mean() < 0.1
   if page.name == "deploying.md":
     assert names["answered"].tolist() == names["said"].tolist()

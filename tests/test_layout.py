@@ -70,7 +70,7 @@ def test_a_folder_imports_only_lower_layers_and_itself_without_cycles():
   pairs = {(folder(a), folder(b)) for a in graph for b in graph[a]}
   assert not [(a, b) for a, b in pairs if a != b and LAYERS[b] >= LAYERS[a]]
   assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
-  assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 4
+  assert len(list(samples.ROOT.glob("aosr/[a-z]*.py"))) <= 3
 
 
 def test_no_two_files_share_a_name():

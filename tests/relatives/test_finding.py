@@ -190,12 +190,14 @@ def test_changed_pictures_are_near_copies(change, rng):
 COPIED = {
   "none": lambda n, rng: np.arange(n),
   "a third": lambda n, rng: np.r_[:n, : n // 3],
+  "half": lambda n, rng: np.r_[:n, : n // 2],
   "all": lambda n, rng: np.r_[:n, :n],
+  "with replacement": lambda n, rng: rng.integers(n, size=n),
 }
 
 
 @pytest.mark.parametrize("columns", [3, 12, 20])
-@pytest.mark.parametrize("name", COPIED)
+@pytest.mark.parametrize("name", ["none", "a third", "all"])
 def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
   (x, y), (new, _) = (samples.answers(2000 * (s + 1), s, columns) for s in (0, 1))
   seen = set(map(bytes, x))
@@ -204,6 +206,19 @@ def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
   kept = x[rows][~twins.copies(rng, x[rows], y[rows])]
   single = np.sum(np.unique(kept, axis=0, return_counts=True)[1] == 1)
   assert single / len(kept) == pytest.approx(novel, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["a third", "half", "all", "with replacement"])
+def test_copied_rows_keep_the_promise(name):
+  measured = []
+  for seed in range(6):
+    x, y = samples.blobs(seed=seed)
+    rows = COPIED[name](600, np.random.default_rng(seed))
+    with pytest.warns(UserWarning, match="copies of others"):
+      model = aosr.OpenSetClassifier(**samples.QUICK).fit(x[rows], y[rows])
+    assert model.copies_ == len(rows) - len(set(rows))
+    measured.append(model.is_unknown(samples.blobs(2000, seed=99)[0]).mean())
+  assert 0.025 < np.mean(measured) < 0.075
 
 
 @pytest.mark.filterwarnings("ignore:Column")

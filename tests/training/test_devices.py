@@ -255,5 +255,6 @@ def test_programs_of_ever_new_shapes_do_not_pile_up_and_the_users_stay(monkeypat
     gc.collect()
     live.append(len(backend.get_backend().live_executables()))
   assert live[-1] <= live[10]
+  assert max(live[-8:]) <= max(live[8:16])
   users(1.0)
   assert len(traced) == 17
