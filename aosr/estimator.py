@@ -65,7 +65,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     drop_fraction: The authors' t: the share of isolation-forest weights set to 0.
     head_widths: The head's hidden layers.
     epochs: Passes over the known rows in the open-set stage.
-    encoder_epochs: Passes in the closed-set training of an image encoder.
+    encoder_epochs: Passes in the closed-set training of an image encoder, or in
+      tuning a text encoder. 0 keeps a text encoder frozen.
     label_smoothing: The share of each label spread over the classes, in that training
       and in fine-tuning.
     learning_rate: The open-set stage's peak rate.
@@ -73,7 +74,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     max_references: The cap on training rows kept for distances.
     mirror: Whether an image's mirror image is of the same class.
     encoder_weights: A local folder with the pretrained encoder's files.
-    work_dir: A folder for checkpoints, from which image training resumes.
+    work_dir: A folder for checkpoints, from which an encoder's training resumes.
     verbose: Whether to show progress bars.
     random_state: The source of all randomness.
 

@@ -113,9 +113,9 @@ class Predictor(answers.Answers):
       x = self._table(x)
     if encoder and schema.kind == "text":
       given = _text_cells(schema, x)
-      if _are_texts(given, encoder.config.width):
+      if _are_texts(given, encoder.width):
         return self._with_texts(encoder, given, x)
-    is_trained = self.settings_["encoder_epochs"] is not None
+    is_trained = self._state.has_trained_encoder
     if encoder and schema.kind == "images" and (is_trained or np.ndim(x) != 2):
       return encoder.encode_in_numpy(_images(schema, x))
     features = columns.encode(table, x) if table else _matrix(x, width, schema.kind)

@@ -33,7 +33,9 @@ class Config(image_sets.Config):
 
 PRESETS = {
   "cpu": Config(),
-  "paper": Config(encoder="resnet18", encoder_epochs=100.0, num_auxiliary=240_000),
+  "paper": Config(
+    encoder="resnet18", encoder_epochs=10.0, default_epochs=90.0, num_auxiliary=240_000
+  ),
 }
 
 

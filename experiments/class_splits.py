@@ -35,7 +35,9 @@ class Config(image_sets.Config):
 
 PRESETS = {
   "cpu": Config(num_auxiliary=30_000),
-  "paper": Config(sets=SETS[:4], encoder="vgg", encoder_epochs=120.0),
+  "paper": Config(
+    sets=SETS[:4], encoder="vgg", encoder_epochs=12.0, default_epochs=108.0
+  ),
 }
 
 

@@ -31,6 +31,7 @@ class Config(runs.Config):
     encoder_epochs: The default recipe's closed-set passes over the images. Every other
       method's network gets these and the default's open-set passes together.
     epochs: The passes in each recipe's open-set stage.
+    default_epochs: Those of the default recipe, if they are to differ.
     feedback_gain: The published recipe's beta, which steers its share of rejections.
     drop_fraction: The published recipe's t, the share of its weights set to 0.
     num_auxiliary: m, the size of T, for the published and the theory recipe.
@@ -41,6 +42,7 @@ class Config(runs.Config):
   encoder: str = ""
   encoder_epochs: float = 0.0
   epochs: float = 0.0
+  default_epochs: float = 0.0
   feedback_gain: float = 0.1
   drop_fraction: float = 0.1
   num_auxiliary: int = 0
@@ -57,14 +59,14 @@ class Config(runs.Config):
 
   def field(self, trial: comparison.Trial) -> dict[str, comparison.Method]:
     """Returns the three recipes and the baselines, all with one training budget."""
-    epochs = self.epochs or None
+    epochs, own = self.epochs or None, self.default_epochs or self.epochs or None
     paper: dict[str, Any] = {
       "epochs": epochs,
       "num_auxiliary": self.num_auxiliary or None,
-      "encoder_epochs": methods.equal_epochs(trial, epochs=epochs),
+      "encoder_epochs": methods.equal_epochs(trial, epochs=own),
     }
     authors = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
-    return methods.standard_methods(trial, epochs=epochs) | {
+    return methods.standard_methods(trial, epochs=own) | {
       "theory": methods.recipe("theory", **paper),
       "theory_smoothed": methods.recipe("theory", **paper, label_smoothing=0.1),
       "published": methods.recipe("published", **paper, **authors),

@@ -1,4 +1,4 @@
-"""Out-of-scope detection on three sets of intents, from frozen sentence embeddings.
+"""Out-of-scope detection on three sets of intents, with a frozen or a tuned encoder.
 
 Each set is `NAME.parquet` in the data folder, with the columns `text`, `label` and
 `split` (train, val or test).
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn import linear_model, metrics, preprocessing
 
+import aosr
 from aosr.encoders import registry
 from aosr.evaluation import baselines, comparison, report
 from aosr.files import atomic
@@ -43,6 +44,7 @@ class Config(harness.Config):
   """`work_dir` keeps the embeddings; by default the output folder does.
 
   `known` lists percentages of the classes. `epochs` 0 leaves the recipe's own.
+  `encoder_epochs` is for the method "tuned"; all others share the frozen embeddings.
   `methods` keeps only those with these names.
   """
 
@@ -53,6 +55,7 @@ class Config(harness.Config):
   encoder_weights: str = ""
   work_dir: str = ""
   epochs: float = 0.0
+  encoder_epochs: float = 2.0
   methods: tuple[str, ...] = ()
 
 
@@ -60,15 +63,16 @@ PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
 
 
 class Part(NamedTuple):
-  """Embeddings and their labels."""
+  """Embeddings, their labels and their texts."""
 
   x: np.ndarray
   y: np.ndarray
+  texts: np.ndarray
 
   def of(self, classes: np.ndarray) -> "Part":
     """Returns the rows of some classes."""
     kept = np.isin(self.y, classes)
-    return Part(self.x[kept], self.y[kept])
+    return Part(*(field[kept] for field in self))
 
 
 def _embeddings(config: Config, name: str, texts: pd.Series) -> np.ndarray:
@@ -90,14 +94,17 @@ def load(config: Config, name: str) -> list[Part]:
   frame = pd.read_parquet(pathlib.Path(config.data, f"{name}.parquet"))
   x, y = _embeddings(config, name, frame["text"]), frame["label"].to_numpy(str)
   split = np.where(y == OUT_OF_SCOPE, "test", frame["split"])
-  return [Part(x[split == part], y[split == part]) for part in ("train", "val", "test")]
+  fields = x, y, frame["text"].to_numpy(object)
+  return [
+    Part(*(f[split == part] for f in fields)) for part in ("train", "val", "test")
+  ]
 
 
 def _logistic_regression(validation: Part) -> comparison.Method:
   """Scores by the top probability. The validation rows' accuracy picks the penalty."""
 
   def method(trial: comparison.Trial) -> comparison.Predictor:
-    x, y = validation.of(trial.classes)
+    x, y, _ = validation.of(trial.classes)
     models = (
       linear_model.LogisticRegression(C=c, max_iter=1000).fit(trial.x, trial.labels)
       for c in _INVERSE_PENALTIES
@@ -138,17 +145,45 @@ def methods(config: Config, validation: Part) -> dict[str, comparison.Method]:
   }
 
 
+def _known(train: Part, percent: int, seed: int) -> np.ndarray:
+  classes = np.random.default_rng(seed).permutation(np.unique(train.y))
+  return classes[: round(len(classes) * percent / 100)]
+
+
 def protocol(
   name: str, parts: list[Part], percent: int, seed: int
 ) -> comparison.Protocol:
   """Returns one class split. The validation rows of its known classes calibrate."""
-  train, validation, test = parts
-  classes = np.random.default_rng(seed).permutation(np.unique(train.y))
-  known = classes[: round(len(classes) * percent / 100)]
-  unknowns = {name: test.x[~np.isin(test.y, known)]}
-  return comparison.Protocol(
-    *train.of(known), *test.of(known), unknowns, validation.of(known).x
+  known = _known(parts[0], percent, seed)
+  train, validation, test = (part.of(known) for part in parts)
+  unknowns = {name: parts[2].x[~np.isin(parts[2].y, known)]}
+  return comparison.Protocol(train.x, train.y, test.x, test.y, unknowns, validation.x)
+
+
+def tuned(
+  config: Config, name: str, parts: list[Part], percent: int, seed: int
+) -> pd.DataFrame:
+  """Fits on the same split's texts, as a user would, and returns a record a rate."""
+  known, test = _known(parts[0], percent, seed), parts[2]
+  train, validation = (part.of(known) for part in parts[:2])
+  model = aosr.OpenSetClassifier(
+    encoder=config.encoder,
+    encoder_weights=config.encoder_weights or None,
+    encoder_epochs=config.encoder_epochs,
+    epochs=config.epochs or None,
+    random_state=seed,
   )
+  model.fit(train.texts, train.y, held_out=(validation.texts, validation.y))
+  found, classes = model.predict_frame(test.texts), model.classes_
+  truth, best = (labels.indices(classes, y) for y in (test.y, found["best_known"]))
+  scores, records = found["unknown_score"].to_numpy(), []
+  for rate in RATES:
+    said = np.where(found["p_value"] <= rate, -1, best)
+    facts = {"seed": seed, "method": "tuned", "unknowns": name, "known_rejection": rate}
+    records.append(
+      comparison.Outcome(facts, classes, truth, said, best, scores).record()
+    )
+  return pd.DataFrame(records)
 
 
 def _tables(results: pd.DataFrame, theirs: pd.DataFrame) -> dict[str, str]:
@@ -183,6 +218,8 @@ def run(config: Config) -> None:
           known_rejection=RATES,
         )
       )
+      if "tuned" in (config.methods or ["tuned"]):
+        found += [tuned(config, cell, parts, percent, s) for s in config.seed_range()]
       if f1 := TEXTOIR.get(name, {}).get(percent):
         theirs.append({"unknowns": cell, "method": _THEIRS, "seed": 0, "macro_f1": f1})
   results = pd.concat(found)

@@ -17,7 +17,11 @@ class Config(image_sets.Config):
 PRESETS = {
   "cpu": Config(),
   "paper": Config(
-    seeds=5, encoder="paper_mnist", encoder_epochs=5.0, num_auxiliary=240_000
+    seeds=5,
+    encoder="paper_mnist",
+    encoder_epochs=0.5,
+    default_epochs=4.5,
+    num_auxiliary=240_000,
   ),
 }
 

@@ -89,13 +89,55 @@ def test_mirror_symmetry_is_read_from_the_data(rng):
   assert not fine_tuning.is_mirror_symmetric(X, Y)
 
 
-@pytest.mark.parametrize("symmetric", [False, True])
-def test_the_logit_margin_joins_the_score_of_symmetric_images_alone(symmetric, rng):
-  x = np.where(symmetric & (rng.random((180, 1, 1, 1)) < 0.5), X[:, :, ::-1], X)
-  options = samples.QUICK_IMAGES | {"encoder": samples.Mine(), "mirror": None}
-  model = aosr.OpenSetClassifier(**options).fit(x, Y)
-  assert ("logit_margin" in [t.name for t in model._model.detector.terms]) == symmetric
-  assert_works(model)
+def test_mirror_changes_the_views_and_not_the_score(rng):
+  x = np.where(rng.random((180, 1, 1, 1)) < 0.5, X[:, :, ::-1], X)
+  options = samples.QUICK_IMAGES | {"encoder": samples.Mine()}
+  plain, mirrored = (
+    aosr.OpenSetClassifier(**options | {"mirror": mirror}).fit(x, Y)
+    for mirror in (False, None)
+  )
+  assert_works(mirrored)
+  for model, is_even in ((plain, False), (mirrored, True)):
+    one, other = (model.unknown_score(view) for view in (x, x[:, :, ::-1]))
+    assert np.allclose(one, other, atol=1e-3) == is_even
+  first, second = (
+    [(term.name, term.weight) for term in model._model.detector.terms]
+    for model in (plain, mirrored)
+  )
+  assert first == second
+
+
+def test_the_score_is_as_the_method_page_has_it():
+  model = fit(encoder=samples.Mine())
+  classifier, detector = model._model.classifier, model._model.detector
+  rows = classifier.scale(classifier.encode(X_TEST))
+  logits, known = rows.logits, rows.logits[:, :-1]
+  raw = logits[:, -1:] - known, logits.mean(1, keepdims=True) - known
+  h, m, d = (
+    (value - term.center) / term.scale
+    for value, term in zip(
+      (*raw, detector.references(rows.features)), detector.terms, strict=True
+    )
+  )
+  assert d.min() < 1 < d.min(axis=1).max()
+  scores = np.maximum(h, d - 4) + np.maximum(m, d - 4) / 2 + 1.5 * np.maximum(d, 1)
+  np.testing.assert_allclose(model.unknown_score(X_TEST), scores.min(1), 1e-3, 1e-2)
+
+
+def test_the_default_copes_with_images_that_have_no_upright(rng):
+  def bars(y):
+    """A bar of the class's width along any side; class 3 crosses the middle."""
+    x = rng.uniform(0, 0.3, (len(y), 8, 8, 1))
+    for image, label in zip(x, y, strict=True):
+      image[slice(3, 5) if label == 3 else slice(label + 1)] += 0.6
+    return np.array([np.rot90(image, rng.integers(4)) for image in x])
+
+  y, y_new = np.arange(600) % 3, np.arange(400) % 4
+  model = aosr.OpenSetClassifier(encoder=samples.Mine(64), independent=True)
+  said = model.fit(bars(y), y).predict(bars(y_new))
+  assert model.settings_["tau"] == 1  # Its turned images keep some weight.
+  assert np.mean(said[y_new < 3] == y_new[y_new < 3]) > 0.88
+  assert np.mean(said[y_new == 3] == -1) > 0.9
 
 
 def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
@@ -103,8 +145,8 @@ def test_a_finished_encoder_is_reused_and_other_settings_are_refused(tmp_path):
   written = (tmp_path / "encoder.checkpoint").stat().st_mtime_ns
   paper = {"encoder": samples.Mine(), "work_dir": tmp_path, "recipe": "published"}
   with pytest.raises(ValueError, match=r"other settings \(label_smoothing\)"):
-    fit(**paper)
-  published = fit(**paper, label_smoothing=0.1, epochs=300)
+    fit(**paper, label_smoothing=0.1)
+  published = fit(**paper, epochs=300)
   assert (tmp_path / "encoder.checkpoint").stat().st_mtime_ns == written
   assert published.settings_["head_widths"] == []
   assert published.held_out_accuracy_ > 0.9
@@ -137,6 +179,9 @@ def test_the_open_set_stage_resumes_though_its_weights_differ_a_little(
   assert files() == written
   fit(encoder=samples.Mine(), work_dir=tmp_path, mu=0.3)
   assert len(files()) == 2
+  model = aosr.OpenSetClassifier(encoder=samples.Mine(), work_dir=tmp_path)
+  model.set_params(**samples.QUICK_IMAGES).fit(X, Y, unknown=X_TEST[Y_TEST == 3])
+  assert len(files()) == 3
 
 
 def run_with_checkpoints(path):

@@ -68,14 +68,15 @@ def in_onnx(encoder, schema, inputs):
   return onnxruntime.InferenceSession(graph).run(None, inputs)
 
 
-@pytest.mark.parametrize("alone", [True, False])
-def test_text(alone, tmp_path):
+@pytest.mark.parametrize(("alone", "passes"), [(True, 0), (False, 0), (False, 2)])
+def test_text(alone, passes, tmp_path):
   def table(texts, y):
     numbers = y + np.random.default_rng(0).normal(size=len(y))
     return pd.DataFrame({"said": texts, "a": numbers, "town": np.array([*"wxyz"])[y]})
 
   samples.write_minilm(tmp_path)
   model = aosr.OpenSetClassifier(encoder=tmp_path, text="said", **samples.QUICK)
+  model.set_params(encoder_epochs=passes)
   texts, y = samples.sentences()
   model.fit(texts if alone else table(texts, y), y).save(path := tmp_path / "m.aosr")
   texts, y = samples.sentences(40, 1)

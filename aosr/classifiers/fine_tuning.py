@@ -1,4 +1,4 @@
-"""Training a network on images: closed-set first, and then on the proxy risk."""
+"""Training a network on images: briefly closed-set, then on the proxy risk."""
 
 import dataclasses
 import hashlib
@@ -28,6 +28,7 @@ _DRAW_PIXELS = 2**22
 # These look at each row of T once, so its features need never be held together.
 _STREAMED_WEIGHTINGS = ("distance_kulsif", "none")
 _VERSION_1_FILES = "open-*.checkpoint"  # Each was named by a digest of computed floats.
+_KNOWN_PER_AUXILIARY = 5  # In a batch. More of T costs accuracy.
 _SAMPLED_IMAGES = 4000  # Beside the probes and the references.
 
 
@@ -79,7 +80,7 @@ def _train(
       "starting weights": start,
     }
     checkpoint = checkpoints.Checkpoint(path, run)
-    if data.auxiliary is not None:
+    if path.name.startswith("tuned"):
       checkpoints.take_over(checkpoint, _VERSION_1_FILES)
   variables = loop.train(
     objective,
@@ -192,21 +193,28 @@ class FineTuner:
     return scaled(rows, "Encoding")
 
   def judge(self, auxiliary: np.ndarray, weights: weighting.Weights) -> learners.Stage:
-    return self._closed_set
+    return self._train(~self._job.probes, "judge", auxiliary, weights)
 
   def train(self, auxiliary: np.ndarray, weights: weighting.Weights) -> learners.Stage:
+    return self._train(slice(None), "tuned", auxiliary, weights)
+
+  def _train(
+    self, kept: Any, name: str, auxiliary: np.ndarray, weights: weighting.Weights
+  ) -> learners.Stage:
     job, size = self._job, self._job.settings.batch_size
+    sizes = size, -(-size // _KNOWN_PER_AUXILIARY)
     data = batches.Batches(
-      job.x, job.labels, job.seed + 1, auxiliary, weights.values, size, -(-size // 2)
+      job.x[kept], job.labels[kept], job.seed + 1, auxiliary, weights.values, *sizes
     )
     objective = job.objective(weights.gamma, **_training_fields(job, self._encoder))
-    path = job.work_dir and _open_set_path(job, job.work_dir, auxiliary, weights.values)
+    path = None
+    if job.work_dir is not None:
+      code = _stage_code(job, auxiliary, weights.values)
+      path = job.work_dir / f"{name}-{code}.checkpoint"
     return _stage(job, _train(job, self._encoder, objective, data, path))
 
 
-def _open_set_path(
-  job: jobs.Job, folder: pathlib.Path, auxiliary: np.ndarray, weights: np.ndarray
-) -> pathlib.Path:
+def _stage_code(job: jobs.Job, auxiliary: np.ndarray, weights: np.ndarray) -> str:
   """Gives each open-set stage its own file, so that several can share one encoder.
 
   The name comes from what the user gave, since T and its weights differ in their last
@@ -217,7 +225,8 @@ def _open_set_path(
     settings.describe(),
     job.pool is not None and checkpoints.digest(job.pool),
   ]
+  if job.unknown is not None:
+    identity.append(checkpoints.digest(job.unknown))
   if callable(settings.sampler) or callable(settings.weighting):
     identity.append(checkpoints.digest(auxiliary, weights))
-  code = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-  return folder / f"tuned-{code[:12]}.checkpoint"
+  return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]

@@ -50,7 +50,7 @@ _TEXTS = {
   "encoder": "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or "
   "vgg; for text minilm, minilm-multilingual or a folder.",
   "encoder_weights": "A local folder with a pretrained encoder's files.",
-  "work_dir": "A folder for checkpoints, from which image training resumes.",
+  "work_dir": "A folder for checkpoints, from which an encoder's training resumes.",
   "report": "Write a self-contained HTML report to this file.",
   "delimiter": "The separator of a text table, or the word tab or space.",
   "decimal": "The decimal mark of a text table: . or ,",
@@ -72,7 +72,7 @@ _NUMBERS = {
   "or the model's.",
   "false_discovery": "Bound the share of rejected rows that are known, in place of "
   "--known_rejection.",
-  "encoder_epochs": "Passes in training an encoder from scratch.",
+  "encoder_epochs": "Passes that tune a text encoder; for images, closed-set ones.",
   "epochs": "Passes in the open-set stage.",
 }
 _INTEGERS = {

@@ -78,9 +78,9 @@ def image_sampler(
 ) -> jax.Array:
   """Draws images that keep the look of the known ones but not their meaning.
 
-  The parts, in equal shares and in turn, are overlays of two shifted images, splices
-  of two, swapped halves, smooth warps, blurred or sharpened blends, and rotations and
-  flips. None is noise.
+  Half are rotations and flips. The others, in equal shares, are overlays of two shifted
+  images, splices of two, swapped halves, smooth warps, and blurred or sharpened blends.
+  None is noise.
 
   Args:
     key: The source of randomness.
@@ -93,7 +93,8 @@ def image_sampler(
   """
   known = jnp.asarray(known)
   chex.assert_rank(known, 4)
-  parts = [_overlay, _splice, _swap_halves, _warp, _refocus] + [_turn] * rotations
+  parts = [_overlay, _splice, _swap_halves, _warp, _refocus]
+  parts += [_turn] * len(parts) * rotations
   each = -(-count // len(parts))
   row_key, part_key = jax.random.split(key)
   index = jax.random.randint(row_key, (len(parts), 2, each), 0, len(known))

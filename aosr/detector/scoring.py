@@ -109,7 +109,8 @@ class Detector:
         points = blending.blends(*points, np.arange(len(unknowns)))
       pooled = References.fit(*points, 1, pull=0)
       weight = _UNKNOWNS_SHARE * sum(term.weight for term in chosen)
-      chosen = [*chosen, Term(name, weight)]
+      # Labelled unknowns are of few kinds, so lying far from them must not look known.
+      chosen = [*chosen, Term(name, weight, alarm_only=name == "unknowns")]
     known = cls(chosen, spaces, pooled).evidence(sample.rows.take(sample.probes))
     weight = _means_weight(spaces["codes"], sample) if "codes" in spaces else 1.0
     return cls([term.fit(known) for term in chosen], spaces, pooled, weight)

@@ -11,6 +11,7 @@ from aosr.detector.encoding import Array
 
 STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
 _TRUST = 4.0
+_ALARMED = 1.0  # In deviations above a term's mean.
 # The floor of a term's scale, since few or identical rows have no spread.
 _LEAST_SCALE, _LEAST_HEAD_SCALE = 0.02, 0.5
 
@@ -74,8 +75,6 @@ TERMS: dict[str, Callable[[Evidence], Array]] = {
 _ADDED = dict.fromkeys(
   ("pool", "unknowns"), lambda rows: rows.distances - rows.unknown_distances
 ) | {"rest": _rest}
-# Labelled unknowns are of a few kinds, so lying far from them must not look known.
-_LEAST_VALUES = {"unknowns": 1.0}
 # A network can be sure of an input however distant, and must not outvote the distance.
 _OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin")
 PLAIN_WEIGHTS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
@@ -91,6 +90,7 @@ class Term:
     trust: If given, the term is at most this far below the distance term.
     center: The term's mean on rows that stand in for new known ones.
     scale: Its standard deviation on them.
+    alarm_only: Whether the term counts only where it is well above its mean.
     own: The user's function, if it is not one of `TERMS`. A file holds no code.
   """
 
@@ -99,12 +99,14 @@ class Term:
   trust: float | None = dataclasses.field(default=None, metadata=STATIC)
   center: Array = 0.0
   scale: Array = 1.0
+  alarm_only: bool = dataclasses.field(default=False, metadata=STATIC)
   own: Callable[..., Array] | None = dataclasses.field(default=None, metadata=STATIC)
 
   @classmethod
-  def named(cls, name: str, weight: float = 1.0) -> "Term":
+  def named(cls, name: str, weight: float = 1.0, alarm_only: bool = False) -> "Term":
     """Returns one of `TERMS`, not yet standardised."""
-    return cls(name, weight, _TRUST if name in _OVERRULED else None)
+    trust = _TRUST if name in _OVERRULED else None
+    return cls(name, weight, trust, alarm_only=alarm_only)
 
   def _values(self, rows: Evidence) -> Array:
     if self.own is None:
@@ -133,7 +135,7 @@ def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
   for term, value in zip(terms, values, strict=True):
     if term.trust is not None and "distance" in by_name:
       value = xp.maximum(value, by_name["distance"] - term.trust)
-    if term.name in _LEAST_VALUES:
-      value = xp.maximum(value, _LEAST_VALUES[term.name])
+    if term.alarm_only:
+      value = xp.maximum(value, _ALARMED)
     total = total + term.weight * value
   return total

@@ -17,6 +17,8 @@ from aosr.encoders.operations import Params
 
 SLOTS = 16  # The most texts in a row.
 SHORT_ROW = 64  # Tokens. Attention costs the square of a row's length.
+TUNED = "tuned"  # Among the parameters, the tuned copy of the top layers.
+_TOP_LAYERS = 2  # Tuning more was slower, and told unknowns apart no better.
 _LEAST_SQUARES = 1e-24  # An empty slot has no length to divide by.
 
 
@@ -108,29 +110,66 @@ def in_rows(
   return np.array([found[index] for index in range(len(texts))])
 
 
-def embed(config: Config, params: Params, rows: Packed, slots: int = SLOTS) -> Array:
-  """Returns the embedding of each of the first slots, `[rows, slots, width]`."""
-  xp = rows.tokens.__array_namespace__()
+def _through(config: Config, blocks: Params, x: Array, slots: Array) -> Array:
+  """Passes tokens through some of the layers, in their order."""
+  same_text = slots[:, :, None] == slots[:, None, :]
+  for name in layer_names(config):
+    if block := blocks.get(name):
+      x = x + transformer.attention(x, block, config.heads, same_text)
+      x = operations.layer_norm(x, block["norm1"], config.epsilon)
+      x = x + transformer.feed_forward(x, block)
+      x = operations.layer_norm(x, block["norm2"], config.epsilon)
+  return x
 
-  def norm(x: Array, layer: Params) -> Array:
-    return operations.layer_norm(x, layer, config.epsilon)
 
+def layer_names(config: Config) -> list[str]:
+  """Returns the layers' names among the parameters, from the lowest up."""
+  return [f"layer{layer}" for layer in range(config.layers)]
+
+
+def top_layers(config: Config, params: Params) -> Params:
+  """Returns the layers that can be tuned."""
+  return {name: params[name] for name in layer_names(config)[-_TOP_LAYERS:]}
+
+
+def below_top(config: Config, params: Params, rows: Packed) -> Array:
+  """Returns the tokens as the top layers get them, `[rows, length, width]`."""
   x = operations.look_up(params["word_embeddings"], rows.tokens)
   x = x + operations.look_up(params["position_embeddings"], rows.positions)
-  x = norm(x + params["token_type_embeddings"][0, :], params["norm"])
-  same_text = rows.slots[:, :, None] == rows.slots[:, None, :]
-  for layer in range(config.layers):
-    block = params[f"layer{layer}"]
-    x = x + transformer.attention(x, block, config.heads, same_text)
-    x = norm(x, block["norm1"])
-    x = norm(x + transformer.feed_forward(x, block), block["norm2"])
+  x = x + params["token_type_embeddings"][0, :]
+  x = operations.layer_norm(x, params["norm"], config.epsilon)
+  lower = {name: params[name] for name in layer_names(config)[:-_TOP_LAYERS]}
+  return _through(config, lower, x, rows.slots)
+
+
+def pooled(
+  config: Config, top: Params, x: Array, rows: Packed, slots: int = SLOTS
+) -> Array:
+  """Finishes what `below_top` began, with the `top` layers."""
+  xp, x = x.__array_namespace__(), _through(config, top, x, rows.slots)
   members = rows.slots[:, None, :] == xp.arange(slots)[None, :, None]
   if config.pooling == "first":
     members = members & (rows.positions[:, None, :] == 0)
   weights = xp.astype(members, xp.float32)
   counts = xp.maximum(xp.sum(weights, axis=2, keepdims=True), 1.0)
-  pooled = operations.matmul(weights, x) / counts
-  if not config.normalize:
-    return pooled
-  squares = xp.sum(pooled * pooled, axis=2, keepdims=True)
-  return pooled / xp.sqrt(xp.maximum(squares, _LEAST_SQUARES))
+  means = operations.matmul(weights, x) / counts
+  return unit_length(means) if config.normalize else means
+
+
+def unit_length(x: Array) -> Array:
+  """Scales the last axis to length 1."""
+  xp = x.__array_namespace__()
+  return x / xp.sqrt(xp.maximum(xp.sum(x * x, axis=-1, keepdims=True), _LEAST_SQUARES))
+
+
+def embed(config: Config, params: Params, rows: Packed, slots: int = SLOTS) -> Array:
+  """Returns the embedding of each of the first slots, `[rows, slots, width]`.
+
+  If the top layers have a tuned copy, its embedding follows, which doubles the width.
+  """
+  x = below_top(config, params, rows)
+  frozen = pooled(config, top_layers(config, params), x, rows, slots)
+  if TUNED not in params:
+    return frozen
+  tuned = unit_length(pooled(config, params[TUNED], x, rows, slots))
+  return x.__array_namespace__().concat([frozen, tuned], axis=2)

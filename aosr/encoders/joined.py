@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from aosr.detector.encoding import Encoder, Encoding
+from aosr.detector.encoding import Encoding
+from aosr.encoders.sentences import SentenceEncoder
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TextAndColumns:
   """Encodes records of `text` and `columns`: the columns, and then the embedding."""
 
-  sentences: Encoder
+  sentences: SentenceEncoder
 
   def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
     """Returns the features."""

@@ -1,4 +1,4 @@
-"""Frozen sentence encoders, from the files that sentence-transformers publishes."""
+"""Sentence encoders, from the files that sentence-transformers publishes."""
 
 import dataclasses
 import functools
@@ -94,10 +94,15 @@ def _definition(files: dict[str, Any]) -> bytes:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SentenceEncoder(published.Encoder):
-  """A frozen BERT, and its `tokenizer.json`. A subclass names one published model."""
+  """A BERT, and its `tokenizer.json`. A subclass names one published model."""
 
   takes = "text"
   definition: bytes = dataclasses.field(repr=False)
+
+  @property
+  def width(self) -> int:
+    """Of an embedding."""
+    return self.config.width * (2 if bert.TUNED in self.params else 1)
 
   @functools.cached_property
   def tokenizer(self) -> tokens.Tokenizer:
@@ -112,7 +117,7 @@ class SentenceEncoder(published.Encoder):
     self, x: Any, embed: Callable[[list[list[int]]], np.ndarray]
   ) -> Encoding:
     """Tokenizes the texts a part at a time, and warns of what could not be read."""
-    embeddings = np.empty((len(x), self.config.width), np.float32)
+    embeddings = np.empty((len(x), self.width), np.float32)
     unreadable = cut = 0
     for first in range(0, len(x), _TEXTS_AT_ONCE):
       part = slice(first, first + _TEXTS_AT_ONCE)

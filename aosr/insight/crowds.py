@@ -23,9 +23,7 @@ def among_references(batch: scanning.Batch, worth: float) -> Crowds:
   """Looks for crowds that no training row lies in."""
   fitted = batch.fitted
   # A network draws its own training rows together, so new rows lie apart from them.
-  if (
-    not fitted.model.detector.references or fitted.reports["settings"]["encoder_epochs"]
-  ):
+  if not fitted.model.detector.references or fitted.has_trained_encoder:
     return Crowds()
   known, spread = batch.known(), 0.0
   rows = np.array([len(references) for references in known])

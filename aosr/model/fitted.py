@@ -59,6 +59,11 @@ class Fitted:
     """The promise that the arguments ask for."""
     return Rule.of(self.params["known_rejection"], self.params["calibration"])
 
+  @property
+  def has_trained_encoder(self) -> bool:
+    """Says whether the fit trained or tuned its encoder."""
+    return bool(self.reports["settings"]["encoder_epochs"])
+
   def probabilities(self, x: Any) -> np.ndarray | None:
     """Returns what the user's own classifier, if there is one, says of their rows."""
     return self.guarded.probabilities(x, self.classes) if self.guarded else None

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from aosr.classifiers import fine_tuning, head_learning, learners, own
+from aosr.classifiers import fine_tuning, head_learning, learners, own, text_tuning
 from aosr.detector import blending, promise, scaling
 from aosr.detector.references import References
 from aosr.detector.sample import Sample
 from aosr.detector.scoring import Detector
+from aosr.encoders.joined import TextAndColumns
 from aosr.inputs import sifting
 from aosr.model import calibrating, running
 from aosr.model.fitted import Examples, Fitted
@@ -28,12 +29,14 @@ _RARE = 0.05
 
 def fit(plan: Plan) -> Fitted:
   """Encodes the inputs, splits them, and fits a model with its calibration."""
-  plan = plan.encoded()
+  unencoded, plan = plan, plan.encoded()
   split, copies, said = calibrating.split(plan)
   if said:
     warnings.warn(said, stacklevel=3)
   held = plan.held_out.labels if plan.held_out else plan.rows.labels[split.held]
   promise.check_counts(plan.rule, plan.classes, counts(held, plan.classes))
+  if plan.schema.kind == "text" and plan.params["encoder_epochs"]:
+    plan = _with_tuned_encoder(unencoded, plan, split)
   first, *again = [fit_split(plan, stage) for stage in split.stages()]
   fitted = calibrating.taken_over(first, *again) if again else first
   promise.check_groups(plan.rule, fitted.calibration)
@@ -66,6 +69,19 @@ def job_of(plan: Plan, split: Split) -> jobs.Job:
     plan.params["keep_rows"],
     plan.unknown,
   )
+
+
+def _with_tuned_encoder(unencoded: Plan, plan: Plan, split: Split) -> Plan:
+  """Tunes a text encoder, but on no row that stands in for new ones, and encodes."""
+  stages = [job_of(plan, stage) for stage in split.stages()]
+  probes = np.concatenate([job.positions[job.probes] for job in stages])
+  train = split.train[~np.isin(split.train, probes)]
+  job = job_of(plan, dataclasses.replace(split, train=train))
+  assert isinstance(plan.encoder, TextAndColumns)
+  texts = unencoded.rows.x["text"][train]
+  encoder = TextAndColumns(text_tuning.tuned(job, plan.encoder.sentences, texts))
+  with warnings.catch_warnings(action="ignore"):  # The first encoding gave them.
+    return dataclasses.replace(unencoded, encoder=encoder).encoded()
 
 
 def fit_split(plan: Plan, split: Split) -> Fitted:

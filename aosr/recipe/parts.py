@@ -84,7 +84,7 @@ def check(name: str, value: Any) -> None:
     valid, wanted = isinstance(value, bool | np.bool_), "True or False"
   elif name in ("drop_fraction", "label_smoothing", "calibration_fraction"):
     valid, wanted = is_number(value) and 0 <= value < 1, "at least 0 and below 1"
-  elif name in ("tau", "mu"):
+  elif name in ("tau", "mu", "encoder_epochs"):
     valid, wanted = is_number(value) and value >= 0, "a number of at least 0"
   else:
     valid, wanted = is_number(value) and value > 0, "a positive number"

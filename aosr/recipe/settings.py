@@ -8,7 +8,7 @@ import numpy as np
 from aosr.detector import references, terms
 from aosr.encoders import registry
 from aosr.notices import messages
-from aosr.recipe import image_defaults, parts
+from aosr.recipe import image_defaults, parts, released
 from aosr.recipe.parts import Part
 from aosr.tables.schema import Schema
 
@@ -32,10 +32,8 @@ _RUN_TERMS = {
 }
 # Cut to the known classes' words, a new text is near 0, and so near to every class.
 _WORD_TERMS, _WORDY_BELOW = {"head": 3.0, "distance": 0.5, "hidden_distance": 2.0}, 0.05
-# Distances tell a new glyph best, and logits a new kind of object. `mirror` tells which
-# the images show, since only an object keeps its class in a mirror.
-_GLYPH_TERMS = {"head": 0.25, "distance": 1.0}
-_OBJECT_TERMS = {"head": 1.0, "distance": 1.0, "logit_margin": 2.0}
+# Among images that look alike, distance says little, so it speaks only when alarmed.
+_IMAGE_TERMS = {"head": 1.0, "logit_margin": 0.5, "distance": 1.5}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +72,10 @@ _PUBLISHED_STEPS = Growth(0, 27, 4000, 50_000)  # Of n over the batch size.
 _AUXILIARY_ROWS = Growth(0, 3, 16_384, 240_000)
 _AUXILIARY_IMAGES = Growth(0, 1 / 2, 3072, 100_000)
 _ENCODER_EPOCHS = Passes(usual_if_tiny=3, usual=9, steps=400, most=40)
-_FINE_TUNING_EPOCHS = Passes(usual_if_tiny=2, usual=1, steps=150, most=15)
+# Under the proxy risk, the closed-set stage only gives KuLSIF some features to work on.
+_WARM_UP_EPOCHS = Passes(usual_if_tiny=0.5, usual=1, steps=55, most=5)
+_FINE_TUNING_EPOCHS = Passes(usual_if_tiny=4.5, usual=9, steps=495, most=50)
+_RELEASED_FINE_TUNING_EPOCHS = Passes(usual_if_tiny=2, usual=1, steps=150, most=15)
 
 
 def choices(scoring: Any) -> list[Any]:
@@ -123,11 +124,14 @@ class Settings:
     self, in_runs: bool = False, schema: Schema | None = None
   ) -> tuple[terms.Term, ...]:
     """Returns the score's terms."""
-    chosen = choices(self.scoring)
+    # Calibration adds a classifier's confidence. Explaining it still takes the others.
+    chosen = [part for part in choices(self.scoring) if part != "confidence"] or [
+      "fused"
+    ]
     if self.fine_tune:
-      fused = _OBJECT_TERMS if self.mirror else _GLYPH_TERMS
+      fused = _IMAGE_TERMS
     elif self.coded:
-      fused = _RUN_TERMS if in_runs else _CODED_TERMS
+      fused = _RUN_TERMS if in_runs or self.encoder_epochs else _CODED_TERMS
     else:
       fused = terms.PLAIN_WEIGHTS
     if schema and schema.digest and schema.has_rest:
@@ -137,10 +141,9 @@ class Settings:
     def term(part: Any) -> terms.Term:
       if callable(part):
         return terms.Term(messages.described(part), own=part)
-      return terms.Term.named(part, fused.get(part, 1.0))
+      alarm_only = self.fine_tune and part == "distance" and "fused" in chosen
+      return terms.Term.named(part, fused.get(part, 1.0), alarm_only)
 
-    # Calibration adds a classifier's confidence. Explaining it still takes the others.
-    chosen = [choice for choice in chosen if choice != "confidence"] or ["fused"]
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)
 
@@ -169,9 +172,13 @@ _FINE_TUNING = {
   "sampler": "image",
   "fine_tune": True,
   "coded": False,
-  "learning_rate": 0.015,
-  "mu": 0.2,
+  "learning_rate": ENCODER_RATE,
+  "label_smoothing": 0.0,
+  "mu": 0.07,
 }
+# Turned objects lie about as near the references as new known ones do. A lower tau
+# would keep only the oddest, which teach nothing of near unknowns.
+_IMAGE_TAU = 1.0
 
 
 def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]:
@@ -186,11 +193,16 @@ def _for_images(recipe: str, given: dict[str, Any], side: int) -> dict[str, Any]
   return {"encoder": encoder} | ({"head_widths": ()} if recipe == "published" else {})
 
 
-def _for_size(settings: Settings, rows: int, width: int) -> dict[str, Any]:
+def _for_size(
+  settings: Settings, rows: int, width: int, as_released: bool
+) -> dict[str, Any]:
   """Returns the defaults that depend on n, and on the number of features."""
   steps_per_epoch = rows / settings.batch_size
+  closed_set, open_set = _ENCODER_EPOCHS, _RELEASED_FINE_TUNING_EPOCHS
+  if settings.fine_tune and not as_released:
+    closed_set, open_set = _WARM_UP_EPOCHS, _FINE_TUNING_EPOCHS
   if settings.fine_tune:
-    epochs = _FINE_TUNING_EPOCHS.at(steps_per_epoch, settings.encoder)
+    epochs = open_set.at(steps_per_epoch, settings.encoder)
   elif settings.feedback_gain is not None:
     epochs = _PUBLISHED_STEPS.at(steps_per_epoch) / steps_per_epoch
   elif settings.coded:
@@ -202,7 +214,7 @@ def _for_size(settings: Settings, rows: int, width: int) -> dict[str, Any]:
   if settings.coded:
     sizes["num_auxiliary"] = int(_CODED_AUXILIARY.at(1 / width))
   if registry.is_trained(settings.encoder):
-    sizes["encoder_epochs"] = _ENCODER_EPOCHS.at(rows / ENCODER_BATCH, settings.encoder)
+    sizes["encoder_epochs"] = closed_set.at(rows / ENCODER_BATCH, settings.encoder)
   return sizes
 
 
@@ -214,11 +226,13 @@ def _unused(settings: Settings, kind: str) -> dict[str, str]:
   trained = registry.is_trained(settings.encoder)
   pretrained = registry.is_pretrained(settings.encoder)
   takes = registry.takes(settings.encoder)
+  learns = trained or bool(settings.encoder_epochs)
   rules = [
     (kind != takes, "encoder", f"the input is not {takes}"),
     (kind != "text", "text", "the input is no table"),
-    (not trained, "encoder_epochs label_smoothing", "no image encoder is trained"),
-    (not trained, "mirror work_dir", "no image encoder is trained"),
+    (not trained and kind != "text", "encoder_epochs", "no encoder is trained"),
+    (not learns, "work_dir", "no encoder is trained"),
+    (not trained, "mirror label_smoothing", "no image encoder is trained"),
     (not pretrained, "encoder_weights", "no pretrained encoder is in use"),
     (settings.fine_tune, "head_widths scaling", "the whole network is fine-tuned"),
     (not kulsif, "tau beta", "KuLSIF is not in use"),
@@ -256,12 +270,20 @@ def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
   if settings.sampler in list(parts.IMAGE_SAMPLERS) and not settings.fine_tune:
     sampler = messages.option("sampler", settings.sampler)
     raise messages.InputError(f"{sampler} needs images and an encoder to train.")
+  if settings.encoder_epochs == 0 and registry.is_trained(settings.encoder):
+    name = messages.option("encoder_epochs")
+    raise messages.InputError(f"{name} must be a positive number to train a network.")
   for name, reason in _unused(settings, schema.kind).items():
     if params[name] is not None:
       ignored = messages.option(name, params[name])
       raise messages.InputError(f"{ignored} would be ignored: {reason}. Leave it out.")
 
-  usual |= _for_size(settings, rows, schema.width or 1)
+  as_released = settings.fine_tune and released.began(params["work_dir"])
+  if as_released:
+    usual |= released.FINE_TUNING
+  elif settings.fine_tune and settings.weighting == "distance_kulsif":
+    usual["tau"] = _IMAGE_TAU
+  usual |= _for_size(settings, rows, schema.width or 1, as_released)
   if settings.risk == "auxiliary":
     usual["mu"] = 1.0
   if settings.weighting == "isolation_forest":

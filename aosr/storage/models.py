@@ -74,8 +74,8 @@ def _term(content: Content, unused: list[Callable[..., Any]]) -> Term:
         "not in the file. Open it with aosr.load(path, scoring=function)."
       )
     own = unused.pop(names.index(name))
-  center, scale = float(content["center"]), float(content["scale"])
-  return Term(name, content["weight"], content["trust"], center, scale, own)
+  standard = {key: float(content[key]) for key in ("center", "scale")}
+  return Term(**content | standard | {"own": own})
 
 
 def load(
@@ -127,9 +127,8 @@ def with_classifier(fitted: Fitted, classifier: Any) -> Fitted:
 def load_without_jax(path: atomic.Path) -> Fitted:
   """Opens a model for NumPy or ONNX. A user's frozen function is left out of it."""
   fitted = load(path, registry.restore_without_jax)
-  settings = fitted.reports["settings"]
-  if settings["encoder_epochs"] is not None and fitted.model.classifier.encoder is None:
-    name = settings["encoder"].removeprefix(messages.CUSTOM)
+  if fitted.has_trained_encoder and fitted.model.classifier.encoder is None:
+    name = fitted.reports["settings"]["encoder"].removeprefix(messages.CUSTOM)
     raise messages.InputError(
       f"{path} holds your own network ({name}), which only JAX runs. Serve it with "
       "aosr.load(path, encoder=module), or fit with a built-in encoder."
@@ -140,8 +139,9 @@ def load_without_jax(path: atomic.Path) -> Fitted:
 def load_without_encoder(path: atomic.Path) -> Fitted:
   """Opens a model that takes features: its own, or a frozen encoder's embeddings."""
   fitted = load(path)
-  if fitted.reports["settings"]["encoder_epochs"] is not None:
+  if fitted.has_trained_encoder:
     raise messages.InputError(
-      f"{path} holds a network that was trained on images, so it takes no embeddings."
+      f"{path} holds an encoder that was trained on your data, so it takes no "
+      "embeddings."
     )
   return fitted

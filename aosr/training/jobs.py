@@ -37,7 +37,7 @@ class Job:
     num_classes: C.
     seed: The source of all randomness.
     pool: Unlabelled inputs like `x`, if any.
-    work_dir: Where image training keeps checkpoints, if anywhere.
+    work_dir: Where an encoder's training keeps checkpoints, if anywhere.
     encoder: The image encoder, once it is trained closed-set.
     keeps_gaps: Whether inputs may hold NaN.
     keeps_rows: Whether the model may hold single rows.

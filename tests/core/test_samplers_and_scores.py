@@ -53,7 +53,7 @@ def test_image_sampler_turns_images_only_if_allowed(rotations, rng):
   assert drawn.shape == (61, 8, 8, 2)
   assert image.min() - 1e-6 <= drawn.min() and drawn.max() <= image.max() + 1e-6
   turned = [np.rot90(view, k) for view in (image, image[::-1]) for k in range(4)][1:]
-  assert sum(np.allclose(a, b) for a in drawn for b in turned) == 10 * rotations
+  assert sum(np.allclose(a, b) for a in drawn for b in turned) == 30 * rotations
 
 
 def test_references_blend_the_nearest_row_with_the_mean():

@@ -33,7 +33,7 @@ def test_the_tables_hold_our_figures_and_mark_theirs(config, tmp_path, monkeypat
   assert text.count("| TEXTOIR's best (their figure) | 0.889 |") == 2
   results = pd.DataFrame(json.loads((tmp_path / "results.json").read_text()))
   assert not results.method.str.contains("TEXTOIR").any()
-  assert results.known_rejection.tolist() == [0.05, 0.1] * 5
+  assert results.known_rejection.tolist() == [0.05, 0.1] * 6
   assert results.closed_set_accuracy.min() > 0.95
   by_distance = results[results.method != "logistic_regression"]
   assert by_distance.auroc.min() > 0.9
@@ -56,7 +56,7 @@ def test_texts_are_encoded_once_and_out_of_scope_rows_only_test(
 def test_only_known_classes_train_and_calibrate():
   y = np.resize([*"abcd"], 12)
   x = np.unique(y, return_inverse=True)[1][:, None]
-  parts = [intents.Part(x + offset, y) for offset in (0, 10, 20)]
+  parts = [intents.Part(x + offset, y, y) for offset in (0, 10, 20)]
   data = intents.protocol("cell", parts, 25, seed=3)
   [known] = np.unique(data.x_train)
   assert set(data.x_calibration.flat) == {known + 10}

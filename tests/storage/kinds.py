@@ -24,7 +24,7 @@ MODULE = {"encoder": ENCODERS["module"], "recipe": "published"} | samples.QUICK_
 def data(kind, **options):
   if kind in ("images", "module", "function", "pretrained"):
     return samples.stripes(**options)
-  if kind == "text":
+  if kind.endswith("text"):
     return samples.sentences(**options)
   x, y = samples.blobs(**options)
   if kind == "gaps":
@@ -47,6 +47,7 @@ def main():
     "table": fused | {"calibration": "per_class"},
     "gaps": fused,
     "text": fused | {"encoder_weights": "minilm"},
+    "tuned_text": fused | {"encoder_weights": "minilm", "encoder_epochs": 2},
     "theory": small | {"recipe": "theory", "known_rejection": None},
     "images": samples.QUICK_IMAGES | {"max_references": 24},
     "module": MODULE | {"work_dir": "work", "epochs": 300},

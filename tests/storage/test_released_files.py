@@ -47,6 +47,20 @@ def test_a_saved_checkpoint_is_resumed(path, tmp_path):
   np.testing.assert_equal(now, then)
 
 
+def test_a_released_work_folder_resumes_under_the_defaults_that_made_it(tmp_path):
+  work = shutil.copytree(kinds.FIXTURES / "work/v2", tmp_path / "work")
+  module, first = kinds.ENCODERS["module"], work / "encoder.checkpoint"
+  then = aosr.load(work / "finished.aosr", encoder=module)
+  for _ in range(2):
+    now = aosr.OpenSetClassifier(encoder=module, work_dir=work)
+    now.fit(*kinds.data("module"))
+    np.testing.assert_equal(
+      *(model._model.classifier.encoder.variables for model in (now, then))
+    )
+    # An unfinished stage would by now have been saved in today's version.
+    archive.write(first, "checkpoint", archive.read(first, "checkpoint")[1])
+
+
 # A digest of the names and shapes of each encoder's variables.
 LAYOUTS = {
   "tiny": "a2a80aa985df",
