@@ -1,18 +1,23 @@
 import copy
 import gc
+import os
 import pickle
 import weakref
+from unittest import mock
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets, exceptions, model_selection, pipeline, preprocessing
-from sklearn.utils import estimator_checks
 
 import aosr
 from aosr import evaluation
 from tests import samples
+
+# Beside array-api-compat, scikit-learn 1.6 imports its checks only with this set.
+with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+  from sklearn.utils import estimator_checks
 
 X, Y = samples.blobs()
 X_TEST, Y_TEST = samples.blobs(400, seed=1, classes=range(4))
