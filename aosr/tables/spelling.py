@@ -44,7 +44,9 @@ def untrimmed(value: Any) -> str:
     return value
   if isinstance(value, bytes):
     return value.decode(errors="backslashreplace")
-  if isinstance(value, datetime.timedelta | np.timedelta64):
+  if isinstance(value, datetime.timedelta):
+    value = np.timedelta64(getattr(value, "asm8", value))  # pandas has nanoseconds.
+  if isinstance(value, np.timedelta64):
     value = value / np.timedelta64(1, "s")
   if isinstance(value, np.datetime64):
     value = value.astype("datetime64[us]").item()

@@ -33,7 +33,7 @@ def test_p_values_are_valid_with_many_ties_and_equal_the_hosts(rng):
   p = np.asarray(jax.vmap(aosr.conformal_p_values)(scores[:, 1:], scores[:, 0]))
   assert all(np.mean(p <= rate) <= rate for rate in (0.05, 0.1, 0.3))
   np.testing.assert_allclose(
-    p[:50], [calibration.p_values(np.sort(s[1:]), s[0]) for s in scores[:50]], 1e-6
+    p[:50], [calibration.p_values(np.sort(s[1:]), s[:1])[0] for s in scores[:50]], 1e-6
   )
 
 
