@@ -74,8 +74,8 @@ def _term(content: Content, unused: list[Callable[..., Any]]) -> Term:
         "not in the file. Open it with aosr.load(path, scoring=function)."
       )
     own = unused.pop(names.index(name))
-  standard = {key: float(content[key]) for key in ("center", "scale")}
-  return Term(**content | standard | {"own": own})
+  center, scale = float(content["center"]), float(content["scale"])
+  return dataclasses.replace(Term(**content), center=center, scale=scale, own=own)
 
 
 def load(
