@@ -17,6 +17,8 @@ _EXACT_DIGITS = 15
 
 def _typed(column: pd.Series) -> pd.Series:
   """Turns a column that holds any text into text."""
+  if isinstance(column.dtype, pd.StringDtype):  # pandas 3 infers it, with NaN for gaps.
+    column = column.astype(object)
   if column.dtype != object or any(isinstance(cell, list) for cell in column):
     return column
   filled = column.mask(column == "").infer_objects()
