@@ -297,30 +297,20 @@ def test_a_pool_teaches_the_unknowns_that_occur():
   assert plain.pool_weights_ is None
 
 
-def test_labelled_unknowns_teach_their_kind_and_blind_it_to_no_other(rng):
+def test_labelled_unknowns_teach_their_kind_and_blind_it_to_no_other(rng, fitted):
   near = samples.CENTERS[0] + [0, 0, 0, 3.5] + rng.normal(size=(330, 4))
-  # One seed's errors scatter by as much as the margins below.
-  taught, plain = (
-    [quick(epochs=40, random_state=seed).fit(X, Y, unknown=rows) for seed in range(4)]
-    for rows in (near[:30], None)
-  )
-  assert taught[0].calibration_counts_.sum() == 120
+  model = quick(epochs=40).fit(X, Y, unknown=near[:30])
+  assert model.calibration_counts_.sum() == 120
 
-  def error(models, new):
+  def error(model, new):
     rows = np.r_[new, X_TEST[Y_TEST < 3]]
-    is_new = np.arange(len(rows)) < len(new)
-    return 1 - np.mean(
-      [evaluation.auroc(is_new, m.unknown_score(rows)) for m in models]
+    return 1 - evaluation.auroc(
+      np.arange(len(rows)) < len(new), model.unknown_score(rows)
     )
 
-  assert error(taught, near[30:]) < error(plain, near[30:]) / 2
+  assert error(model, near[30:]) < error(fitted, near[30:]) / 2
   other = samples.CENTERS[1] - [0, 0, 0, 4] + rng.normal(size=(300, 4))
-  cost = error(taught, other) - error(plain, other)
-  assert cost < 0.02
-  if cost >= 0.01:
-    pytest.xfail(
-      f"The examples cost {cost:.3f} on another kind; the aim is under 0.01."
-    )
+  assert error(model, other) < error(fitted, other) + 0.01
 
 
 def test_rows_with_the_unknown_label_are_such_unknowns():

@@ -106,11 +106,10 @@ def test_a_few_new_rows_that_lie_together_raise_an_alarm(fitted, rng):
   ranks = excess.Ranks(fitted.p_value(x), fitted._calibration, RULE, 1.0)
   assert excess.least(ranks.chances()) > excess.LEVEL  # Their number alone is no proof.
   for baseline in (None, samples.blobs(1000, seed=2)[0]):
-    before, state = (fitted.monitor(rows, baseline) for rows in (known, x))
-    assert not before.alarm
+    assert not fitted.monitor(known, baseline).alarm
+    state = fitted.monitor(x, baseline)
     assert (state.alarm, state.cause) == (True, "new classes")
-    # A model's own rate scatters, and what it rejects too many of counts as unknown.
-    assert -0.01 < state.unknown_share - 22 / 500 < 0.01 + before.unknown_share
+    assert state.unknown_share == pytest.approx(22 / 500, abs=0.01)
 
 
 def related(units, seed, kind):
