@@ -195,15 +195,10 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       held_out: `(x, y)` or `(x, y, groups)`: rows to calibrate on. All of `x` trains.
       ids: What `explain` is to call each row, with those of `add`.
     """
-    extras = {
-      "unlabeled": unlabeled,
-      "unknown": unknown,
-      "groups": groups,
-      "add": add,
-      "held_out": held_out,
-    }
+    extras = {"unlabeled": unlabeled, "unknown": unknown, "groups": groups}
+    extras |= {"add": add, "held_out": held_out, "ids": ids}
     with progress.shown(self.verbose):
-      plan = planning.plan(self.get_params(deep=False), x, y, ids=ids, **extras)
+      plan = planning.plan(self.get_params(deep=False), x, y, **extras)
       self._adopt(fitting.fit(plan))
     return self
 
@@ -218,14 +213,9 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     rule, counts = self._rule(), fitting.counts(rows.labels, self.classes_)
     promise.check_counts(rule, self.classes_, counts)
     promise.check_mix(rule, self.classes_, counts, self.class_counts_)
+    params, guarded = self.get_params(deep=False), self._state.guarded
     with progress.shown(self.verbose):
-      found = calibrating.measure(
-        self._model,
-        rows,
-        self.get_params(deep=False),
-        self._state.guarded,
-        self.classes_,
-      )
+      found = calibrating.measure(self._model, rows, params, guarded, self.classes_)
     self._calibration = promise.as_related_as(self._calibration, found)
     promise.check_groups(rule, self._calibration)
     return self

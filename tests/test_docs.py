@@ -62,8 +62,8 @@ def brief_fits(monkeypatch):
   """Cuts every fit to 60 steps and a small T, so that the examples need not."""
   resolve = settings.resolve
 
-  def brief(params, schema, rows):
-    full = resolve(params, schema, rows)
+  def brief(params, schema, rows, *rest):
+    full = resolve(params, schema, rows, *rest)
     epochs = min(full.epochs, 60 * full.batch_size / rows)
     return dataclasses.replace(full, epochs=epochs, num_auxiliary=384)
 

@@ -80,7 +80,7 @@ def _train(
       "starting weights": start,
     }
     checkpoint = checkpoints.Checkpoint(path, run)
-    if path.name.startswith("tuned"):
+    if data.auxiliary is not None:
       checkpoints.take_over(checkpoint, _VERSION_1_FILES)
   variables = loop.train(
     objective,

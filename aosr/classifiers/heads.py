@@ -54,9 +54,8 @@ def constants(coding: Coding, rng: np.random.Generator) -> dict[str, np.ndarray]
 def initial_variables(head: Head, width: int, seed: int) -> dict[str, Any]:
   """Draws a head's first weights for inputs of `width`, with nothing to compile."""
   rng, params = np.random.default_rng(seed), {}
-  for depth, shape in enumerate(
-    itertools.pairwise([width, *head.widths, head.outputs])
-  ):
+  shapes = itertools.pairwise([width, *head.widths, head.outputs])
+  for depth, shape in enumerate(shapes):
     kernel = rng.standard_normal(shape, np.float32) * shape[0] ** -0.5
     params[f"Dense_{depth}"] = {"kernel": kernel, "bias": np.zeros_like(kernel[0])}
   return {"params": params}

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aosr.encoders import bert, runners
+from aosr.encoders import bert, runners, tokens
 from aosr.encoders.sentences import SentenceEncoder
 from aosr.training import batches, checkpoints, jobs, loop, steps
 
@@ -28,8 +28,8 @@ class _Cosines(nn.Module):
   def __call__(self, x: jax.Array, train: bool = True) -> jax.Array:
     params = self.variables["params"]
     positions, slots = x[..., -2].astype(int), x[..., -1].astype(int)
-    rows, tokens = bert.Packed(None, positions, slots), x[..., :-2].astype(jnp.float32)
-    embeddings = bert.pooled(self.config, params[bert.TUNED], tokens, rows)
+    rows, states = bert.Packed(None, positions, slots), x[..., :-2].astype(jnp.float32)
+    embeddings = bert.pooled(self.config, params[bert.TUNED], states, rows)
     cosines = bert.unit_length(embeddings) @ bert.unit_length(params["classes"]).T
     return _COSINE_SCALE * cosines
 
@@ -43,13 +43,13 @@ def _row_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
 def _below_top(config: bert.Config, params: Any, rows: bert.Packed) -> jax.Array:
   """Returns the tokens as the top layers get them, each with its position and slot."""
   places = jnp.stack([rows.positions, rows.slots], axis=2)
-  tokens = bert.below_top(config, params, rows)
-  return jnp.concatenate([tokens, places], axis=2).astype(jnp.float16)
+  states = bert.below_top(config, params, rows)
+  return jnp.concatenate([states, places], axis=2).astype(jnp.float16)
 
 
 def _packed(encoder: SentenceEncoder, texts: np.ndarray) -> tuple[np.ndarray, ...]:
   """Returns the network's input rows, and the index of each slot's text, or -1."""
-  starts = [ids[:-1][: _MOST_TOKENS - 1] + ids[-1:] for ids in encoder.tokenizer(texts)]
+  starts = [tokens.shortened(ids, _MOST_TOKENS) for ids in encoder.tokenizer(texts)]
   ((rows, owners),) = bert.pack(starts, _MOST_TOKENS)
   run = runners.in_jax(_below_top, encoder.config, encoder.params, _BATCH_ROWS)
   return run(rows, "Encoding"), owners

@@ -8,6 +8,7 @@ from aosr.cli import fit, image_rows, options, outputs, sources
 from aosr.cli import rows as rows_lib
 from aosr.encoders import registry
 from aosr.files import atomic
+from aosr.images import pictures
 from aosr.notices import messages
 from aosr.tables import cells, texts
 
@@ -31,7 +32,7 @@ def run(values: flags.FlagValues) -> None:
     raise messages.InputError(f"--output must end in .npz, unlike {values.output}.")
   outputs.check_writable(values.output, *options.inputs(values))
   is_images = values.images or sources.holds_images(values.data)
-  shape = rows_lib.PRETRAINED_SHAPE if is_images else None
+  shape = pictures.PRETRAINED_SHAPE if is_images else None
   layout, labelled = rows_lib.Layout(values.label, shape=shape), bool(values.label)
   rows = sources.read(values.data, values, layout, split="train", labelled=labelled)
   kind, x = _inputs(rows, values)

@@ -10,16 +10,17 @@ import tempfile
 import numpy as np
 import pandas as pd
 from absl import flags
-from PIL import Image
 
 from aosr.cli import csv_output, h5ad, labelled, outputs
 from aosr.cli import rows as rows_lib
 from aosr.files import atomic, numpy_files
+from aosr.images import pictures
 from aosr.inputs import labels as labels_lib
 from aosr.notices import messages
 from aosr.tables import frames, reading, spelling, wide
 
 _READING = "delimiter decimal header skip_rows encoding sheet split names"
+_COLUMN_FLAGS = "label id ignore numeric categorical"
 _UNNAMED = re.compile(r"(new_)*group_\d+")
 _LONGEST_STEM = 50
 
@@ -114,7 +115,7 @@ def _write_images(folder: pathlib.Path, rows: rows_lib.Rows) -> None:
     ):
       stem = re.sub(r"\W+", "_", pathlib.PurePosixPath(str(name)).stem)[:_LONGEST_STEM]
       (staged / label).mkdir(exist_ok=True)
-      image = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+      image = pictures.to_picture(pixels)
       image.save(staged / label / f"{stem}-{number}.png")
     if folder.exists():
       folder.rmdir()
@@ -129,14 +130,7 @@ def _read_as(
   values: flags.FlagValues, training: rows_lib.Rows, ignored: str
 ) -> rows_lib.Rows:
   own = copy.deepcopy(values)
-  for name in set(own) & {
-    *ignored.split(),
-    "label",
-    "id",
-    "ignore",
-    "numeric",
-    "categorical",
-  }:
+  for name in set(own) & {*ignored.split(), *_COLUMN_FLAGS.split()}:
     own[name].unparse()
   own.data = values.add
   return labelled.read(own, training.like(), "train", set(np.asarray(training.labels)))
@@ -165,15 +159,12 @@ def read(values: flags.FlagValues, training: rows_lib.Rows) -> rows_lib.Rows:
 def joint_labels(y: np.ndarray, added: rows_lib.Rows) -> list[np.ndarray]:
   """Returns the training labels and the added ones, all numbers or else all text."""
   y = np.asarray(y)
-  both = labels_lib.appended(
-    y, labelled.matched(np.asarray(added.labels), np.unique(y))
-  )
-  is_text = any(isinstance(label, str) for label in set(both))
-  both = (
-    labelled.typed(both.astype(str).astype(object))
-    if is_text
-    else np.array(both.tolist())
-  )
+  more = labelled.matched(np.asarray(added.labels), np.unique(y))
+  both = labels_lib.appended(y, more)
+  if any(isinstance(label, str) for label in set(both)):
+    both = labelled.typed(both.astype(str).astype(object))
+  else:
+    both = np.array(both.tolist())
   return [both[: len(y)], both[len(y) :]]
 
 

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.images import depths
+from aosr.images import depths, pictures
 from aosr.model import answers
 from aosr.tables import cells
-
-PRETRAINED_SHAPE = (256, 256, 3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Layout:
       images=stored.get("images"),
       names=stored.get("names", features),
       features=features,
-      shape=PRETRAINED_SHAPE if pretrained else model.input_shape_,
+      shape=pictures.PRETRAINED_SHAPE if pretrained else model.input_shape_,
       levels=levels,
       usual={column.name: column.fill for column in columns or ()},
     )

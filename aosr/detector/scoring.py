@@ -14,6 +14,8 @@ from aosr.detector.terms import Evidence, Term
 
 _CODED_WIDTH, _HIDDEN_WIDTH = 32, 16
 _UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.
+# Labelled unknowns are of few kinds, so only lying very near them may count.
+_UNKNOWNS_FLOORS = {"pool": None, "unknowns": 2.0}
 _CLEAR_LEAD, _MEANS_WEIGHT_IF_LEADING = 0.1, 10.0
 
 
@@ -109,8 +111,7 @@ class Detector:
         points = blending.blends(*points, np.arange(len(unknowns)))
       pooled = References.fit(*points, 1, pull=0)
       weight = _UNKNOWNS_SHARE * sum(term.weight for term in chosen)
-      # Labelled unknowns are of few kinds, so lying far from them must not look known.
-      chosen = [*chosen, Term(name, weight, alarm_only=name == "unknowns")]
+      chosen = [*chosen, Term(name, weight, floor=_UNKNOWNS_FLOORS[name])]
     known = cls(chosen, spaces, pooled).evidence(sample.rows.take(sample.probes))
     weight = _means_weight(spaces["codes"], sample) if "codes" in spaces else 1.0
     return cls([term.fit(known) for term in chosen], spaces, pooled, weight)

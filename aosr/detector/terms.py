@@ -11,8 +11,7 @@ from aosr.detector.encoding import Array
 
 STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
 _TRUST = 4.0
-_ALARMED = 1.0  # In deviations above a term's mean.
-# The floor of a term's scale, since few or identical rows have no spread.
+# Few or identical rows have no spread.
 _LEAST_SCALE, _LEAST_HEAD_SCALE = 0.02, 0.5
 
 
@@ -90,7 +89,7 @@ class Term:
     trust: If given, the term is at most this far below the distance term.
     center: The term's mean on rows that stand in for new known ones.
     scale: Its standard deviation on them.
-    alarm_only: Whether the term counts only where it is well above its mean.
+    floor: If given, the term counts only from so many deviations above its mean.
     own: The user's function, if it is not one of `TERMS`. A file holds no code.
   """
 
@@ -99,14 +98,14 @@ class Term:
   trust: float | None = dataclasses.field(default=None, metadata=STATIC)
   center: Array = 0.0
   scale: Array = 1.0
-  alarm_only: bool = dataclasses.field(default=False, metadata=STATIC)
+  floor: float | None = dataclasses.field(default=None, metadata=STATIC)
   own: Callable[..., Array] | None = dataclasses.field(default=None, metadata=STATIC)
 
   @classmethod
-  def named(cls, name: str, weight: float = 1.0, alarm_only: bool = False) -> "Term":
+  def named(cls, name: str, weight: float = 1.0, floor: float | None = None) -> "Term":
     """Returns one of `TERMS`, not yet standardised."""
     trust = _TRUST if name in _OVERRULED else None
-    return cls(name, weight, trust, alarm_only=alarm_only)
+    return cls(name, weight, trust, floor=floor)
 
   def _values(self, rows: Evidence) -> Array:
     if self.own is None:
@@ -119,8 +118,8 @@ class Term:
     """Standardises the term's least value, on rows that stand in for new known ones."""
     xp = known.logits.__array_namespace__()
     least = xp.min(xp.asarray(self._values(known)), axis=1)
-    floor = _LEAST_HEAD_SCALE if self.name == "head" else _LEAST_SCALE
-    scale = xp.maximum(xp.std(least), floor)
+    least_scale = _LEAST_HEAD_SCALE if self.name == "head" else _LEAST_SCALE
+    scale = xp.maximum(xp.std(least), least_scale)
     return dataclasses.replace(self, center=xp.mean(least), scale=scale)
 
   def __call__(self, rows: Evidence) -> Array:
@@ -135,7 +134,7 @@ def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
   for term, value in zip(terms, values, strict=True):
     if term.trust is not None and "distance" in by_name:
       value = xp.maximum(value, by_name["distance"] - term.trust)
-    if term.alarm_only:
-      value = xp.maximum(value, _ALARMED)
+    if term.floor is not None:
+      value = xp.maximum(value, term.floor)
     total = total + term.weight * value
   return total

@@ -14,6 +14,11 @@ _ENGLISH_VOCABULARY = 0.9  # At least this share of its tokens is ASCII.
 _TOLERATED = 0.05  # The share of texts that may be unreadable without a warning.
 
 
+def shortened(ids: list[int], most: int) -> list[int]:
+  """Cuts a text's ids to at most that many, and keeps its end mark."""
+  return ids[:-1][: most - 1] + ids[-1:]
+
+
 class Tokenizer:
   """Splits texts into at most `max_tokens` ids, with the marks at both ends."""
 
@@ -39,7 +44,7 @@ class Tokenizer:
     starts = [self._prompt + t[:end].encode(errors="replace").decode() for t in texts]
     whole = [self._built.encode(start).ids for start in starts]  # It starts no threads.
     cut = [len(i) > most or len(t) > end for i, t in zip(whole, texts, strict=True)]
-    return [ids[:-1][: most - 1] + ids[-1:] for ids in whole], cut
+    return [shortened(ids, most) for ids in whole], cut
 
   def __call__(self, texts: Iterable[str]) -> list[list[int]]:
     return self.split(texts)[0]

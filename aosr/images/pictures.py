@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from aosr.notices import messages
 
 Shape = tuple[int, ...]
+PRETRAINED_SHAPE = (256, 256, 3)  # At which a pretrained encoder gets pictures.
 SIZE_SAMPLE = 200  # So many images decide a set's typical shape.
 
 

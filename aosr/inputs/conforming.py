@@ -90,20 +90,20 @@ def _is_mostly_zeros(x: Any) -> bool:
   return not (is_marked or stray.any()) and np.mean(numbers == 0) > 0.5
 
 
-def describe(x: Any, rows: np.ndarray, any_size: bool) -> Schema:
-  """Decides the kind of checked inputs, learning only from their training `rows`."""
+def describe(x: Any, any_size: bool) -> Schema:
+  """Decides the kind of checked inputs."""
   if isinstance(x, wide.Matrix) or _is_mostly_zeros(x):
     if hosts.count() > 1:
       raise messages.InputError("Across processes, pass dense arrays.")
     wide.check_shape(x.shape)
     return _undigested(x)
   if isinstance(x, pd.DataFrame):
-    fitted = kinds.fit_columns(x.iloc[np.sort(rows)])
+    fitted = kinds.fit_columns(x)
     return Schema("table", x.shape[1:], columns.names_of(x), fitted)
   if x.ndim == 2:
     columns.check_width(x.shape[1])
     return Schema("features", x.shape[1:])
-  unit = x.dtype == np.uint8 or np.max(x[rows[:1000]]) <= 1
+  unit = x.dtype == np.uint8 or np.max(x[:1000]) <= 1
   return Schema("images", x.shape[1:], any_size=any_size, unit_pixels=bool(unit))
 
 

@@ -33,9 +33,8 @@ def _is_missing(y: np.ndarray, words: Iterable[str] = ()) -> np.ndarray:
   if y.dtype.kind not in "OUS":
     return ~np.isfinite(y) if y.dtype.kind == "f" else pd.isna(y)
   codes, distinct = pd.factorize(y, use_na_sentinel=False)
-  return np.array([spelling.text(label) in {"", *words} for label in distinct], bool)[
-    codes
-  ]
+  is_blank = [spelling.text(label) in {"", *words} for label in distinct]
+  return np.array(is_blank, bool)[codes]
 
 
 def present(

@@ -54,10 +54,8 @@ class Comparer:
     if not self.fields:
       return Comparison(nearest, nothing, nothing)
     features = np.asarray(self._model.classifier.encode(inputs).features, float)
-    before, odd = (
-      self._score(features),
-      np.flatnonzero(np.broadcast_to(rejected, len(scaled))),
-    )
+    before = self._score(features)
+    odd = np.flatnonzero(np.broadcast_to(rejected, len(scaled)))
     nearest[odd] = self._nearest_but_for_one(features[odd], scaled[odd], nearest[odd])
     effects = self._effects(features, nearest, before)
 
@@ -79,10 +77,8 @@ class Comparer:
   def _effects(
     self, features: np.ndarray, nearest: np.ndarray, before: np.ndarray
   ) -> np.ndarray:
-    effects, examples = (
-      np.zeros((len(features), len(self.fields))),
-      self.examples(nearest),
-    )
+    effects = np.zeros((len(features), len(self.fields)))
+    examples = self.examples(nearest)
     for rows, tried, restored in self._put_back(features, examples, _MOST_TRIED):
       effects[rows, tried] = before[rows] - self._score(restored)
     return effects
@@ -125,9 +121,8 @@ class Comparer:
     """
     apart = scaled.astype(float) - self._references[nearest]
     to_beat, better = (1 - _DOMINANT) * np.sum(apart**2, axis=1), nearest.copy()
-    for rows, _, restored in self._put_back(
-      features, self.examples(nearest), _SUSPECTS
-    ):
+    examples = self.examples(nearest)
+    for rows, _, restored in self._put_back(features, examples, _SUSPECTS):
       found, distances = self._across(scaled[rows], restored)
       wins = distances < to_beat[rows]
       better[rows[wins]], to_beat[rows[wins]] = found[wins], distances[wins]

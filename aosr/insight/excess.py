@@ -72,16 +72,17 @@ class Ranks:
       found.append(max(tails, default=1.0))
     return found
 
-  def unknown_share(self) -> float:
+  def unknown_share(self, sure: float) -> float:
     """Estimates the share of unknowns, from the threshold that shows the most for sure.
 
-    A low threshold misses some unknowns, and a high one is noisy.
+    A low threshold misses some unknowns, and a high one is noisy. If none shows more
+    than a share that is `sure` already, that is the estimate.
     """
-    estimates = [(-np.inf, 0.0)]
+    estimates = [(sure, sure)]
     for share, laws in self._counts():
       if laws:
         law = max(laws, key=lambda law: law.mean())
         usual, error = np.array([law.mean(), law.std()]) / law.support()[1]
         more = (share - usual) / (1 - usual)
         estimates.append((more - _CAUTION * error / (1 - usual), more))
-    return float(max(0.0, max(estimates)[1]))
+    return float(max(estimates)[1])

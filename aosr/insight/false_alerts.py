@@ -9,10 +9,8 @@ import numpy as np
 from aosr.model.fitted import Fitted
 from aosr.notices import messages
 
-_TIMES_CHANCE, _MORE_ROWS = (
-  3,
-  5,
-)  # So many rows beyond all calibration rows are no luck.
+# So many rows beyond all calibration rows are no luck.
+_TIMES_CHANCE, _MORE_ROWS = 3, 5
 
 
 def check(level: Any) -> None:

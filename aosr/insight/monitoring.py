@@ -107,7 +107,7 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
     rows=len(batch),
     rejected_share=len(batch.rejected) / len(batch),
     expected_share=expected,
-    unknown_share=max(change.ranks.unknown_share(), crowd.share),
+    unknown_share=change.ranks.unknown_share(sure=crowd.share),
   )
   return _diagnosed(state, change, before) if state.alarm else state
 

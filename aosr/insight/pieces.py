@@ -122,9 +122,7 @@ def settle(groups: np.ndarray, neighbors: np.ndarray) -> np.ndarray:
   groups = np.where(joins, votes.argmax(axis=1), groups)
   dissent = votes.sum(axis=1) - votes[np.arange(len(groups)), groups]
   groups = np.where(dissent <= _MOST_DISSENT, groups, -1)
-  within, inside = (
-    np.mean(groups[neighbors] == groups[:, None], axis=1),
-    members(groups),
-  )
+  within = np.mean(groups[neighbors] == groups[:, None], axis=1)
+  inside = members(groups)
   is_loose = within @ inside < _LEAST_COHESION * inside.sum(axis=0)
   return np.where(inside @ is_loose, -1, groups)

@@ -32,9 +32,8 @@ def scan(
 ) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
   """Yields the place, scaled rows and decisions of each chunk, and at least one."""
   promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
-  for place, scaled, outputs in running.scan(
-    fitted.model, inputs, fitted.probabilities(x)
-  ):
+  probabilities = fitted.probabilities(x)
+  for place, scaled, outputs in running.scan(fitted.model, inputs, probabilities):
     yield place, scaled.features, fitted.calibration.decide(outputs, fitted.rule)
 
 

@@ -18,7 +18,7 @@ from aosr.images import image_sources
 from aosr.inputs import conforming, labels
 from aosr.notices import messages
 from aosr.parallel import hosts
-from aosr.recipe import image_defaults, parts, settings
+from aosr.recipe import image_defaults, parts, released, settings
 from aosr.tables import columns, spelling, texts, wide
 from aosr.tables.schema import Schema
 
@@ -66,6 +66,7 @@ class Plan:
     unknown: Inputs that are known to be of no class.
     encoder: The frozen encoder.
     positions: Of `rows` among the user's, some of which may have had no label.
+    as_released: Whether the work folder was begun in an earlier format version.
   """
 
   params: dict[str, Any]
@@ -81,6 +82,7 @@ class Plan:
   unknown: Any
   encoder: Encoder | None
   positions: np.ndarray
+  as_released: bool
 
   @property
   def rule(self) -> Rule:
@@ -89,7 +91,8 @@ class Plan:
 
   def resolved(self, rows: int) -> settings.Settings:
     """Returns the settings, for that many training rows in this process."""
-    return settings.resolve(self.params, self.schema, int(hosts.total(rows)))
+    total = int(hosts.total(rows))
+    return settings.resolve(self.params, self.schema, total, self.as_released)
 
   def mapped(self, function: Any) -> "Plan":
     """Returns the plan with a function applied to each set of its inputs."""
@@ -196,7 +199,7 @@ def _described(params: dict[str, Any], x: Any) -> tuple[dict[str, Any], Schema]:
     )
   pretrained = registry.is_pretrained(encoder)
   if not is_table or (text := texts.find(x, params["text"])) is None:
-    return params, conforming.describe(x, np.arange(len(x)), pretrained)
+    return params, conforming.describe(x, pretrained)
   schema = texts.describe(x, text, alone=params["text"] is None)
   is_path = isinstance(encoder, str | os.PathLike) and not pretrained
   if is_path and os.path.isdir(encoder):
@@ -319,4 +322,5 @@ def plan(
     _unlabelled(schema, "unknown", unknowns),
     encoder,
     np.flatnonzero(kept),
+    released.began(params["work_dir"]),
   )

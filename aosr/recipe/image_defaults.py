@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from aosr.encoders import dinov2, registry
-from aosr.images import image_sources
+from aosr.images import image_sources, pictures
 from aosr.images.pictures import Shape
 from aosr.parallel import hosts
 
-PRETRAINED_SHAPE = (256, 256, 3)
 _MAX_SCRATCH_SIDE = 64
 _LEAST_PHOTO_SIDE = 32
 _ENOUGH_FOR_SCRATCH = 10_000
@@ -51,7 +50,7 @@ def encoder(options: Mapping[str, Any], count: int, shape: Shape) -> Any:
 def reading_shape(chosen: Any, typical: Shape) -> Shape:
   """Returns the shape at which an encoder gets images of many sizes."""
   if registry.is_pretrained(chosen):
-    return PRETRAINED_SHAPE
+    return pictures.PRETRAINED_SHAPE
   height, width, channels = typical
   shrink = min(1, _MAX_SCRATCH_SIDE / max(height, width))
   return max(1, round(height * shrink)), max(1, round(width * shrink)), channels

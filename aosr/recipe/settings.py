@@ -32,8 +32,9 @@ _RUN_TERMS = {
 }
 # Cut to the known classes' words, a new text is near 0, and so near to every class.
 _WORD_TERMS, _WORDY_BELOW = {"head": 3.0, "distance": 0.5, "hidden_distance": 2.0}, 0.05
-# Among images that look alike, distance says little, so it speaks only when alarmed.
-_IMAGE_TERMS = {"head": 1.0, "logit_margin": 0.5, "distance": 1.5}
+_IMAGE_TERMS = {"head": 1.0, "distance": 1.0}
+# Among images that look alike, distance says little, so it counts only if high.
+_IMAGE_FLOORS = {"distance": 1.0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,10 +125,10 @@ class Settings:
     self, in_runs: bool = False, schema: Schema | None = None
   ) -> tuple[terms.Term, ...]:
     """Returns the score's terms."""
-    # Calibration adds a classifier's confidence. Explaining it still takes the others.
-    chosen = [part for part in choices(self.scoring) if part != "confidence"] or [
-      "fused"
-    ]
+    chosen = [part for part in choices(self.scoring) if part != "confidence"]
+    if not chosen:  # Calibration adds the confidence, but explaining it takes terms.
+      chosen = ["fused"]
+    floors = _IMAGE_FLOORS if self.fine_tune and "fused" in chosen else {}
     if self.fine_tune:
       fused = _IMAGE_TERMS
     elif self.coded:
@@ -141,8 +142,7 @@ class Settings:
     def term(part: Any) -> terms.Term:
       if callable(part):
         return terms.Term(messages.described(part), own=part)
-      alarm_only = self.fine_tune and part == "distance" and "fused" in chosen
-      return terms.Term.named(part, fused.get(part, 1.0), alarm_only)
+      return terms.Term.named(part, fused.get(part, 1.0), floors.get(part))
 
     named = (fused if choice == "fused" else [choice] for choice in chosen)
     return tuple(term(part) for parts in named for part in parts)
@@ -243,13 +243,16 @@ def _unused(settings: Settings, kind: str) -> dict[str, str]:
   return {n: reason for holds, names, reason in rules if holds for n in names.split()}
 
 
-def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
+def resolve(
+  params: dict[str, Any], schema: Schema, rows: int, as_released: bool = False
+) -> Settings:
   """Lays the estimator's `params` that are not None over their recipe.
 
   Args:
     params: By argument name.
     schema: Of the inputs.
     rows: n, the training rows of all processes.
+    as_released: Whether to train a network with an earlier format version's defaults.
 
   Raises:
     ValueError: If a value is impossible, or would be ignored.
@@ -278,8 +281,7 @@ def resolve(params: dict[str, Any], schema: Schema, rows: int) -> Settings:
       ignored = messages.option(name, params[name])
       raise messages.InputError(f"{ignored} would be ignored: {reason}. Leave it out.")
 
-  as_released = settings.fine_tune and released.began(params["work_dir"])
-  if as_released:
+  if settings.fine_tune and as_released:
     usual |= released.FINE_TUNING
   elif settings.fine_tune and settings.weighting == "distance_kulsif":
     usual["tau"] = _IMAGE_TAU

@@ -49,9 +49,8 @@ def _spectra(images: np.ndarray) -> np.ndarray:
   sides = (np.hanning(side + 2)[1:-1] for side in values.shape[1:3])
   window = np.sqrt(np.outer(*sides))[..., None]
   mean = np.sum(values * window, axis=(1, 2), keepdims=True) / window.sum()
-  waves = np.abs(np.fft.rfft2((values - mean) * window, axes=(1, 2)))[
-    :, :, :_FREQUENCIES
-  ]
+  spectrum = np.fft.rfft2((values - mean) * window, axes=(1, 2))
+  waves = np.abs(spectrum[:, :, :_FREQUENCIES])
   rows = np.arange(min(_FREQUENCIES, values.shape[1]))
   waves = waves[:, rows] + waves[:, -rows]
   waves[:, 0, 0] = _COLOUR_WEIGHT * window.sum() * np.abs(mean[:, 0, 0])
@@ -103,9 +102,8 @@ def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
   rows, survey = found.originals, list(nearness.search(points, labels))
   searches = nearness.parents, nearness.tight_families, nearness.loose_families
   for sources_of in searches if made else ():
-    if sources_of is nearness.loose_families and runs.follow_each_other(
-      labels[rows], survey
-    ):
+    is_loose = sources_of is nearness.loose_families
+    if is_loose and runs.follow_each_other(labels[rows], survey):
       break  # A run's rows are loosely alike too, and their order shows more of them.
     sources = sources_of(points[rows], labels[rows], survey) if survey else None
     if sources is not None and _are_made(x[rows], labels[rows], sources[:, 0]):

@@ -14,10 +14,8 @@ _SURVEYED_ROWS = 1500
 _CLASS_PER_FAMILY = 8  # A larger part of a class is one of its modes, and no family.
 _LEAST_SURPRISE = 7.0  # Minus the log of a gap's chance among independent rows.
 _STRAIGHT, _NEARLY_STRAIGHT = 1e-5, 1e-3  # One plus the cosine of the angle at a row.
-_BETWEEN_SHARES = (
-  0.1,
-  0.95,
-)  # If nearly all rows lie between others, the data is a line.
+# If nearly all rows lie between others, the data is a line.
+_BETWEEN_SHARES = 0.1, 0.95
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

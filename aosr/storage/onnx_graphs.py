@@ -37,9 +37,8 @@ def _input_type(center: np.ndarray, scale: np.ndarray) -> Any:
   """Returns float32, unless its rounding would show beside some column's spread."""
   with np.errstate(over="ignore", invalid="ignore"):
     step = np.spacing(np.float32(np.abs(center) + _FAR * scale))
-  is_fine = step <= _ROUNDING * np.where(
-    scale > 0, scale, np.abs(center) + (center == 0)
-  )
+  spread = np.where(scale > 0, scale, np.abs(center) + (center == 0))
+  is_fine = step <= _ROUNDING * spread
   return ndx.float32 if is_fine.all() else ndx.float64
 
 

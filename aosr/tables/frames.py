@@ -13,9 +13,8 @@ from aosr.notices import messages
 from aosr.tables import cells, spelling
 
 TEXT = pd.StringDtype("pyarrow")
-_AROUND = (
-  ' \t\xa0\ufeff"'  # A file in the middle keeps its byte-order mark, and so its quotes.
-)
+# A file in the middle keeps its byte-order mark, and so its quotes.
+_AROUND = ' \t\xa0\ufeff"'
 _DTYPES = {pa.string(): TEXT, pa.large_string(): TEXT}
 
 

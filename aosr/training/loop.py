@@ -69,11 +69,8 @@ def train(
   state = programs.call(_jit_quickly, steps.initial_state, *origin)
   if checkpoint is not None:
     state = checkpoint.restore(state)
-  start, total, saved_at = (
-    int(state.step),
-    int(np.asarray(objective.steps)),
-    time.time(),
-  )
+  start, total = int(state.step), int(np.asarray(objective.steps))
+  saved_at = time.time()
 
   if start < total:
     objective, state = devices.place((objective, state))

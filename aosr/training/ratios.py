@@ -62,11 +62,8 @@ def _rows(name: str, x: ArrayLike) -> np.ndarray:
 
 def _grid(name: str, values: ArrayLike) -> np.ndarray:
   grid = np.atleast_1d(values)
-  if (
-    grid.dtype.kind not in "iuf"
-    or not grid.size
-    or not np.all((grid > 0) & (grid < np.inf))
-  ):
+  has_numbers = grid.dtype.kind in "iuf" and grid.size
+  if not (has_numbers and np.all((grid > 0) & (grid < np.inf))):
     raise messages.InputError(
       f"{name} must be one or more positive numbers, not {values!r}."
     )
@@ -77,11 +74,8 @@ def _search_sample(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
   """Returns shuffled rows of all processes that fill the folds evenly."""
   x = hosts.gather(x[rng.choice(len(x), min(len(x), _MAX_SEARCH_ROWS), replace=False)])
   order = np.random.default_rng(0).permutation(len(x))[:_MAX_SEARCH_ROWS]
-  return x[
-    np.resize(
-      order, max(len(order) // cross_validation.FOLDS, 1) * cross_validation.FOLDS
-    )
-  ]
+  per_fold = max(len(order) // cross_validation.FOLDS, 1)
+  return x[np.resize(order, per_fold * cross_validation.FOLDS)]
 
 
 def select_kulsif(
@@ -129,10 +123,8 @@ def select_kulsif(
       f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}."
     )
   dtype = jax.dtypes.canonicalize_dtype(np.result_type(known, auxiliary, np.float32))
-  known, auxiliary = (
-    known.astype(dtype, copy=False),
-    auxiliary.astype(dtype, copy=False),
-  )
+  known = known.astype(dtype, copy=False)
+  auxiliary = auxiliary.astype(dtype, copy=False)
   n, m = int(hosts.total(len(known))), int(hosts.total(len(auxiliary)))
   use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
   if use_exact:

@@ -71,9 +71,8 @@ def weigh(
   """
   if callable(settings.weighting):
     values = np.asarray(settings.weighting(key, known, auxiliary), np.float32)
-    if values.shape != (len(auxiliary),) or not np.all(
-      (values >= 0) & (values < np.inf)
-    ):
+    are_sound = np.all((values >= 0) & (values < np.inf))
+    if values.shape != (len(auxiliary),) or not are_sound:
       raise messages.InputError(
         f"weighting must return {len(auxiliary)} finite weights of at least 0; got "
         f"shape {values.shape}."

@@ -32,6 +32,17 @@ def test_clean_batches_give_valid_p_values_and_no_timid_ones(rng):
   assert ((alarms > 0.07) & (alarms < 0.23)).all()
 
 
+def test_only_an_excess_beyond_chance_outweighs_a_share_that_is_sure(rng):
+  held, even = calibrated(rng), (np.arange(1000) + 0.5) / 1000
+
+  def estimate(odd_rows, sure):
+    p_values = np.r_[np.full(odd_rows, 0.03), even]
+    return excess.Ranks(p_values, held, RULE, 1).unknown_share(sure)
+
+  assert (estimate(25, sure=0), estimate(25, sure=0.01)) == (0, 0.01)
+  assert estimate(250, sure=0.01) == pytest.approx(0.2, abs=0.005)
+
+
 def test_the_false_discovery_rate_holds_and_is_used_up(rng):
   shares = []
   for _ in range(400):

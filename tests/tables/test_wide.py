@@ -51,7 +51,7 @@ def quick(**params):
 def digested(x, y):
   """Returns the schema that all the rows give."""
   matrix, rows = conforming.check(x), np.arange(len(y))
-  schema = conforming.describe(matrix, rows, False)
+  schema = conforming.describe(matrix, False)
   labels = np.unique(y, return_inverse=True)[1]
   return sifting.sifted(schema, conforming.conform(schema, matrix), rows, labels)[0]
 
@@ -140,9 +140,9 @@ def test_dense_zeros_are_sifted_too_but_embeddings_are_not():
     digested(X.toarray(), Y).digest.kept, digested(X, Y).digest.kept
   )
   table = annotated(X[:20]).to_df().astype(str)
-  assert conforming.describe(table, np.arange(20), False).digest is not None
+  assert conforming.describe(table, False).digest is not None
   for x in (X[:, :4096].toarray(), X.toarray() + 1):
-    assert conforming.describe(x, np.arange(len(x)), False).digest is None
+    assert conforming.describe(x, False).digest is None
 
 
 def test_a_few_absent_genes_are_gaps_and_many_are_an_error(model):
