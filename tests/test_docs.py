@@ -163,10 +163,17 @@ def test_the_notebook_finds_the_package(tmp_path, monkeypatch):
   assert requirement_of_the_notebook(SOURCE=address).url == address
 
 
-def test_the_requirements_rule_out_colabs_protobuf_conflict():
-  # tensorflow-metadata 1.21 needs protobuf 6.31.1 and does not say so. With Colab's
-  # pair, TFDS fails to load, so installing aosr must replace one of them.
-  colab = {"tensorflow-metadata": "1.21.0", "protobuf": "5.29.6"}
+@pytest.mark.parametrize(
+  "colab",
+  [
+    # TFDS fails to load: tensorflow-metadata 1.21 needs protobuf 6.31.1.
+    {"tensorflow-metadata": "1.21.0", "protobuf": "5.29.6"},
+    # No module can be initialised: this Flax calls a function that JAX 0.11 removed.
+    {"flax": "0.11.2", "jax": "0.11.1"},
+  ],
+)
+def test_the_requirements_rule_out_colabs_conflicts(colab):
+  # Neither package declares the conflict, so installing aosr must replace one of them.
   lines = (samples.ROOT / "requirements.txt").read_text().splitlines()
   ours = [r for r in map(requirements.Requirement, lines) if r.name in colab]
   assert not all(colab[r.name] in r.specifier for r in ours)
