@@ -32,7 +32,7 @@ _RUN_TERMS = {
 }
 # Cut to the known classes' words, a new text is near 0, and so near to every class.
 _WORD_TERMS, _WORDY_BELOW = {"head": 3.0, "distance": 0.5, "hidden_distance": 2.0}, 0.05
-_IMAGE_TERMS = {"head": 1.0, "distance": 1.0}
+_IMAGE_TERMS = {"head": 1.0, "logit_margin": 0.5, "distance": 1.5}
 # Among images that look alike, distance says little, so it counts only if high.
 _IMAGE_FLOORS = {"distance": 1.0}
 
