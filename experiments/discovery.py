@@ -97,7 +97,7 @@ def _parts(config: Config, name: str, seed: int) -> tuple[Any, Any]:
     folder = str(pathlib.Path(config.data, "text"))
     work_dir = config.work_dir or config.output_dir
     train, _, test = intents.load(intents.Config(data=folder, work_dir=work_dir), name)
-    return train, test
+    return (train.x, train.y), (test.x, test.y)
   if name in PHOTOS:  # In halves, or no class would have 20 test images.
     x, y = _photos(config, name)
     x, x_test, y, y_test = model_selection.train_test_split(

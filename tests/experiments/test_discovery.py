@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from experiments import discovery, harness
+from experiments import discovery, harness, intents
 
 
 def test_a_class_is_found_by_a_group_that_is_four_fifths_its_own():
@@ -35,3 +35,17 @@ def test_the_binary_finds_explains_and_watches(tmp_path):
   assert record["new classes right"] == 4
   assert (record["known groups"], record["new marked"]) == (0, 0)
   assert "| all | 2 | 100.0% |" in (tmp_path / "tables.md").read_text()
+
+
+def test_the_binary_takes_the_intents_embeddings(tmp_path, monkeypatch, rng):
+  y = np.arange(500) % 5
+  parts = [
+    intents.Part(8 * np.eye(5)[y] + rng.normal(size=(len(y), 5)), y, y.astype(str))
+    for _ in ("train", "val", "test")
+  ]
+  monkeypatch.setattr(intents, "load", lambda config, name: parts)
+  flags = f"--output_dir={tmp_path} --sets=banking77 --seeds=1 --draws=1 --epochs=20"
+  argv = ["discovery", *flags.split()]
+  harness.execute("discovery", discovery.PRESETS, discovery.run, argv)
+  [record] = json.loads((tmp_path / "results.json").read_text())
+  assert (record["classes"], record["found"]) == (2, 2)
