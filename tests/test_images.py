@@ -111,13 +111,16 @@ def test_the_score_is_as_the_method_page_has_it():
   model = fit(encoder=samples.Mine())
   classifier, detector = model._model.classifier, model._model.detector
   rows = classifier.scale(classifier.encode(X_TEST))
-  raw = rows.logits[:, -1:] - rows.logits[:, :-1], detector.references(rows.features)
-  h, d = (
+  logits, known = rows.logits, rows.logits[:, :-1]
+  raw = logits[:, -1:] - known, logits.mean(1, keepdims=True) - known
+  h, m, d = (
     (value - term.center) / term.scale
-    for value, term in zip(raw, detector.terms, strict=True)
+    for value, term in zip(
+      (*raw, detector.references(rows.features)), detector.terms, strict=True
+    )
   )
   assert d.min() < 1 < d.min(axis=1).max()
-  scores = np.maximum(h, d - 4) + np.maximum(d, 1)
+  scores = np.maximum(h, d - 4) + np.maximum(m, d - 4) / 2 + 1.5 * np.maximum(d, 1)
   np.testing.assert_allclose(model.unknown_score(X_TEST), scores.min(1), 1e-3, 1e-2)
 
 
