@@ -2,6 +2,8 @@
 
 The pool's known rows are 30% of the training rows, which every fit then goes without.
 Its unknown rows come from the training part of the other classes, never from the test.
+So where rows come in runs, the pool shares the training rows' runs. One more fit says
+so, with `independent=True`.
 """
 
 import dataclasses
@@ -16,7 +18,7 @@ from experiments import harness, image_sets, runs, table_sets
 
 @dataclasses.dataclass(frozen=True)
 class Config(runs.Config):
-  """The methods are the three pools.
+  """The methods are the four fits.
 
   Attributes:
     sets: Any of `experiments.tabular`'s sets, or mnist as images.
@@ -48,30 +50,39 @@ def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
   known, pooled = np.isin(y, classes), rng.random(len(y)) < 0.3
   clean = np.flatnonzero(known & pooled)
   mixed = np.r_[clean, rng.permutation(np.flatnonzero(~known))[: len(clean) // 4]]
-  pools = {"no pool": None, "20% unknown": mixed, "no unknowns": clean}
+  fits = {
+    "no pool": (None, False),
+    "20% unknown": (mixed, False),
+    "the same, independent": (mixed, True),
+    "no unknowns": (clean, False),
+  }
   records = []
-  for title, rows in runs.chosen(config, pools).items():
+  for title, (rows, independent) in runs.chosen(config, fits).items():
     pool = None if rows is None else x.take(rows, axis=0)
-    model = aosr.OpenSetClassifier(random_state=seed, epochs=config.epochs or None)
+    model = aosr.OpenSetClassifier(
+      random_state=seed, epochs=config.epochs or None, independent=independent
+    )
     model.fit(x[known & ~pooled], y[known & ~pooled], unlabeled=pool)
     auroc = metrics.auroc(~np.isin(y_test, classes), model.unknown_score(x_test))
     share = model.pool_unknown_share_
-    records.append({"seed": seed, "method": title, "auroc": auroc, "share": share})
+    weight = None if pool is None else np.mean(model.pool_weights_)
+    measured = {"auroc": auroc, "share": share, "weight": weight}
+    records.append({"seed": seed, "method": title} | measured)
   return records
 
 
 def run(config: Config) -> None:
-  """Fits three times for each set and split."""
+  """Fits four times for each set and split."""
 
   def measure(name: str) -> list[runs.Record]:
     return [r for seed in config.seed_range() for r in _one(config, name, seed)]
 
   results = runs.results(config, measure, (*table_sets.ALL, "mnist"))
+  pooled = results.dropna()
   tables = {
     "AUROC": comparison.table(results, "auroc", "method", "set"),
-    "Estimated unknown share": comparison.table(
-      results.dropna(), "share", "method", "set"
-    ),
+    "Estimated unknown share": comparison.table(pooled, "share", "method", "set"),
+    "The pool's mean weight": comparison.table(pooled, "weight", "method", "set"),
   }
   harness.save_results(config, results, tables)
 
