@@ -4,6 +4,7 @@ Each row is scored twice: by the paper's argmax rule, and at a calibrated rate.
 """
 
 import dataclasses
+import pathlib
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ class Config(runs.Config):
     multiples: The values of m / n to try.
     gains: The values of the authors' beta to try.
     drop_fractions: The values of the authors' t to try.
+    work_dir: Keeps checkpoints. With that of `experiments.mnist`, the baselines'
+      network is not trained again. By default `work` in the output folder.
   """
 
   sets: tuple[str, ...] = ("mnist",)
@@ -36,6 +39,7 @@ class Config(runs.Config):
   multiples: tuple[int, ...] = (3, 5, 10, 15)
   gains: tuple[float, ...] = (0.01, 0.1, 0.64)
   drop_fractions: tuple[float, ...] = (0.001, 0.3)
+  work_dir: str = ""
 
 
 PRESETS = {
@@ -73,6 +77,7 @@ def _one_seed(config: Config, seed: int) -> list[dict[str, Any]]:
     data.x_train,
     data.y_train,
     seed,
+    pathlib.Path(config.work_dir or f"{config.output_dir}/work", "mnist"),
     encoder=config.encoder or None,
     encoder_epochs=config.encoder_epochs or None,
     label_smoothing=0.0,

@@ -136,12 +136,6 @@ def _scorers(inputs: bool, suffix: str = "", **encoder: Any) -> dict[str, Method
   }
 
 
-def equal_epochs(trial: Trial, **parts: Any) -> float:
-  """Returns the passes over the known images in both stages of the default recipe."""
-  default = trial.training(**parts)
-  return default["encoder_epochs"] + default["epochs"]
-
-
 def standard_methods(trial: Trial, **parts: Any) -> dict[str, Method]:
   """Returns the default with `parts`, the other recipes, and the suitable baselines."""
   methods = {name: recipe(name) for name in settings.RECIPES}
@@ -154,7 +148,7 @@ def standard_methods(trial: Trial, **parts: Any) -> dict[str, Method]:
       del methods["boosting"]
     return methods
 
-  budget: dict[str, Any] = {"encoder_epochs": equal_epochs(trial, **parts)}
+  budget: dict[str, Any] = {"encoder_epochs": trial.equal_epochs(**parts)}
   methods |= {name: recipe(name, **budget) for name in ("theory", "published")}
   methods["final_neighbor"] = functools.partial(_final_neighbor, **parts)
   # Label smoothing helps some scores and hurts others, so each is tried both ways.

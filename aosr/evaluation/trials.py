@@ -114,6 +114,11 @@ class Trial:
       return {}
     return plan.resolved(len(self.labels)).describe()
 
+  def equal_epochs(self, **own: Any) -> float:
+    """Returns the passes over the known images in both stages of the default recipe."""
+    default = self.training(**own)
+    return default["encoder_epochs"] + default["epochs"]
+
   def _encoder_id(self, own: dict[str, Any]) -> str:
     """Returns text that is equal for settings that give the same encoder."""
     params, training = self._merged(own), self.training(**own)
@@ -176,6 +181,9 @@ class Trial:
       raise messages.InputError(f"{', '.join(own)} would be ignored: it is for images.")
     if isinstance(x, Activations):
       return x
+    if self.training(**own) and self._merged(own).get("encoder_epochs") is None:
+      # The default's own closed-set stage is only a warm-up.
+      own["encoder_epochs"] = self.equal_epochs(**own)
     key = "network", self._encoder_id(own)
     return self._mapped(self._once(key, functools.partial(self._network, own)), x)
 

@@ -8,6 +8,7 @@ from sklearn import ensemble
 
 import aosr
 from aosr import evaluation
+from aosr.classifiers import fine_tuning
 from aosr.evaluation import matrices, methods
 from tests import samples
 from tests.relatives import test_finding
@@ -221,6 +222,22 @@ def test_image_baselines_get_the_defaults_budget_with_and_without_smoothing(
     for name in ("energy", "energy_smoothed", "published", "theory")
   }
   assert networks == dict.fromkeys(networks, (7, 0)) | {"energy_smoothed": (7, 0.1)}
+
+
+def test_a_baseline_of_your_own_gets_all_of_the_defaults_passes(monkeypatch):
+  passes, train = [], fine_tuning.with_encoder
+
+  def briefly(job):
+    passes.append(job.settings.encoder_epochs)
+    settings = dataclasses.replace(job.settings, encoder_epochs=1)
+    return train(dataclasses.replace(job, settings=settings))
+
+  monkeypatch.setattr(fine_tuning, "with_encoder", briefly)
+  chosen = {"mine": evaluation.scorer(ENERGY)}
+  compare(IMAGES, chosen, encoder=samples.Mine())
+  compare(IMAGES, chosen, encoder=samples.Mine(), encoder_epochs=2)
+  # On so few images, the default makes 5 closed-set passes and 50 open-set ones.
+  assert passes == [55, 2]
 
 
 def test_settings_that_would_be_ignored_are_refused():
