@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev
 
 # Tests reach no network, so those of the real encoders run only after this.
 weights: $(VENV)/installed-dev
-	$(BIN)/python -c "from aosr.encoders import registry as r; \
+	$(BIN)/python -c "from aosr.networks import registry as r; \
 	  [r.PRETRAINED[name].load() for name in ('dinov2-small', 'minilm')]"
 
 lint: $(VENV)/installed-dev

@@ -6,7 +6,7 @@ from typing import Any
 __version__ = "1.0.0"
 
 _EXPORTS = {
-  "classifiers.heads": ("Head",),
+  "training.heads": ("Head",),
   "core.exact": ("kulsif",),
   "core.image_samplers": ("image_sampler",),
   "core.kernels": ("gaussian_kernel",),
@@ -14,7 +14,7 @@ _EXPORTS = {
   "core.ratio": ("DensityRatio",),
   "core.risks": ("auxiliary_risk", "proxy_risk"),
   "core.samplers": ("box_sampler", "mixture_sampler"),
-  "core.scores": ("choose_references", "conformal_p_values", "fit_fusion"),
+  "training.scores": ("choose_references", "conformal_p_values", "fit_fusion"),
   "core.weights": (
     "WeightParameters",
     "auxiliary_weight",
@@ -22,10 +22,10 @@ _EXPORTS = {
     "weight_parameters",
   ),
   "detector.scaling": ("fit_scaling",),
-  "encoders.convnets": ("ImageClassifier",),
-  "encoders.dinov2": ("load_pretrained",),
+  "networks.convnets": ("ImageClassifier",),
+  "networks.dinov2": ("load_pretrained",),
   "estimator": ("OpenSetClassifier", "load"),
-  "parallel.sweeps": ("sweep",),
+  "training.sweeps": ("sweep",),
   "predictor": ("load_predictor",),
   "training.batches": ("Batches",),
   "training.checkpoints": ("Checkpoint",),

@@ -9,18 +9,16 @@ import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
+from aosr import answers, atomic, calibrating, fitting, planning, progress
 from aosr.detector import promise
 from aosr.detector.encoding import Outputs
-from aosr.encoders import registry
-from aosr.files import atomic
-from aosr.images import image_sources
-from aosr.inputs import conforming, labels
+from aosr.fitted import Fitted
+from aosr.inputs import conforming, image_sources, labels
 from aosr.insight import discovering, explaining, false_alerts, monitoring
-from aosr.model import answers, calibrating, fitting, planning, running
-from aosr.model.fitted import Fitted
-from aosr.notices import progress
-from aosr.recipe.parts import Part
+from aosr.networks import registry
 from aosr.storage import models
+from aosr.training import running
+from aosr.training.parts import Part
 
 _NO_X = {"x": metadata_routing.UNUSED}
 

@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from aosr.classifiers import own
+from aosr import answers, atomic, messages
 from aosr.detector.encoding import Encoding, Outputs
-from aosr.files import atomic
-from aosr.images import pixels
-from aosr.model import answers
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
+from aosr.fitted import Fitted
+from aosr.inputs import cells, columns, digests, own, wide
+from aosr.inputs.schema import Schema
+from aosr.networks import pixels
 from aosr.storage import models
-from aosr.tables import cells, columns, digests, wide
-from aosr.tables.schema import Schema
 
 _BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
 

@@ -15,9 +15,9 @@ import numpy as np
 import optax
 from sklearn import ensemble
 
-from aosr.encoders import convnets
+from aosr import streaming as row_maps
 from aosr.evaluation import networks
-from aosr.parallel import streaming as row_maps
+from aosr.networks import convnets
 
 _BATCH = 32
 _ADAM = optax.adam(1e-3, eps=1e-7)  # Keras's defaults, like the batch and `_GLOROT`.

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import pandas as pd
 
-from aosr.notices import progress
+from aosr import progress
 from experiments import cold_starts, harness, workloads
 
 _LONG_SECONDS = 30

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 
 from aosr.evaluation import comparison
-from aosr.images import unknown_sets
+from aosr.readers import unknown_sets
 from experiments import harness, image_sets, protocols, runs
 
 _SIDE = 32

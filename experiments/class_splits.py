@@ -5,9 +5,9 @@ import functools
 
 import numpy as np
 
-from aosr.encoders import dinov2, registry
 from aosr.evaluation import comparison
-from aosr.images import unknown_sets
+from aosr.networks import dinov2, registry
+from aosr.readers import unknown_sets
 from experiments import harness, image_sets, protocols, runs, table_sets
 
 _PRETRAINED = "cifar10_pretrained"

@@ -18,8 +18,7 @@ import pandas as pd
 from matplotlib import figure
 
 import aosr
-from aosr import theory
-from aosr.notices import progress
+from aosr import progress, theory
 from aosr.training import ratios
 from experiments import harness
 

@@ -17,7 +17,7 @@ import pandas as pd
 from sklearn import model_selection, utils
 
 import aosr
-from aosr.files import atomic
+from aosr import atomic
 from experiments import harness, image_sets, intents, runs, table_sets
 
 TABLES = table_sets.REAL_TABLES
@@ -289,7 +289,11 @@ def _tables(results: pd.DataFrame) -> dict[str, str]:
   counted = results.drop(columns=["set", "seed", "method"]).astype(float)
   kinds = dict.fromkeys(TEXTS, "all texts") | dict.fromkeys(PHOTOS, "all photos")
   names = results["set"]
-  keys = names, names.map(lambda name: kinds.get(name, "all tables")), lambda _: "all"
+  keys = (
+    names,
+    names.map(lambda name: kinds.get(name, "all tables")),
+    lambda _: "all",
+  )
   sums = pd.concat(counted.groupby(key, sort=False).sum() for key in keys)
 
   def ratio(part: str, whole: str, form: str) -> pd.Series:

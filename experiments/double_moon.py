@@ -18,8 +18,8 @@ from scipy import spatial
 from sklearn import datasets
 
 import aosr
+from aosr import progress
 from aosr.evaluation import comparison, plots
-from aosr.notices import progress
 from experiments import harness
 
 _NOISE = 0.1

@@ -15,8 +15,7 @@ import pandas as pd
 from absl import app, flags
 from matplotlib import figure
 
-from aosr.files import atomic
-from aosr.notices import progress
+from aosr import atomic, progress
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,7 @@ from sklearn import linear_model, preprocessing
 
 import aosr
 from aosr.evaluation import comparison, methods, plots
-from aosr.files import numpy_files
-from aosr.images import image_files, unknown_sets
+from aosr.readers import image_files, numpy_files, unknown_sets
 from experiments import harness, runs, summaries
 
 _STOCK_NAMES = {"svhn": "svhn_cropped"}

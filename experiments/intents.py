@@ -16,10 +16,10 @@ import pandas as pd
 from sklearn import linear_model, metrics, preprocessing
 
 import aosr
-from aosr.encoders import registry
+from aosr import atomic
 from aosr.evaluation import baselines, comparison, report
-from aosr.files import atomic
 from aosr.inputs import labels
+from aosr.networks import registry
 from experiments import harness
 
 RATES = (0.05, 0.1)

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from aosr.images import unknown_sets
+from aosr.readers import unknown_sets
 
 _ODIN_SIDE, _ODIN_BORDER, _ODIN_QUALITY = 32, 2, 75
 KNOWN_CLASSES = {

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import aosr
-from aosr.encoders import published, sentences
+from aosr.networks import published, sentences
 from aosr.storage import models
 from experiments import cold_starts, harness
 

@@ -10,7 +10,7 @@ import threadpoolctl
 from absl import flags
 
 import aosr
-from aosr.parallel import devices
+from aosr import devices
 from tests import samples
 
 # With one device, chex would skip its pmap variants rather than fail them.

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from aosr.encoders import dinov2
+from aosr.networks import dinov2
 
 ROOT = pathlib.Path(__file__).parents[1]
 CENTERS = 6 * np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0.7, 0.7, 0.7, 0.7]])

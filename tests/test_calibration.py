@@ -10,7 +10,7 @@ from scipy import stats
 import aosr
 from aosr.detector import calibration, promise
 from aosr.detector.encoding import Encoding, Outputs
-from aosr.relatives import finding, holdout
+from aosr.inputs import finding, holdout
 from tests import samples
 
 RATES = (0.01, 0.05, 0.1)

@@ -16,8 +16,8 @@ from packaging import requirements
 
 import aosr
 from aosr.cli import main
-from aosr.encoders import published
-from aosr.recipe import settings
+from aosr.networks import published
+from aosr.training import settings
 from experiments import harness
 from tests import samples
 

@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr import evaluation
-from aosr.classifiers import fine_tuning
-from aosr.files import archive
-from aosr.training import loop, weighting
+from aosr import archive, evaluation
+from aosr.training import fine_tuning, loop, weighting
 from tests import samples
 
 X, Y = samples.stripes()

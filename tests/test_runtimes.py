@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr.encoders import sentences
+from aosr.networks import sentences
 from aosr.storage import models, onnx_graphs
 from tests import samples
 from tests.storage import kinds

@@ -16,11 +16,11 @@ import pytest
 import tokenizers
 
 import aosr
+from aosr import archive
 from aosr.cli import main
-from aosr.encoders import architectures, dinov2, sentences, tokens, trained
-from aosr.files import archive
+from aosr.inputs.schema import Schema
+from aosr.networks import architectures, dinov2, sentences, tokens, trained
 from aosr.storage import onnx_encoders
-from aosr.tables.schema import Schema
 from tests import samples
 from tests.storage import kinds
 

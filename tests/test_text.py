@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr.tables import texts
+from aosr.inputs import texts
 from tests import samples
 
 TEXTS, Y = samples.sentences()

@@ -4,9 +4,9 @@ import dataclasses
 
 from absl import flags
 
+from aosr import messages
 from aosr.cli import further_rows, opening, options, outputs
 from aosr.cli import rows as rows_lib
-from aosr.notices import messages
 
 
 def run(values: flags.FlagValues) -> None:

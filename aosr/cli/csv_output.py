@@ -13,8 +13,9 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from aosr.files import atomic
-from aosr.tables import headers, spelling
+from aosr import atomic
+from aosr.inputs import spelling
+from aosr.readers import headers
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # Some spreadsheets split at semicolons or tabs, where a formula could then begin. The

@@ -7,10 +7,9 @@ from absl import flags
 from matplotlib import figure
 from sklearn import datasets, linear_model, model_selection
 
-from aosr import estimator
+from aosr import atomic, estimator
 from aosr.cli import outputs
 from aosr.evaluation import metrics, plots, report
-from aosr.files import atomic
 
 _KNOWN = np.arange(6)
 

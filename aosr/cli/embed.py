@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import atomic, messages
 from aosr.cli import fit, image_rows, options, outputs, sources
 from aosr.cli import rows as rows_lib
-from aosr.encoders import registry
-from aosr.files import atomic
-from aosr.images import pictures
-from aosr.notices import messages
-from aosr.tables import cells, texts
+from aosr.inputs import cells, pictures, texts
+from aosr.networks import registry
 
 
 def _inputs(rows: rows_lib.Rows, values: flags.FlagValues) -> tuple[str, np.ndarray]:

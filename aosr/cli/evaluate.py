@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
+from aosr import messages
 from aosr.cli import labelled, opening, options, outputs
 from aosr.evaluation import promises, report
-from aosr.notices import messages
 
 _MOST_LISTED = 20
 

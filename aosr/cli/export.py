@@ -4,12 +4,11 @@ import pathlib
 
 from absl import flags
 
+from aosr import atomic, messages
 from aosr.cli import outputs
 from aosr.detector import promise
-from aosr.encoders import sentences, tokens
-from aosr.files import atomic
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
+from aosr.fitted import Fitted
+from aosr.networks import sentences, tokens
 from aosr.storage import models
 
 

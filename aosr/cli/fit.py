@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
-from aosr import estimator
+from aosr import estimator, messages
 from aosr.cli import (
   further_rows,
   group_files,
@@ -19,11 +19,9 @@ from aosr.cli import (
   sources,
 )
 from aosr.cli import rows as rows_lib
-from aosr.encoders import dinov2
-from aosr.inputs import labels
-from aosr.notices import messages
-from aosr.recipe import image_defaults
-from aosr.tables import spelling
+from aosr.inputs import labels, spelling
+from aosr.networks import dinov2
+from aosr.training import image_defaults
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
 _PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"

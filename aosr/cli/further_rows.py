@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from aosr import messages
 from aosr.cli import group_files, labelled, options, sources
 from aosr.cli import rows as rows_lib
-from aosr.inputs import labels
-from aosr.notices import messages
-from aosr.tables import cells, spelling
+from aosr.inputs import cells, labels, spelling
 
 
 def added(values: flags.FlagValues, training: rows_lib.Rows) -> tuple[Any, list[str]]:

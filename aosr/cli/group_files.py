@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import atomic, messages
 from aosr.cli import csv_output, h5ad, labelled, outputs
 from aosr.cli import rows as rows_lib
-from aosr.files import atomic, numpy_files
-from aosr.images import pictures
 from aosr.inputs import labels as labels_lib
-from aosr.notices import messages
-from aosr.tables import frames, reading, spelling, wide
+from aosr.inputs import pictures, spelling, wide
+from aosr.readers import frames, numpy_files, reading
 
 _READING = "delimiter decimal header skip_rows encoding sheet split names"
 _COLUMN_FLAGS = "label id ignore numeric categorical"

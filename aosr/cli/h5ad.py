@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import atomic, messages
 from aosr.cli import rows as rows_lib
 from aosr.cli import table_rows
-from aosr.files import atomic
-from aosr.notices import messages
-from aosr.tables import wide
+from aosr.inputs import wide
 
 SUFFIX = ".h5ad"
 _INDEX = "obs_names"

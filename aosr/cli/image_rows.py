@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 from absl import flags
 
+from aosr import messages
 from aosr.cli import options, rows, table_rows
-from aosr.images import decoding, image_files
-from aosr.images.pictures import Shape
-from aosr.notices import messages
-from aosr.tables import cells, spelling
+from aosr.inputs import cells, spelling
+from aosr.inputs.pictures import Shape
+from aosr.readers import decoding, image_files
 
 _SAMPLED_CELLS = 100
 
@@ -26,7 +26,7 @@ def numbered(count: int, **ids: Any) -> pd.DataFrame:
 
 def _shape(values: flags.FlagValues, count: int, typical: Shape) -> Shape:
   """Returns the shape at which to read a training set."""
-  from aosr.recipe import image_defaults  # It imports JAX, which only a fit needs.
+  from aosr.training import image_defaults  # It imports JAX, which only a fit needs.
 
   if side := getattr(values, "image_size", None):
     return side, side, typical[2]
@@ -97,7 +97,7 @@ def of_set(
   name: str, values: flags.FlagValues, layout: rows.Layout, split: str
 ) -> rows.Rows:
   """Returns the images of a TFDS set."""
-  from aosr.images import pipelines  # TFDS is slow to import.
+  from aosr.readers import pipelines  # TFDS is slow to import.
 
   side = getattr(values, "image_size", None)
   builder = pipelines.prepared(name, split, values.data_dir)

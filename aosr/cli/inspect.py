@@ -4,10 +4,9 @@ import json
 
 from absl import flags
 
-from aosr import predictor
+from aosr import messages, predictor
 from aosr.cli import outputs, rows
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
+from aosr.fitted import Fitted
 from aosr.storage import models
 
 

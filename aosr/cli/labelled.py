@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import answers, messages
 from aosr.cli import rows as rows_lib
 from aosr.cli import sources
-from aosr.inputs import labels
-from aosr.model import answers
-from aosr.notices import messages
-from aosr.tables import spelling
+from aosr.inputs import labels, spelling
 
 
 def read(

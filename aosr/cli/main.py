@@ -15,9 +15,8 @@ from typing import Any
 from absl import flags
 
 import aosr
+from aosr import atomic, messages, progress, tallies
 from aosr.cli import cache, options
-from aosr.files import atomic
-from aosr.notices import messages, progress, tallies
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
 _ENDINGS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]

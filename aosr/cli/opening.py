@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 
 import aosr
-from aosr import predictor
-from aosr.encoders import registry
-from aosr.model import answers
+from aosr import answers, predictor
+from aosr.networks import registry
 from aosr.storage import models
 
 if TYPE_CHECKING:

@@ -6,10 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from aosr import answers, atomic, messages
 from aosr.evaluation import promises
-from aosr.files import atomic
-from aosr.model import answers
-from aosr.notices import messages
 
 
 def _same_file(one: str, other: str) -> bool:

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import answers, messages
 from aosr.cli import csv_output, opening, options, outputs, rows, sources
 from aosr.evaluation import promises
 from aosr.insight import false_alerts
-from aosr.model import answers
-from aosr.notices import messages
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr.images import depths, pictures
-from aosr.model import answers
-from aosr.tables import cells
+from aosr import answers
+from aosr.inputs import cells, pictures
+from aosr.readers import depths
 
 
 @dataclasses.dataclass(frozen=True)

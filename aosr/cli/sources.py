@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import messages
 from aosr.cli import h5ad, image_rows, options, rows, table_rows
-from aosr.files import numpy_files
-from aosr.images import image_files
-from aosr.notices import messages
-from aosr.tables import reading, spelling, wide
+from aosr.inputs import spelling, wide
+from aosr.readers import image_files, numpy_files, reading
 
 _ARRAY_CHUNK = 65_536
 _TFDS_NAME = re.compile(r"[a-z]\w*(/\w+)?(:[\d.*]+)?")

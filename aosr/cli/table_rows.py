@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from absl import flags
 
+from aosr import messages
 from aosr.cli import csv_output, rows
-from aosr.notices import messages
-from aosr.tables import cells, columns, frames, kinds, numerals, reading, spelling
+from aosr.inputs import cells, column_types, columns, spelling
+from aosr.readers import frames, numerals, reading
 
 
 def _format(values: flags.FlagValues) -> frames.Format:
@@ -133,7 +134,7 @@ def chunks(
     for chunk in table.chunks:
       chunk.columns = names
       x = numbers.plain(chunk[features])
-      x = x.assign(**{n: kinds.measured(x[n]) for n in numeric if n in x})
+      x = x.assign(**{n: column_types.measured(x[n]) for n in numeric if n in x})
       if len(features) < len(layout.features):  # The model says what is there instead.
         x = x.join(chunk.drop(columns=features))
       yield rows_of(x, chunk, found, labelled)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from aosr import messages
 from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Array, Outputs
-from aosr.notices import messages
 
 # Calibration scores are raised by this. A row that ties with some of them then stays
 # below them, however another machine rounds its score.

@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 
+from aosr import messages
 from aosr.detector.calibration import Calibration, Rule
-from aosr.notices import messages
 
 _FAR_MIX = 0.25  # The share of rows that would have to change class.
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from aosr import messages
 from aosr.detector.encoding import Array
-from aosr.notices import messages
 
 MAX_REFERENCES = 8192
 _LEAST_SHARE = 8

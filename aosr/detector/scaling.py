@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from aosr import messages
 from aosr.detector.encoding import Array
 from aosr.detector.gaps import Gaps
 from aosr.detector.whitening import Whitening
-from aosr.notices import messages
 
 KINDS = ("robust", "standard")
 MAX_SAMPLE = 20_000

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import spatial, special, stats
 from sklearn import metrics, neighbors, preprocessing
 
+from aosr import messages
 from aosr.evaluation.networks import Activations
-from aosr.notices import messages
 
 Score = Callable[[Activations], np.ndarray]
 Baseline = Callable[[Activations, np.ndarray], Score]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aosr import messages, progress
 from aosr.detector import calibration
 from aosr.evaluation import metrics, trials
 from aosr.evaluation.methods import Method as Method
@@ -20,7 +21,6 @@ from aosr.evaluation.methods import scorer as scorer
 from aosr.evaluation.networks import Activations
 from aosr.evaluation.trials import Trial as Trial
 from aosr.inputs import labels
-from aosr.notices import messages, progress
 
 _SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction", "independent")
 Rows = Any  # An array, a DataFrame or `Activations`.

@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib import figure, patheffects
 from sklearn import manifold, preprocessing, utils
 
+from aosr import atomic
 from aosr.evaluation import pages, plots
-from aosr.files import atomic
+from aosr.inputs import wide
 from aosr.insight import discovering, scanning
-from aosr.tables import wide
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.

@@ -11,7 +11,7 @@ from aosr import estimator
 from aosr.evaluation import baselines, networks, trials
 from aosr.evaluation.trials import Trial
 from aosr.inputs import labels
-from aosr.recipe import settings
+from aosr.training import settings
 
 _TREES = 200
 _OUTLIER_NEIGHBORS = 20

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.classifiers import heads
-from aosr.training import steps
+from aosr.training import heads, steps
 
 _WIDTHS = (192, 192)
 _LEARNING_RATE = 6e-3

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib import figure
 
-from aosr.files import atomic
-from aosr.images import pictures, pixels
+from aosr import atomic
+from aosr.inputs import pictures
+from aosr.networks import pixels
 
 _THUMBNAIL_SIDE = 112
 _LONGEST_CELL = 400

@@ -11,8 +11,8 @@ from matplotlib import colors, figure, patches, ticker
 from numpy.typing import ArrayLike
 from sklearn import metrics
 
-from aosr.images import pixels
 from aosr.inputs import labels
+from aosr.networks import pixels
 
 KNOWN, UNKNOWN = "#2a6fb0", "#d9622b"
 _MOST_CLASSES = 25

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import special
 
-from aosr.model import answers
-from aosr.notices import messages
+from aosr import answers, messages
 
 _LEVEL = 0.005
 

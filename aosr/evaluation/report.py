@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn import utils
 
-from aosr import estimator
+from aosr import atomic, estimator
 from aosr.evaluation import changes, metrics, pages, plots, promises
-from aosr.files import atomic
 from aosr.inputs import conforming, labels
-from aosr.model import operating
+from aosr.insight import operating
 
 _MISTAKES, _WORSE = 12, 100
 _RATE_COLUMNS = {

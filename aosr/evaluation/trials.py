@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import estimator
-from aosr.classifiers import fine_tuning
+from aosr import calibrating, estimator, fitting, messages, planning
 from aosr.evaluation import matrices, networks
 from aosr.evaluation.networks import Activations
-from aosr.model import calibrating, fitting, planning
-from aosr.notices import messages
-from aosr.relatives.holdout import Split
+from aosr.inputs.holdout import Split
+from aosr.training import fine_tuning
 
 _TRAINING = ("encoder", "encoder_epochs", "label_smoothing", "mirror")
 ENCODER_SETTINGS = (*_TRAINING, "encoder_weights")

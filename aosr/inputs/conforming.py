@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.images import image_sources, lazy_rows, pixels
-from aosr.notices import messages
-from aosr.parallel import hosts
-from aosr.tables import cells as cells_lib
-from aosr.tables import columns, digests, kinds, texts, wide
-from aosr.tables.schema import Column, Digest, Schema
+from aosr import hosts, messages
+from aosr.inputs import cells as cells_lib
+from aosr.inputs import column_types, columns, digests, image_sources, texts, wide
+from aosr.inputs.schema import Column, Digest, Schema
+from aosr.networks import lazy_rows, pixels
 
 _WIDEST_EMBEDDING = 5000
 _SAMPLED_ROWS = 20
@@ -58,10 +57,10 @@ def appended(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
   both = pd.concat([x, given], ignore_index=True)
   for name, cells in x.items():
     if cells.dtype == pd.Float64Dtype():
-      both[name] = kinds.measured(both[name])
+      both[name] = column_types.measured(both[name])
     elif isinstance(cells.dtype, pd.CategoricalDtype):
       both[name] = cells_lib.respelt(both[name], len(x)).astype("category")
-    elif not kinds.list_width(cells) and cells_lib.parse_numbers(cells)[1].any():
+    elif not column_types.list_width(cells) and cells_lib.parse_numbers(cells)[1].any():
       both[name] = cells_lib.respelt(both[name], len(x))
   return both.set_axis([*x.index, *more.index])
 
@@ -98,7 +97,7 @@ def describe(x: Any, any_size: bool) -> Schema:
     wide.check_shape(x.shape)
     return _undigested(x)
   if isinstance(x, pd.DataFrame):
-    fitted = kinds.fit_columns(x)
+    fitted = column_types.fit_columns(x)
     return Schema("table", x.shape[1:], columns.names_of(x), fitted)
   if x.ndim == 2:
     columns.check_width(x.shape[1])

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import validation
 
-from aosr.notices import messages
-from aosr.parallel import hosts
-from aosr.tables import cells, spelling
+from aosr import hosts, messages
+from aosr.inputs import cells, spelling
 
 MAX_CLASSES = 10_000
 # As programs write a missing value. "none" and "Na" may well be classes.

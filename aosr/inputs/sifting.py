@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from aosr.tables import wide
-from aosr.tables.schema import Column, Digest, Schema
+from aosr.inputs import wide
+from aosr.inputs.schema import Column, Digest, Schema
 
 KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
 _LEAST_KEPT = 32

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn import metrics, preprocessing
 
 from aosr.detector.encoding import Encoding
+from aosr.fitted import Fitted
 from aosr.insight import phrasing
-from aosr.model import running
-from aosr.model.fitted import Fitted
+from aosr.training import running
 
 MOST_NAMED = 3
 _LEAST_SHARE = 0.1  # Of the first column's effect, for another to be named.

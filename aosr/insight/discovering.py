@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction import text
 
+from aosr.fitted import Fitted
 from aosr.insight import attribution, grouping, movement, phrasing, scanning
-from aosr.model.fitted import Fitted
 
 MOVED = "a known class that has moved"
 _TYPICAL = 8

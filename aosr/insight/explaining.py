@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from aosr.fitted import Fitted
 from aosr.insight import attribution, phrasing, scanning
-from aosr.model.fitted import Fitted
 
 
 def explain(fitted: Fitted, x: Any) -> pd.DataFrame:

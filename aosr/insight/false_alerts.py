@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
+from aosr import messages
+from aosr.fitted import Fitted
 
 # So many rows beyond all calibration rows are no luck.
 _TIMES_CHANCE, _MORE_ROWS = 3, 5

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from aosr import messages
+from aosr.fitted import Fitted
 from aosr.insight import attribution, crowds, discovering, excess, movement, scanning
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
 
 SAME_FILES = "--model=... --data=..."
 _MOST_LISTED = 5

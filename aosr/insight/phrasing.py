@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from aosr.model.fitted import Fitted
-from aosr.tables import categories, columns, digests
-from aosr.tables.schema import Column, Digest
+from aosr.fitted import Fitted
+from aosr.inputs import categories, columns, digests
+from aosr.inputs.schema import Column, Digest
 
 _RARE = 0.05
 NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.

@@ -9,12 +9,10 @@ import numpy as np
 
 from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
-from aosr.inputs import conforming
+from aosr.fitted import Fitted
+from aosr.inputs import columns, conforming, finding, twins
 from aosr.insight import space
-from aosr.model import running
-from aosr.model.fitted import Fitted
-from aosr.relatives import finding, twins
-from aosr.tables import columns
+from aosr.training import running
 
 _ACCEPTED_SAMPLE = 20_000
 _MOST_RELATED = 3000

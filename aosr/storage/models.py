@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from aosr import archive, atomic, messages
 from aosr.detector.encoding import Encoder
 from aosr.detector.terms import Term
-from aosr.encoders import registry
-from aosr.files import archive, atomic
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
+from aosr.fitted import Fitted
+from aosr.networks import registry
 from aosr.storage import version1, version2
 
 Content = dict[str, Any]

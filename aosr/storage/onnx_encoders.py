@@ -7,11 +7,10 @@ import ndonnx as ndx
 import numpy as np
 from spox.opset.ai.onnx import v21 as operators
 
+from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.encoders import bert, dinov2, operations, sentences, trained
-from aosr.images import pixels
-from aosr.notices import messages
-from aosr.tables.schema import Schema
+from aosr.inputs.schema import Schema
+from aosr.networks import bert, dinov2, operations, pixels, sentences, trained
 
 Start = tuple[dict[str, ndx.Array], Encoding]  # The inputs by name, and what they give.
 _RESIZE_MODES = {2: "linear", 3: "cubic"}  # By Pillow's numbers.

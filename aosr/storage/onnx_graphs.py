@@ -10,13 +10,12 @@ import onnx
 from spox import _future as tracing
 from spox.opset.ai.onnx import v21 as operators
 
-from aosr.classifiers import own
+from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.model.fitted import Fitted
-from aosr.notices import messages
-from aosr.storage import onnx_encoders
-from aosr.tables import patterns
-from aosr.tables.schema import Column, Schema
+from aosr.fitted import Fitted
+from aosr.inputs import own
+from aosr.inputs.schema import Column, Schema
+from aosr.storage import onnx_encoders, patterns
 
 MAX_BYTES = 2 * 10**9  # A little under what one ONNX file can hold.
 _GROWTH = 1.25  # The graph holds some arrays in float64.

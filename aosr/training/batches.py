@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 import jax
 import numpy as np
 
-from aosr.images import lazy_rows
-from aosr.parallel import devices, hosts
+from aosr import devices, hosts
+from aosr.networks import lazy_rows
 from aosr.training import steps
 
 Transform = Callable[[np.ndarray, np.random.Generator], np.ndarray]

@@ -9,10 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr.files import archive
-from aosr.images import lazy_rows
-from aosr.notices import messages
-from aosr.parallel import hosts
+from aosr import archive, hosts, messages
+from aosr.networks import lazy_rows
 from aosr.training import steps
 
 

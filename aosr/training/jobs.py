@@ -11,14 +11,12 @@ import jax
 import numpy as np
 import pandas as pd
 
+from aosr import hosts, messages
 from aosr.detector import references, sample
 from aosr.detector.encoding import Encoder, Encoding
 from aosr.detector.sample import Sample
-from aosr.notices import messages
-from aosr.parallel import hosts
-from aosr.recipe import parts
-from aosr.recipe.settings import Settings
-from aosr.training import steps
+from aosr.training import parts, steps
+from aosr.training.settings import Settings
 
 _MAX_PROBES, _ROWS_PER_PROBE = 1000, 5
 _STREAMS = ("sampler", "weighting", "training")

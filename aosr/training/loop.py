@@ -7,8 +7,7 @@ import time
 import jax
 import numpy as np
 
-from aosr.notices import messages, progress
-from aosr.parallel import devices, programs
+from aosr import devices, messages, programs, progress
 from aosr.training import batches, checkpoints, steps
 
 _DENSE_STEPS_PER_CALL = 100

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special, stats
 from sklearn.neighbors import NearestNeighbors
 
+from aosr import hosts
 from aosr.core import weights as core_weights
 from aosr.detector.sample import Sample
-from aosr.parallel import hosts
 from aosr.training import ratios, weighting
 
 _NEIGHBORS = 10

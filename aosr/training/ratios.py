@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import spatial
 
+from aosr import devices, hosts, messages, streaming
 from aosr.core import cross_validation, exact, nystrom, ratio
-from aosr.notices import messages
-from aosr.parallel import devices, hosts, streaming
 
 MAX_RESIDUAL = 0.01
 _QUANTILES = 256

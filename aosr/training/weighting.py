@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from aosr import hosts, messages
 from aosr.core import weights as core_weights
 from aosr.detector import scaling
 from aosr.detector.references import References
 from aosr.detector.sample import Sample
-from aosr.notices import messages
-from aosr.parallel import hosts
-from aosr.recipe.settings import Settings
 from aosr.training import ratios
+from aosr.training.settings import Settings
 
 _LEAST_SPREAD, _FARTHEST = 0.02, 6.0  # Of log distances; and in their deviations.
 

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from aosr import devices
 from aosr.cli import opening
-from aosr.parallel import devices
 from tests import samples
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import aosr
 from aosr.cli import main
-from aosr.tables import delimited
+from aosr.readers import delimited
 from tests import samples
 
 NAMES = np.array(["ant", "<b>bee", "=cat", "new"])

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from aosr import progress
 from aosr.cli import cache, csv_output, inspect, options
-from aosr.notices import progress
 from tests import samples
 
 posix = pytest.mark.skipif(os.name != "posix", reason="Needs signals and limits.")
@@ -20,7 +20,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="Needs signals and limits.
 STAND_IN = """
 import os, signal, sys, types
 from aosr.cli import main
-from aosr.files import atomic
+from aosr import atomic
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def run(values):
 {}

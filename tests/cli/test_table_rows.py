@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from aosr import messages
 from aosr.cli import group_files, labelled, options, rows, sources
-from aosr.notices import messages
-from aosr.tables import cells, delimited
+from aosr.inputs import cells
+from aosr.readers import delimited
 from tests.tables import test_round_trips
 
 TRAIN = pd.DataFrame(

@@ -12,10 +12,9 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr import estimator
+from aosr import answers, estimator
 from aosr.cli import main, opening
-from aosr.model import answers
-from aosr.tables import delimited
+from aosr.readers import delimited
 from tests import samples
 
 NAMES = np.array(["007", "Na", "=é", "new"])

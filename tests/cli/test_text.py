@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from aosr.encoders import published
+from aosr.networks import published
 from tests import samples
 
 

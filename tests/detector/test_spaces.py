@@ -7,8 +7,7 @@ from scipy import linalg, spatial
 from sklearn import preprocessing
 
 import aosr
-from aosr.classifiers import coding
-from aosr.detector import gaps
+from aosr.detector import coding, gaps
 from tests import samples
 
 X, Y = samples.blobs()

@@ -1,6 +1,6 @@
 import pytest
 
-from aosr.notices import messages
+from aosr import messages
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import aosr
-from aosr.encoders import dinov2
+from aosr.networks import dinov2
 from tests import samples
 
 

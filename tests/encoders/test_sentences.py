@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from aosr.encoders import bert, operations, registry, sentences
-from aosr.files import archive
-from aosr.notices import messages
+from aosr import archive, messages
+from aosr.networks import bert, operations, registry, sentences
 from tests import samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*longer than the encoder reads")

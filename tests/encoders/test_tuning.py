@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.classifiers import text_tuning
+from aosr import fitting
 from aosr.cli import main
-from aosr.encoders import bert, sentences
-from aosr.model import fitting
-from aosr.training import checkpoints, loop
+from aosr.networks import bert, sentences
+from aosr.training import checkpoints, loop, text_tuning
 from tests import samples
 
 TEXTS, Y = samples.sentences()

@@ -8,8 +8,8 @@ from sklearn import ensemble
 
 import aosr
 from aosr import evaluation
-from aosr.classifiers import fine_tuning
 from aosr.evaluation import matrices, methods
+from aosr.training import fine_tuning
 from tests import samples
 from tests.relatives import test_finding
 

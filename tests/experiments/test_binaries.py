@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.encoders import architectures
+from aosr.networks import architectures
 from experiments import harness
 from tests import samples
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.encoders import registry
 from aosr.evaluation import baselines
+from aosr.networks import registry
 from experiments import harness, intents
 from tests import samples
 

@@ -10,8 +10,7 @@ import pytest
 from PIL import Image
 
 from aosr import data
-from aosr.files import numpy_files
-from aosr.images import decoding
+from aosr.readers import decoding, numpy_files
 from tests import samples
 
 X, Y = samples.stripes(6, channels=3)

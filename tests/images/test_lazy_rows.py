@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.images import lazy_rows
+from aosr.networks import lazy_rows
 from aosr.training import checkpoints
 
 

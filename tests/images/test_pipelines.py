@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from aosr import data
-from aosr.images import pipelines, unknown_sets
+from aosr.readers import pipelines, unknown_sets
 from experiments import protocols
 from tests import samples
 

@@ -10,12 +10,10 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import aosr
-from aosr.classifiers import fine_tuning
 from aosr.cli import main
-from aosr.encoders import published
-from aosr.images import image_sources, lazy_rows
-from aosr.inputs import conforming
-from aosr.recipe import image_defaults
+from aosr.inputs import conforming, image_sources
+from aosr.networks import lazy_rows, published
+from aosr.training import fine_tuning, image_defaults
 from tests import samples
 from tests.cli.conftest import few_auxiliary_images  # noqa: F401
 

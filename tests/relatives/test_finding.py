@@ -9,10 +9,10 @@ from PIL import Image
 from scipy import ndimage, spatial
 
 import aosr
+from aosr import calibrating, planning
 from aosr.detector import calibration
 from aosr.detector.encoding import Outputs
-from aosr.model import calibrating, planning
-from aosr.relatives import finding, twins
+from aosr.inputs import finding, twins
 from tests import samples
 
 WIDTH = 12

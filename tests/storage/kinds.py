@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import aosr
-from aosr.files import archive
+from aosr import archive
 from tests import samples
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"

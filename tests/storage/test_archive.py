@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.files import archive, atomic
+from aosr import archive, atomic
 from tests import samples
 
 
@@ -96,7 +96,7 @@ def test_a_kill_leaves_the_earlier_file(tmp_path):
   atomic.write_text(path := tmp_path / "m.aosr", "earlier")
   script = """
 import os, sys
-from aosr.files import atomic
+from aosr import atomic
 with atomic.replacing(sys.argv[1]) as file:
   file.write(b"half"); file.flush(); os.kill(os.getpid(), 9)
 """

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.encoders import architectures
-from aosr.files import archive
+from aosr import archive
+from aosr.networks import architectures
 from tests.storage import kinds
 
 MODELS = sorted(kinds.FIXTURES.glob("*/*.aosr"))

@@ -9,10 +9,18 @@ import pyarrow as pa
 import pytest
 
 import aosr
-from aosr.inputs import conforming, labels
-from aosr.model import planning
-from aosr.notices import messages
-from aosr.tables import cells, columns, frames, kinds, schema, spelling, texts
+from aosr import messages, planning
+from aosr.inputs import (
+  cells,
+  column_types,
+  columns,
+  conforming,
+  labels,
+  schema,
+  spelling,
+  texts,
+)
+from aosr.readers import frames
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled")
 WIDTH = np.arange(30) / 4 + 0.1
@@ -20,7 +28,7 @@ DAYS = pd.Series(pd.date_range("2024-01-27 09:30", periods=6).repeat(5))
 
 
 def fit(values):
-  return kinds.fit_columns(pd.DataFrame({"a": values}))
+  return column_types.fit_columns(pd.DataFrame({"a": values}))
 
 
 def encode(fitted, values):
@@ -41,7 +49,7 @@ def test_a_stray_word_is_an_error_in_the_callers_terms():
 def test_ids_get_a_warning_and_categories_a_limit():
   for ids in (np.arange(30), [f"row{i}" for i in range(30)]):
     with pytest.warns(UserWarning, match="'key' looks like an id"):
-      kinds.fit_columns(pd.DataFrame({"width": WIDTH, "key": ids}))
+      column_types.fit_columns(pd.DataFrame({"width": WIDTH, "key": ids}))
   with pytest.raises(ValueError, match="1,001 categories"):
     fit([f"c{i // 2}" for i in range(2002)])
 
@@ -101,7 +109,9 @@ def test_added_rows_take_the_codes_and_marks_of_the_training_rows():
 
 def test_a_few_absent_columns_are_gaps():
   frame = pd.DataFrame({"a": WIDTH, "b": ["x", "y"] * 15, "c": WIDTH, "d": WIDTH})
-  form = schema.Schema("table", (4,), None, kinds.fit_columns(frame), keeps_gaps=True)
+  form = schema.Schema(
+    "table", (4,), None, column_types.fit_columns(frame), keeps_gaps=True
+  )
   with pytest.warns(UserWarning, match="lacks 1 .*'b'. Its others are 'e'"):
     found = columns.encode(form, {"a": 1, "c": 2, "d": 3, "e": "x"})
   np.testing.assert_array_equal(found, [[1, np.nan, np.nan, 2, 3]])
@@ -126,7 +136,7 @@ def test_durations_are_seconds():
       np.testing.assert_array_equal(encode(fit(train), new).ravel(), SECONDS)
   found = encode(fit(SPANS), ["27:00:00", "-1 days +23:59:00", pd.NaT])
   assert found.ravel().tolist() == [97_200, -60, 75]
-  assert kinds.fit_columns(pd.DataFrame({"Elapsed": ["9:30:00", "2:00:00"]}))
+  assert column_types.fit_columns(pd.DataFrame({"Elapsed": ["9:30:00", "2:00:00"]}))
 
 
 @pytest.mark.parametrize(
@@ -140,7 +150,7 @@ def test_names_of_pictures_are_not_taken_for_text():
   frame = pd.DataFrame({"file": [f"my cats/IMG {i}.JPG" for i in range(30)]})
   assert texts.find(frame, None) is None
   with messages.as_flags(), pytest.warns(UserWarning, match="--images=file"):
-    kinds.fit_columns(frame, allow_none=True)
+    column_types.fit_columns(frame, allow_none=True)
 
 
 @pytest.mark.parametrize("gap", [math.nan, None, pd.NA, "", " ", "NA", "#N/A"])
@@ -208,7 +218,7 @@ DATE_FORMS += "|%Y-%m-%dT%H:%M:%S.%f+01:00|%a, %d %b %Y %H:%M:%S GMT|%d-%b-%y|%I
 )
 def test_dates_and_times_are_left_out(days):
   with pytest.warns(UserWarning, match="'day' holds dates or times"):
-    fitted = kinds.fit_columns(pd.DataFrame({"width": WIDTH, "day": days}))
+    fitted = column_types.fit_columns(pd.DataFrame({"width": WIDTH, "day": days}))
   assert [column.name for column in fitted] == ["width"]
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.notices import messages
-from aosr.tables import kinds
+from aosr import messages
+from aosr.inputs import column_types
 
 ROWS = 600
 COUNTERS = {
@@ -47,13 +47,15 @@ def test_a_counter_is_left_out_unless_it_is_marked(name):
   for seed in range(5):
     frame = training_rows(name, COUNTERS[name], seed)
     with pytest.warns(UserWarning, match=f"'{name}'.* left out.*Float64"):
-      assert len(kinds.fit_columns(frame)) == 1
+      assert len(column_types.fit_columns(frame)) == 1
   with messages.as_flags(), pytest.warns(UserWarning, match=f"--numeric={name}"):
-    assert len(kinds.fit_columns(frame.astype(str))) == 1
-  assert len(kinds.fit_columns(frame.astype("Float64"))) == 2
+    assert len(column_types.fit_columns(frame.astype(str))) == 1
+  assert len(column_types.fit_columns(frame.astype("Float64"))) == 2
 
 
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_a_measurement_is_kept(name):
   for seed in range(20):
-    assert len(kinds.fit_columns(training_rows(name, MEASUREMENTS[name], seed))) == 2
+    assert (
+      len(column_types.fit_columns(training_rows(name, MEASUREMENTS[name], seed))) == 2
+    )

@@ -7,8 +7,8 @@ import numpy as np
 import onnxruntime
 import pytest
 
+from aosr.inputs import categories, schema
 from aosr.storage import onnx_graphs
-from aosr.tables import categories, schema
 
 WORDS = [
   *["İzmir", "ıi", "50 m²", "Großau", "New\xa0Town", "ΟΔΟΣ", "Ёлка", "ǅ", "ﬁne", "№ 5"],

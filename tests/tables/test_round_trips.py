@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr import data
-from aosr.notices import messages
-from aosr.tables import delimited, records
+from aosr import data, messages
+from aosr.readers import delimited, records
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WORDS = ["ash", "é", "NA", "007", "x y", "a,b", "a;b", "a|b", '5"', '"hi" there', "=1"]

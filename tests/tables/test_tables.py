@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr import data
-from aosr.files import numpy_files
-from aosr.notices import messages
+from aosr import data, messages
+from aosr.readers import numpy_files
 
 CLEAN = pd.DataFrame(
   {

@@ -15,8 +15,7 @@ from sklearn import naive_bayes
 from sklearn.feature_extraction import text
 
 import aosr
-from aosr.inputs import conforming, sifting
-from aosr.tables import digests, wide
+from aosr.inputs import conforming, digests, sifting, wide
 from tests.cli.conftest import aosr_command  # noqa: F401
 
 WIDTH, MARKERS, SILENT = 6000, 10, 100

@@ -16,9 +16,9 @@ from jax import export
 from jax.extend import backend
 
 import aosr
+from aosr import devices, programs, streaming
 from aosr.core import cross_validation
-from aosr.encoders import convnets, dinov2
-from aosr.parallel import devices, programs, streaming
+from aosr.networks import convnets, dinov2
 from aosr.training import steps
 from tests import samples
 from tests.training import worker

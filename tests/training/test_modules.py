@@ -9,9 +9,8 @@ import pytest
 from flax import nnx
 
 import aosr
-from aosr import evaluation
-from aosr.encoders import modules
-from aosr.files import archive
+from aosr import archive, evaluation
+from aosr.networks import modules
 from aosr.training import loop, steps
 from tests import samples
 

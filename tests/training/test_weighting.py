@@ -5,8 +5,7 @@ from sklearn import ensemble
 
 from aosr.detector.encoding import Encoding
 from aosr.detector.sample import Sample
-from aosr.recipe import settings
-from aosr.training import pools, ratios, weighting
+from aosr.training import pools, ratios, settings, weighting
 from tests import oracles, samples
 
 KEY = jax.random.key(0)

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 import aosr
-from aosr.images import image_sources
-from aosr.parallel import devices, hosts
+from aosr import devices, hosts
+from aosr.inputs import image_sources
 from aosr.training import steps
 from tests import samples
 

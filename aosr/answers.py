@@ -1,0 +1,195 @@
+"""What the estimator and the NumPy predictor share: all their ways to answer."""
+
+import itertools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aosr.detector import promise
+from aosr.detector.calibration import Decisions, Rule
+from aosr.detector.encoding import Outputs
+from aosr.fitted import Fitted
+
+if TYPE_CHECKING:
+  import pandas as pd
+
+_RATES_TO_TRY = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3)
+
+
+def _with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
+  """Returns the classes and then `label`, in a dtype that changes none of them."""
+  values = [*classes.tolist(), label]
+  if classes.dtype != object and isinstance(label, str) == isinstance(values[0], str):
+    needs = (
+      np.min_scalar_type(label) if isinstance(label, int) else np.array(label).dtype
+    )
+    widened = np.array(values, np.promote_types(classes.dtype, needs))
+    if widened.tolist()[:-1] == values[:-1]:
+      return widened
+  return np.array(values, object)
+
+
+class Answers:
+  """A fitted model's methods and attributes. A subclass says how rows are scored."""
+
+  known_rejection: float | None
+  calibration: str
+  settings_: dict[str, Any]
+  metadata_: dict[str, Any]
+  copies_: int
+  related_: str | None
+  class_counts_: np.ndarray
+  pool_unknown_share_: float | None
+
+  def _adopt(self, fitted: Fitted) -> None:
+    self._state, self._calibration = fitted, fitted.calibration
+    self._schema, self._model = fitted.schema, fitted.model
+    self.classes_, self.unknown_label_ = fitted.classes, fitted.unknown_label
+    for name, value in fitted.reports.items():
+      setattr(self, f"{name}_", value)
+
+  def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
+    """Returns the arrays that `reduce` makes of the outputs for `x`."""
+    raise NotImplementedError
+
+  def _rule(self) -> Rule:
+    return Rule.of(self.known_rejection, self.calibration)
+
+  def _decisions(self, x: Any) -> Decisions:
+    rule = self._rule()
+    return Decisions(*self._map(x, lambda out: self._calibration.decide(out, rule)))
+
+  def _by_rate(self, x: Any) -> dict[float | None, Decisions]:
+    """Decides at its own rate, and at each that the calibration rows suffice for."""
+    own = self._rule()
+
+    def reduce(outputs: Outputs) -> tuple:
+      return sum((self._calibration.decide(outputs, rule) for rule in rules), ())
+
+    rows = self.calibration_counts_.sum()
+    others = (Rule(rate, own.per_class) for rate in _RATES_TO_TRY if rate != own.rate)
+    rules = [own, *(rule for rule in others if rule.rows_needed <= rows)]
+    fields = iter(self._map(x, reduce))
+    return {
+      rule.rate: Decisions(*itertools.islice(fields, len(Decisions._fields)))
+      for rule in rules
+    }
+
+  def _decide(self, x: Any) -> dict[str, np.ndarray]:
+    return self._named(self._decisions(x))
+
+  def _named(self, found: Decisions) -> dict[str, np.ndarray]:
+    best, score, p_value, rejected = found
+    promise.check_counts(self._rule(), self.classes_, self.calibration_counts_)
+    choices = _with_unknown(self.classes_, self.unknown_label_)
+    return {
+      "prediction": choices[np.where(rejected, -1, best)],
+      "best_known": self.classes_[best],
+      "unknown_score": score,
+      "p_value": p_value,
+      "is_unknown": rejected,
+    }
+
+  def predict(self, x: Any) -> np.ndarray:
+    """Returns a label of `classes_`, or `unknown_label_` where `is_unknown`."""
+    return self._decide(x)["prediction"]
+
+  def is_unknown(self, x: Any) -> np.ndarray:
+    """Returns `p_value <= known_rejection`. It can gate a classifier of your own."""
+    return self._decide(x)["is_unknown"]
+
+  def predict_frame(self, x: Any) -> "pd.DataFrame":
+    """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
+    import pandas as pd  # The other methods do without.
+
+    index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
+    return pd.DataFrame(self._decide(x), index=index)
+
+  def predict_set(self, x: Any) -> np.ndarray:
+    """Returns `[n, C]` booleans: the classes that cannot be ruled out.
+
+    A known row's set lacks its class with probability at most `known_rejection`. One
+    class is an answer, several are a question to ask, and none is unknown.
+    """
+    rule = self._rule()
+    [sets] = self._map(x, lambda out: (self._calibration.candidates(out, rule),))
+    promise.check_counts(rule, self.classes_, self.calibration_counts_)
+    return sets
+
+  def operating_points(self, x: Any, y: Any, *, normal: Any = None) -> "pd.DataFrame":
+    """Returns what each `known_rejection` worth trying gives on labelled rows.
+
+    The other columns are shares: measured_known_rejection, unknown_recall and
+    accepted_accuracy. If a class is `normal`, false_alarms are its rows that are called
+    anything else, and passed_as_normal the other rows that are called it.
+    """
+    from aosr.insight import operating  # It needs pandas.
+
+    return operating.points(self._by_rate(x), self.classes_, y, normal)
+
+  def p_value(self, x: Any) -> np.ndarray:
+    """Returns conformal p-values: small for inputs unlike the calibration rows."""
+    return self._decisions(x).p_value
+
+  def unknown_score(self, x: Any) -> np.ndarray:
+    """Returns one score for each input; higher is more unknown."""
+    return self._decisions(x).unknown_score
+
+  def predict_proba(self, x: Any) -> np.ndarray:
+    """Returns the softmax of the known classes' logits, `[n, C]`."""
+    known = self.logits(x)[:, :-1].astype(float)
+    odds = np.exp(known - known.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+  def logits(self, x: Any) -> np.ndarray:
+    """Returns `[n, C+1]` logits. The last column is unknown."""
+    return self._map(x, lambda outputs: (outputs.logits,))[0]
+
+  def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
+    """Returns the interval in which this model's own rejection rate lies.
+
+    The promise holds on average over calibration sets; one model's rate scatters
+    around it, and more so if those rows are related. It is the rate on new, unrelated
+    rows. Ties lower it. Per class, it is the widest of the intervals, and starts at 0.
+    """
+    return promise.interval(self._rule(), self._calibration, confidence)
+
+  @property
+  def classifier_(self) -> Any:
+    """The user's own classifier, trained; or None."""
+    return self._state.guarded and self._state.guarded.classifier
+
+  @property
+  def calibration_counts_(self) -> np.ndarray:
+    """The number of calibration rows of each class."""
+    return self._calibration.counts
+
+  @property
+  def held_out_accuracy_(self) -> float | None:
+    """Closed-set accuracy on new, unrelated rows; None with no calibration rows."""
+    return self._calibration.accuracy
+
+  @property
+  def input_shape_(self) -> tuple[int, ...]:
+    """The shape of one training input: `(d,)` or `(h, w, c)`."""
+    return self._schema.shape
+
+  @property
+  def n_features_in_(self) -> int:
+    """The number of columns, or of values in an image."""
+    return int(np.prod(self.input_shape_))
+
+  @property
+  def feature_names_in_(self) -> np.ndarray:
+    """The column names, if it was fitted on a DataFrame."""
+    if self._schema.names is None:
+      raise AttributeError(
+        "feature_names_in_: the model was not fitted on a DataFrame."
+      )
+    return np.array(self._schema.names, object)
+
+  @property
+  def categories_(self) -> dict[str, list[str]]:
+    """The values of each DataFrame column read as categories."""
+    return {c.name: c.categories for c in self._schema.columns or () if c.categories}

@@ -1,1 +1,0 @@
-"""What gives features and class scores: a dense head, or a whole network."""

@@ -1,1 +1,0 @@
-"""From inputs that are not yet features to features."""

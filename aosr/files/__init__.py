@@ -1,1 +1,0 @@
-"""Writing files safely, the archive of models and checkpoints, and NumPy files."""

@@ -1,1 +1,0 @@
-"""Images: files, data sources such as TFDS sets, and rows that stay on disk."""

@@ -1,0 +1,154 @@
+"""Sparse matrices and AnnData, read through their own methods and never made dense."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from aosr import messages
+from aosr.inputs import columns, spelling
+from aosr.inputs.schema import Schema
+
+MAX_COLUMNS = 200_000
+_BLOCK_CELLS = 2**20
+
+# Some rows' positions; then each filled cell's row among those, column and value.
+Block = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Matrix:
+  """Rows of numbers, of which only those other than 0 are looked at.
+
+  Attributes:
+    cells: In SciPy's CSR format, or an array. NaN is a gap.
+    names: Of the columns, if they have any.
+    annotated: The AnnData that they came in, if any.
+  """
+
+  ndim: ClassVar[int] = 2
+  cells: Any
+  names: list[str] | None = None
+  annotated: Any = None
+
+  @property
+  def shape(self) -> tuple[int, int]:
+    """As an array's."""
+    return self.cells.shape
+
+  @property
+  def given(self) -> Any:
+    """The rows in the form in which the user gave them."""
+    return self.cells if self.annotated is None else self.annotated
+
+  def __len__(self) -> int:
+    return self.shape[0]
+
+  def __getitem__(self, rows: Any) -> "Matrix":
+    annotated = None if self.annotated is None else self.annotated[rows]
+    return Matrix(self.cells[rows], self.names, annotated)
+
+  def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    return Matrix._stacked(*args[0]) if function is np.concatenate else NotImplemented
+
+  def blocks(self, rows: np.ndarray | None = None) -> Iterator[Block]:
+    """Yields the filled cells of some rows, or of all, about a million at a time."""
+    rows = np.arange(len(self)) if rows is None else rows
+    size = max(1, _BLOCK_CELLS * len(self) // max(self.cells.size, 1))
+    for start in range(0, len(rows), size):
+      some = rows[start : start + size]
+      row, column, value = _filled(self.cells[some])
+      if (infinite := np.abs(value) > np.finfo(np.float32).max).any():
+        place = column[infinite][0]
+        name = repr(self.names[place]) if self.names else place
+        raise messages.InputError(
+          f"Column {name} is infinite or huge at position {some[row[infinite][0]]}."
+        )
+      yield some, row, column, value
+
+  def places(self, like: "Matrix | Schema", needed: Any = slice(None)) -> np.ndarray:
+    """Finds another's columns: by name if both have names, with -1 for the absent."""
+    if like.names and self.names and like.names != self.names:
+      found = spelling.locate(like.names, self.names)
+      places = np.array([-1 if place is None else place for place in found])
+      if needed is not None:
+        columns.report_absent(like.names, self.names, places < 0, needed)
+      return places
+    Schema("features", like.shape[-1:]).check_shape(self.shape)
+    return np.arange(self.shape[1])
+
+  def dense(self, like: "Matrix | Schema") -> np.ndarray:
+    """Returns just the columns of another, with NaN for the absent."""
+    places = self.places(like)
+    some = self.cells[:, places]
+    return np.where(places < 0, np.nan, some.toarray() if _is_scipy(some) else some)
+
+  def _stacked(self, *others: "Matrix") -> "Matrix":
+    """Returns the rows of all, with these columns. Absent ones become gaps."""
+    from scipy import sparse  # Predicting needs only NumPy.
+
+    parts = [sparse.csr_array(self.cells)]
+    for more in others:
+      gaps = sparse.csr_array(np.full((len(more), 1), np.nan, np.float32))
+      with_gaps = sparse.hstack([sparse.csr_array(more.cells), gaps], "csr")
+      parts.append(with_gaps[:, more.places(self)])
+    cells, annotated = sparse.vstack(parts, "csr"), self.annotated
+    if annotated is not None:
+      annotated = type(annotated)(cells, var=annotated.var)
+    return Matrix(cells, self.names, annotated)
+
+
+def _is_scipy(x: Any) -> bool:
+  return hasattr(type(x), "tocsr")
+
+
+def _filled(block: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+  if not _is_scipy(block):
+    row, column = np.nonzero(block)
+    return row, column, block[row, column].astype(float)
+  block.sum_duplicates()  # The block is a copy, so the user's matrix stays as it is.
+  block.eliminate_zeros()
+  row = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+  return row, block.indices.astype(np.intp), block.data.astype(float)
+
+
+def _distinct(given: Any) -> list[str]:
+  """Gene symbols repeat, so later ones get the suffix that anndata would give them."""
+  names, seen = [], collections.Counter[str]()
+  for name in (str(name).strip() for name in given):
+    names.append(f"{name}-{seen[name]}" if seen[name] else name)
+    seen[name] += 1
+  return names
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+  """Refuses a matrix with too many columns, or none."""
+  if len(shape) != 2 or not 0 < shape[1] <= MAX_COLUMNS:
+    raise messages.InputError(
+      f"Sparse rows must have 1 to {MAX_COLUMNS:,} columns, but their shape is {shape}."
+    )
+
+
+def as_matrix(x: Any) -> Matrix | None:
+  """Returns a sparse matrix of any format, or an AnnData, as a Matrix; or else None."""
+  if isinstance(x, Matrix):
+    return x
+  is_annotated = hasattr(type(x), "var_names")
+  if not (is_annotated or _is_scipy(x)):
+    return None
+  check_shape(x.shape)
+  if is_annotated and getattr(x, "isbacked", False):
+    x = x.to_memory()
+  cells = x.X if is_annotated else x
+  if cells is None or cells.dtype.kind not in "biuf":
+    raise messages.InputError("X must hold real numbers. Layers are not read.")
+  cells = cells.tocsr() if _is_scipy(cells) else np.asarray(cells)
+  return Matrix(cells, _distinct(x.var_names), x) if is_annotated else Matrix(cells)
+
+
+def for_dense_model(schema: Schema, x: Any) -> Any:
+  """Returns `x`, or if it is a Matrix the array that a model of dense rows takes."""
+  matrix = as_matrix(x)
+  return x if matrix is None else matrix.dense(schema)

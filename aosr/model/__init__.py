@@ -1,1 +1,0 @@
-"""A classifier with its detector: fitting the two, running them, and answering."""

@@ -1,0 +1,213 @@
+"""DINOv2 (Oquab et al., 2023), with its published preprocessing and weights."""
+
+import dataclasses
+import functools
+import json
+from typing import Any, Self
+
+import numpy as np
+
+from aosr import messages
+from aosr.detector.encoding import Array, Encoding
+from aosr.networks import operations, pixels, published, runners, transformer
+from aosr.networks.operations import Params
+
+NAME = "dinov2-small"
+SOURCE = published.Source(
+  "facebook/dinov2-small",
+  "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+  ("config.json", "preprocessor_config.json", "model.safetensors"),
+  megabytes=88,
+  alternative="Or train from scratch, with encoder='small' (--encoder=small).",
+)
+_BATCH_ROWS = 4
+_USUAL = {
+  "model_type": "dinov2",
+  "num_register_tokens": 0,
+  "use_swiglu_ffn": False,
+  "hidden_act": "gelu",
+  "qkv_bias": True,
+  "num_channels": 3,
+  "rescale_factor": 1 / 255,
+} | dict.fromkeys(("do_resize", "do_center_crop", "do_rescale", "do_normalize"), True)
+_RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+  """The architecture and the preprocessing. The defaults are DINOv2-small's."""
+
+  width: int = 384
+  layers: int = 12
+  heads: int = 6
+  mlp_ratio: int = 4
+  patch: int = 14
+  grid: int = 37
+  epsilon: float = 1e-6
+  shortest_edge: int = 256
+  crop: tuple[int, ...] = (224, 224)
+  resample: int = 3
+  mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+  deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+
+def _cubic_resampler(source: int, target: int) -> np.ndarray:
+  """Returns the `[target, source]` matrix of PyTorch's bicubic interpolation.
+
+  `jax.image.resize` uses another cubic (a = -0.5, not -0.75) and another edge rule.
+  """
+  position = (np.arange(target) + 0.5) * source / target - 0.5
+  taps = np.floor(position)[:, None] + np.arange(-1, 3)
+  t = np.abs(taps - position[:, None])
+  weights = np.where(
+    t <= 1, (1.25 * t - 2.25) * t * t + 1, -0.75 * (t - 1) * (t - 2) ** 2
+  )
+  matrix = np.zeros((target, source), np.float32)
+  columns = np.clip(taps, 0, source - 1).astype(int)
+  np.add.at(matrix, (np.arange(target)[:, None], columns), weights)
+  return matrix
+
+
+def _patches(config: Config, x: Array) -> Array:
+  """Cuts images into patches, `[n, patches, values]`. A remainder is left out."""
+  xp, size = x.__array_namespace__(), config.patch
+  tall, wide = (side // size for side in x.shape[1:3])
+  x = x[:, : tall * size, : wide * size, :]
+  x = operations.reshape(x, 1, (tall, size, wide, size, 3))
+  x = xp.permute_dims(x, (0, 1, 3, 2, 4, 5))
+  return operations.reshape(x, 1, (tall * wide, size * size * 3))
+
+
+def _positions(config: Config, learnt: Array, sides: tuple[int, ...]) -> Array:
+  """Resamples the learnt grid of position embeddings for images of these sides."""
+  xp = learnt.__array_namespace__()
+  tall, wide = (_cubic_resampler(config.grid, side // config.patch) for side in sides)
+  lines = operations.matmul(xp.asarray(tall), xp.reshape(learnt, (config.grid, -1)))
+  lines = xp.reshape(lines, (-1, config.grid, config.width))
+  return xp.reshape(operations.matmul(xp.asarray(wide), lines), (-1, config.width))
+
+
+def embed(config: Config, params: Params, images: Array) -> Array:
+  """Maps cropped images `[n, h, w, 3]`, from 0 to 255, to their class token."""
+  xp, learnt = images.__array_namespace__(), params["position_embeddings"]
+
+  def norm(x: Array, layer: Params) -> Array:
+    return operations.layer_norm(x, layer, config.epsilon)
+
+  mean, deviation = np.array([config.mean, config.deviation], np.float32)
+  x = (xp.astype(images, xp.float32) / 255 - xp.asarray(mean)) / xp.asarray(deviation)
+  kernel = xp.reshape(params["projection"]["kernel"], (-1, config.width))
+  x = operations.dense(_patches(config, x), params["projection"] | {"kernel": kernel})
+  x = x + _positions(config, learnt[0, 1:, :], images.shape[1:3])
+  token = xp.zeros_like(x[:, :1, :]) + params["cls_token"] + learnt[:, :1, :]
+  x = xp.concat([token, x], axis=1)
+  for layer in range(config.layers):
+    block = params[f"layer{layer}"]
+    y = transformer.attention(norm(x, block["norm1"]), block, config.heads)
+    x = x + y * block["layer_scale1"]
+    y = transformer.feed_forward(norm(x, block["norm2"]), block)
+    x = x + y * block["layer_scale2"]
+  return norm(x[:, 0, :], params["layernorm"])
+
+
+def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
+  """Resizes and crops images, to uint8 in colour."""
+  from PIL import Image  # A predictor that is given embeddings does without.
+
+  pixels.check_layout(images.shape)
+  images = pixels.unit_range(images)
+  count, height, width, channels = images.shape
+  if channels not in (1, 3):
+    raise messages.InputError(f"DINOv2 takes 1 or 3 channels, not {channels}.")
+  if count and not -0.5 <= images.min() <= images.max() <= 1.5:
+    raise messages.InputError(
+      "DINOv2 takes uint8 pixels, or floats from 0 to 1. Convert them, or train from "
+      f"scratch with {messages.option('encoder', 'small')}."
+    )
+  size = [
+    int(side * config.shortest_edge / min(height, width)) for side in (width, height)
+  ]
+  tall, wide = config.crop
+  top, left = (size[1] - tall) // 2, (size[0] - wide) // 2
+  out = np.empty((count, tall, wide, 3), np.uint8)
+  for i, values in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
+    image = Image.fromarray(np.repeat(values, 3 // channels, axis=2))
+    image = image.resize((size[0], size[1]), config.resample)
+    out[i] = np.asarray(image)[top : top + tall, left : left + wide]
+  return out
+
+
+def _config(model: Any, images: Any) -> Config:
+  """Reads the two JSON files."""
+  published.require(model | images, _USUAL)
+  return Config(
+    width=model["hidden_size"],
+    layers=model["num_hidden_layers"],
+    heads=model["num_attention_heads"],
+    mlp_ratio=model["mlp_ratio"],
+    patch=model["patch_size"],
+    grid=model["image_size"] // model["patch_size"],
+    epsilon=model["layer_norm_eps"],
+    shortest_edge=images["size"]["shortest_edge"],
+    crop=(images["crop_size"]["height"], images["crop_size"]["width"]),
+    resample=images["resample"],
+    mean=tuple(images["image_mean"]),
+    deviation=tuple(images["image_std"]),
+  )
+
+
+class PretrainedEncoder(published.Encoder):
+  """DINOv2, frozen. It takes images of any size, grey or colour."""
+
+  takes = "images"
+  name = NAME
+  source = SOURCE
+
+  @functools.cached_property
+  def _map(self) -> runners.Runner:
+    prepare = functools.partial(preprocess, self.config)
+    return runners.in_jax(embed, self.config, self.params, _BATCH_ROWS, prepare)
+
+  def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
+    return self._map(images, description)
+
+  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
+    """Returns the embeddings."""
+    return Encoding(self._map(x, description))
+
+  def encode_in_numpy(self, x: np.ndarray) -> Encoding:
+    """Returns the same without JAX."""
+
+    def one(image: np.ndarray) -> Encoding:
+      return Encoding(embed(self.config, self.params, preprocess(self.config, image)))
+
+    return runners.in_numpy(one, x, 1)
+
+  @classmethod
+  def restore(cls, state: dict[str, Any]) -> Self:
+    """Inverts `state`."""
+    saved = state["config"].items()
+    fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved}
+    return cls(Config(**fields), state["params"])
+
+  @classmethod
+  def load(cls, folder: published.Folder = None) -> Self:
+    """Reads the published files from `folder`, or from the model hub."""
+    *settings, weights = cls.files(folder)
+    try:
+      config = _config(*(json.loads(path.read_bytes()) for path in settings))
+      return cls(config, published.read_params(weights, _RENAMES))
+    except (OSError, KeyError, ValueError) as error:
+      raise messages.InputError(
+        f"{weights.parent} does not hold DINOv2's {', '.join(SOURCE.files)} ({error})."
+      ) from error
+
+
+def load_pretrained(folder: published.Folder = None) -> PretrainedEncoder:
+  """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
+
+  Args:
+    folder: Holds the model's `config.json`, `preprocessor_config.json` and
+      `model.safetensors`. By default they come from the Hugging Face hub, or its cache.
+  """
+  return PretrainedEncoder.load(folder)

@@ -1,0 +1,45 @@
+"""Pixels are uint8, or floats that are usually from 0 to 1."""
+
+import warnings
+
+import numpy as np
+
+from aosr import messages
+
+LARGEST = 1e9  # Of a float pixel, so that a network does not overflow.
+_MOST_CHANNELS = 4  # Of a picture.
+_FAR_ABOVE_ONE = 32
+
+
+def unit_range(images: np.ndarray) -> np.ndarray:
+  """Returns float32 pixels: uint8 is divided by 255, and other types are kept."""
+  if images.dtype == np.uint8:
+    return images / np.float32(255)
+  return np.clip(images, -LARGEST, LARGEST, dtype=float).astype(np.float32)
+
+
+def stored_like(pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
+  """Inverts `unit_range`, to keep float pixels as compactly as `images` are kept."""
+  if images.dtype == np.uint8:
+    return (pixels * 255).round().clip(0, 255).astype(np.uint8)
+  return pixels
+
+
+def warn_if_unscaled(images: np.ndarray, name: str = "x") -> None:
+  """Warns of what look like bytes in another type, which `unit_range` would keep."""
+  if images.dtype != np.uint8 and len(images) and np.max(images) > _FAR_ABOVE_ONE:
+    warnings.warn(
+      f"{name} holds {images.dtype} pixels up to {np.max(images):g}, but the model "
+      "expects uint8, or floats from 0 to 1.",
+      stacklevel=3,
+    )
+
+
+def check_layout(shape: tuple[int, ...], name: str = "x") -> None:
+  """Refuses images `[n, c, h, w]`, which would pass for thin ones of many channels."""
+  first, middle, last = shape[1:]
+  if last > _MOST_CHANNELS and (first <= _MOST_CHANNELS or first < middle == last):
+    raise messages.InputError(
+      f"{name} has the shape {shape}, as if its channels came first. Images are "
+      "[n, h, w, c]: use x.transpose(0, 2, 3, 1), or for one image (1, 2, 0)."
+    )

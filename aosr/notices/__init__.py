@@ -1,1 +1,0 @@
-"""What the user is told: errors in their own terms, and progress bars."""

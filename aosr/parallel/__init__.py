@@ -1,1 +1,0 @@
-"""Devices and hosts. No other folder calls `pmap`, or asks how many there are."""

@@ -1,0 +1,1 @@
+"""Reading files and folders: tables, pictures, arrays and TFDS sets."""

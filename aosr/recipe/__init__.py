@@ -1,1 +1,0 @@
-"""The settings of a fit: the recipes, and the parts that a user can change."""

@@ -1,1 +1,0 @@
-"""Rows that are no independent draws: finding them, and holding out whole units."""

@@ -1,1 +1,0 @@
-"""Tables: reading their files, and what each cell means, for every runtime."""
