@@ -1,0 +1,40 @@
+"""`Dataset`: rows on their way from a reader, or a caller, to the fit."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+
+
+def _taken(values: Any, rows: Any) -> Any:
+  if isinstance(values, list | tuple):
+    return [values[i] for i in np.arange(len(values))[rows]]
+  return None if values is None else getattr(values, "iloc", values)[rows]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+  """Inputs, and what is known of each.
+
+  Attributes:
+    x: The inputs: an array, a table, AnnData, texts, or images that stay on disk.
+    y: Their labels.
+    groups: The group of related rows to which each belongs.
+    ids: What to call each. A reader gives a DataFrame, indexed by row number from 1.
+    layout: From a reader, the `Layout` that it found.
+  """
+
+  x: Any
+  y: Any = None
+  groups: Any = None
+  ids: Any = None
+  layout: Any = None
+
+  def __len__(self) -> int:
+    return self.x.shape[0] if hasattr(self.x, "shape") else len(self.x)
+
+  def take(self, rows: Any) -> Self:
+    """Returns the rows that a slice, a mask or an array of positions selects."""
+    per_row = ("x", "y", "groups", "ids")
+    taken = {name: _taken(getattr(self, name), rows) for name in per_row}
+    return dataclasses.replace(self, **taken)
