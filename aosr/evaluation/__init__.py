@@ -7,11 +7,13 @@ _EXPORTS = {
   "comparison": ("Protocol", "compare", "table"),
   "methods": ("PEERS", "Prediction", "recipe", "scorer"),
   "networks": ("Activations",),
+  "studies": ("class_split", "later_split", "paired_differences"),
   "trials": ("Trial",),
   "metrics": (
     "aupr",
     "auroc",
     "closed_set_accuracy",
+    "fpr_at_95_known",
     "fpr_at_95_tpr",
     "known_rejection",
     "macro_f1",

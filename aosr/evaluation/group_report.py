@@ -42,7 +42,7 @@ def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
     closest = batch.decisions.best_known[found.groups >= 0]
     counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
-    references = batch.known()
+    references = batch.references()
     known = {plots.literal(classes[c], 18): references[c] for c in shown}
   groups = [
     batch.scaled_of(scanning.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
@@ -89,8 +89,8 @@ def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
   """Returns a group's typical rows, with what sets it apart, and their images."""
   rows, schema = group["typical"], batch.fitted.schema
   shown = pd.DataFrame({"row": [names[row] for row in rows]})
-  if schema.kind == "text":
-    shown.insert(1, schema.text, batch.inputs["text"][rows], allow_duplicates=True)
+  if batch.texts is not None:
+    shown.insert(1, schema.text, batch.texts[rows], allow_duplicates=True)
   if group["columns"]:
     if (matrix := wide.as_matrix(batch.x)) is None:
       cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
@@ -98,7 +98,7 @@ def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
       cells = pd.DataFrame(matrix[rows].dense(matrix), columns=matrix.names)
     telling = [n for n in group["columns"] if n in cells and n != schema.text]
     shown = pd.concat([shown, cells[telling]], axis=1)
-  return shown, np.asarray(batch.inputs[rows]) if schema.kind == "images" else None
+  return shown, None if batch.images is None else np.asarray(batch.images[rows])
 
 
 def write(

@@ -6,6 +6,7 @@ that the data leave undefined is NaN.
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 from sklearn import metrics
 
 from aosr.inputs import labels
@@ -74,13 +75,21 @@ def aupr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
 def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the least share of known rows rejected while catching 95% of unknowns.
 
-  Papers that take known as the positive class report another number under this name.
+  This is OpenOOD v1.5's FPR@95. For the other convention, see `fpr_at_95_known`.
   """
   unknown = np.asarray(is_unknown, bool)
   if _one_sided(unknown):
     return np.nan
   fpr, tpr, _ = metrics.roc_curve(unknown, scores, drop_intermediate=False)
   return float(fpr[np.argmax(tpr >= 0.95)])
+
+
+def fpr_at_95_known(is_unknown: ArrayLike, scores: ArrayLike) -> float:
+  """Returns the least share of unknowns accepted while accepting 95% of known rows.
+
+  This is FPR@95 where known is the positive class, as in OpenOOD's first version.
+  """
+  return fpr_at_95_tpr(~np.asarray(is_unknown, bool), -np.asarray(scores, float))
 
 
 def oscr(
@@ -101,6 +110,24 @@ def oscr(
   return _mean(right[~unknown]) * auroc(unknown[kept], np.asarray(scores)[kept])
 
 
+def interval(flags: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, float]:
+  """Returns Clopper and Pearson's 95% interval for the share of true flags.
+
+  Rows of one group say less than independent ones. With `groups`, the number of rows is
+  divided by Kish's design effect, so the interval is for the share in new groups.
+  """
+  flags = np.asarray(flags, bool)
+  share, rows = _mean(flags), float(len(flags))
+  if groups is not None and 0 < share < 1:
+    totals = np.bincount(np.unique(groups, return_inverse=True)[1], flags - share)
+    variance = np.sum(totals**2) * len(totals) / max(len(totals) - 1, 1)
+    rows /= max(1, variance / (rows * flags.var()))
+  count = share * rows
+  low = 0.0 if share == 0 else stats.beta.ppf(0.025, count, rows - count + 1)
+  high = 1.0 if share == 1 else stats.beta.ppf(0.975, count + 1, rows - count)
+  return float(low), float(high)
+
+
 def open_set_metrics(
   y_true: ArrayLike,
   y_pred: ArrayLike,
@@ -114,6 +141,7 @@ def open_set_metrics(
     "macro_f1": macro_f1(y_true, y_pred, classes),
     "auroc": auroc(unknown, scores),
     "fpr_at_95_tpr": fpr_at_95_tpr(unknown, scores),
+    "fpr_at_95_known": fpr_at_95_known(unknown, scores),
     "oscr": oscr(y_true, best_known, scores, classes),
     "closed_set_accuracy": closed_set_accuracy(y_true, best_known, classes),
     "measured_known_rejection": known_rejection(y_true, y_pred, classes),

@@ -31,19 +31,20 @@ def is_exceeded(model: answers.Answers, rows: int, rejected_rows: int) -> bool:
 
 def broken(model: answers.Answers, p_values: np.ndarray) -> str | None:
   """Explains it if known rows break the promise, and chance cannot be the reason."""
-  from aosr.insight import excess  # Slow to import, and a prediction does without.
+  from aosr.insight import alarms  # Slow to import, and a prediction does without.
 
-  rule, held = model._rule(), model._calibration
-  if rule.rate is None or not len(p_values):
+  rate, worth = model.known_rejection, model._calibration.worth
+  if rate is None or not len(p_values):
     return None
-  rejected = np.mean(p_values <= rule.rate)
-  chance = excess.least(excess.Ranks(p_values, held, rule, held.worth).chances())
-  if rejected <= rule.rate or chance > excess.LEVEL:
+  sizes = sorted(set(map(len, model._calibration.strata(model._rule()))))
+  chance = alarms.least(alarms.Ranks(p_values, sizes, worth, worth).chances())
+  rejected = np.mean(p_values <= rate)
+  if rejected <= rate or chance > alarms.LEVEL:
     return None
   command = "aosr calibrate --model=... --data=... --output=..."
   return (
     f"{rejected:.1%} of the known rows were rejected, which exceeds "
-    f"the promised {100 * rule.rate:g}%. The promise covers rows drawn "
+    f"the promised {100 * rate:g}%. The promise covers rows drawn "
     "like the calibration rows; these have drifted, or mix the classes otherwise. To "
     "restore it, label a few hundred such rows, chosen at random, and run "
     f"{messages.either(python='model.calibrate(x, y)', command=command)}."

@@ -9,10 +9,10 @@ from sklearn import utils
 
 from aosr import atomic, estimator
 from aosr.evaluation import changes, metrics, pages, plots, promises
-from aosr.inputs import conforming, labels
-from aosr.insight import operating
+from aosr.inputs import labels
+from aosr.insight import operating, scanning
 
-_MISTAKES, _WORSE = 12, 100
+_MISTAKES, _WORSE, _MOST_LISTED = 12, 100, 20
 _RATE_COLUMNS = {
   "known_rejection": "rate",
   "measured_known_rejection": "known lost",
@@ -25,10 +25,16 @@ MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
   "fpr_at_95_tpr": ("FPR at 95% TPR", "known rows rejected to catch 95% of unknowns"),
+  "fpr_at_95_known": (
+    "FPR at 95% known",
+    "unknowns accepted to keep 95% of known rows",
+  ),
   "oscr": ("OSCR", "accuracy, averaged over all thresholds"),
   "closed_set_accuracy": ("Closed-set accuracy", "on known rows, with none rejected"),
   "measured_known_rejection": ("Known rejection", "known rows called unknown"),
   "unknown_recall": ("Unknown recall", "unknown rows called unknown"),
+  "set_coverage": ("Set coverage", "known rows whose prediction set holds their class"),
+  "mean_set_size": ("Mean set size", "classes in a known row's prediction set"),
 }
 
 
@@ -40,14 +46,40 @@ def shown(measured: dict[str, float]) -> dict[str, str]:
   }
 
 
+def _percent(flags: pd.Series, groups: pd.Series | None = None) -> str:
+  """Returns the share of true flags, with its interval."""
+  if flags.empty:
+    return "n/a"
+  low, high = metrics.interval(flags, groups)
+  return f"{flags.mean():.1%} ({low:.1%} to {high:.1%})"
+
+
+def _side_by_side(changed: changes.Changes) -> tuple[str, pd.DataFrame]:
+  """Returns a heading, and two models' metrics on the same unknowns."""
+  heading = f"On the {changed.shared.sum():,} rows whose label both know, or neither"
+  both = {"old model": shown(changed.old), "new model": shown(changed.new)}
+  return heading, pd.DataFrame(both).reset_index(names="metric")
+
+
+def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
+  """Returns a table's rows as JSON takes them, with None for what is undefined."""
+  return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _defined(values: dict[str, float]) -> dict[str, float | None]:
+  return {key: None if np.isnan(value) else value for key, value in values.items()}
+
+
 class Evaluation:
   """A model's answers for rows `x`, beside their labels `y`.
 
   Attributes:
     model: The model.
-    found: Its `predict_frame`, with each row's name and `truth`, whether that is
-      `unseen`, and whether the best known class is `right`.
+    found: Its `predict_frame`, with each row's `name`, `group` and `truth`, whether
+      that is `unseen`, and whether the best known class is `right`.
     measured: The `open_set_metrics`.
+    sets: The coverage and the mean size of the known rows' prediction sets.
+    intervals: The 95% interval of each of those figures that is a share of rows.
     points: The model's `operating_points`.
     unknown: Whether each row's label is none of the model's classes.
     broken: A warning, if more known rows were rejected than the promise allows.
@@ -60,6 +92,7 @@ class Evaluation:
     y: Any,
     names: Sequence[Any] = (),
     normal: Any = None,
+    groups: Any = None,
   ) -> None:
     by_rate, classes = model._by_rate(x), model.classes_
     self.points = operating.points(by_rate, classes, y, normal)
@@ -71,19 +104,117 @@ class Evaluation:
     self.broken = promises.broken(model, found["p_value"].to_numpy()[~self.unknown])
     right = labels.indices(classes, found["best_known"].to_numpy()) == truth
     index = x.index if isinstance(x, pd.DataFrame | pd.Series) else found.index
+    self._has_groups = groups is not None
     self.found = found.assign(
-      name=list(names or index), truth=y, unseen=self.unknown, right=right
+      name=list(names or index),
+      group=[*map(str, groups)] if self._has_groups else found.index,
+      truth=y,
+      unseen=self.unknown,
+      right=right,
     )
-    self.model, self._x, self._normal = model, x, normal
+    self.model, self._x, self._normal, self._by_rate = model, x, normal, by_rate
+
+    known, unseen = self.found[~self.unknown], self.found[self.unknown]
+    flags = {
+      "closed_set_accuracy": known["right"],
+      "measured_known_rejection": known["is_unknown"],
+      "unknown_recall": unseen["is_unknown"],
+    }
+    self.sets = {"set_coverage": np.nan, "mean_set_size": np.nan}
+    if model.known_rejection is not None and len(known):
+      sets = model.predict_set(x)[known.index]
+      covered = pd.Series(sets[range(len(known)), truth[known.index]], known.index)
+      self.sets = {"set_coverage": covered.mean(), "mean_set_size": sets.sum(1).mean()}
+      flags["set_coverage"] = covered
+    self.intervals = {
+      key: metrics.interval(each, self.found["group"][each.index])
+      for key, each in flags.items()
+      if len(each)
+    }
+
+  def _figures(self) -> dict[str, str]:
+    """Returns every figure as people read it, with its interval if it has one."""
+    figures = shown(self.measured | self.sets)
+    for key, (low, high) in self.intervals.items():
+      figures[MEANINGS[key][0]] += f" ({low:.3f} to {high:.3f})"
+    return figures
 
   def rates(self) -> pd.DataFrame:
     """Returns the operating points as people read them, without undefined columns."""
     shares = self.points.dropna(axis=1, how="all").rename(columns=_RATE_COLUMNS)
-    return shares.map("{:.1%}".format, na_action="ignore").fillna("n/a")
+    table = shares.map("{:.1%}".format, na_action="ignore").fillna("n/a")
+    rates = [None if np.isnan(rate) else rate for rate in self.points.known_rejection]
+    for name, rows in (("known lost", ~self.unknown), ("unknown caught", self.unknown)):
+      if rows.any():
+        rejected = (pd.Series(self._by_rate[rate].is_unknown[rows]) for rate in rates)
+        table[name] = [_percent(each, self.found["group"][rows]) for each in rejected]
+    return table
+
+  def by_group(self) -> pd.DataFrame:
+    """Returns each group's rates. The surest excess of rejected known rows is first."""
+    lines = []
+    for group, rows in self.found.groupby("group") if self._has_groups else ():
+      known, unseen = rows.is_unknown[~rows.unseen], rows.is_unknown[rows.unseen]
+      rates = known.mean(), *metrics.interval(known), unseen.mean()
+      lines.append((group, len(known), len(unseen), *rates))
+    names = ["measured_known_rejection", "low", "high", "unknown_recall"]
+    table = pd.DataFrame(lines, columns=["group", "known_rows", "unknown_rows", *names])
+    return table.sort_values("low", ascending=False, kind="stable")
+
+  def _groups_shown(self) -> pd.DataFrame:
+    table = self.by_group().rename(columns=_RATE_COLUMNS)
+    shares = table.iloc[:, 3:].map("{:.1%}".format, na_action="ignore").fillna("n/a")
+    return table.assign(**shares).rename(columns=lambda name: name.replace("_", " "))
 
   def changes_from(self, old: "Evaluation") -> changes.Changes:
     """Compares it with an older model on the same rows."""
     return changes.Changes(old.found, self.found)
+
+  def as_json(self, old: "Evaluation | None" = None) -> dict[str, Any]:
+    """Returns the figures as JSON takes them, with the changes from an `old` model."""
+    said: dict[str, Any] = _defined(self.measured | self.sets) | {
+      "intervals": self.intervals,
+      "known_rejection": self.model.known_rejection,
+      "warning": self.broken,
+      "rows": len(self.unknown),
+      "unknown_rows": int(self.unknown.sum()),
+      "operating_points": _records(self.points),
+    }
+    if self._has_groups:
+      said["groups"] = _records(self.by_group())
+    if old is not None:
+      changed = self.changes_from(old)
+      said["against"] = _defined(changed.old) | {
+        "new": _defined(changed.new),
+        "rows": int(changed.shared.sum()),
+        "p_value": changed.p_value,
+        "verdict": changed.verdict,
+        "by_label": _records(changed.by_label),
+        "worse": _records(changed.worse),
+      }
+    return said
+
+  def as_text(self, old: "Evaluation | None" = None) -> str:
+    """Returns the figures for a terminal, with the changes from an `old` model."""
+
+    def listed(heading: str, table: pd.DataFrame) -> list[str]:
+      more = [f"and {len(table) - _MOST_LISTED:,} more"] * (len(table) > _MOST_LISTED)
+      rows = table.head(_MOST_LISTED).to_string(index=False)
+      return ["", heading, rows, *more] if len(table) else []
+
+    rows = f"{len(self.unknown):,}, of which {self.unknown.sum():,} unknown"
+    facts = {"Rows": rows, **self._figures(), "Promise": promises.described(self.model)}
+    width = max(map(len, facts)) + 2
+    lines = [f"{name:<{width}}{value}" for name, value in facts.items()]
+    lines += listed("At each --known_rejection, with 95% intervals", self.rates())
+    lines += listed("In each group, with 95% intervals", self._groups_shown())
+    if old is not None:
+      changed = self.changes_from(old)
+      lines += ["", f"Against the old model, {changed}."]
+      lines += listed(*_side_by_side(changed))
+      lines += listed("The share that is right, by label", changed.changed())
+      lines += listed("From right to wrong", changed.worse)
+    return "\n".join(lines)
 
   def _plots(self) -> dict[str, Any]:
     model, found = self.model, self.found
@@ -115,12 +246,12 @@ class Evaluation:
   def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""
     x = utils._safe_indexing(self._x, rows.index.to_numpy())
-    schema = self.model._fitted().schema
+    batch = scanning.Batch.of(self.model._fitted(), x)
     why = self.model.explain(x).set_axis(rows.index)
     position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
     columns = {
       "row": rows["name"],
-      "text": conforming.conform(schema, x)["text"] if schema.kind == "text" else "",
+      "text": "" if batch.texts is None else batch.texts,
       "true label": rows["truth"],
       "old answer": rows.get("before", ""),
       "new answer": rows.get("after", ""),
@@ -129,7 +260,7 @@ class Evaluation:
       "nearest example": why["example"].where(why["example"] != "", position),
       "why": why["reason"],
     }
-    images = np.asarray(x) if schema.kind == "images" else None
+    images = None if batch.images is None else np.asarray(x)
     return pages.filled(pd.DataFrame(columns)), images
 
   def _mistakes(self) -> Iterator[tuple[Any, ...]]:
@@ -151,10 +282,9 @@ class Evaluation:
   ) -> None:
     """Writes the page, with the changes from an `old` model if one is given."""
     measured = pd.DataFrame(MEANINGS.values(), columns=["metric", "meaning"])
-    measured.insert(1, "value", measured["metric"].map(shown(self.measured)))
+    measured.insert(1, "value", measured["metric"].map(self._figures()))
     changed = worse = None
     if old is not None:
-      measured.insert(2, "old model", measured["metric"].map(shown(old.measured)))
       changed = self.changes_from(old)
       rows = changed.worse.head(_WORSE)[["before", "after"]].join(self.found)
       worse = self._examples(rows) if len(rows) else None
@@ -170,7 +300,9 @@ class Evaluation:
       measured=measured,
       rates=self.rates(),
       normal=self._normal,
+      groups=self._groups_shown(),
       changes=changed,
+      side_by_side=changed and _side_by_side(changed),
       worse=worse,
       plots=self._plots(),
       unseen=self._unseen_labels(),

@@ -7,7 +7,7 @@ from sklearn import metrics, preprocessing
 
 from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
-from aosr.insight import phrasing
+from aosr.insight import known, phrasing
 from aosr.training import running
 
 MOST_NAMED = 3
@@ -38,9 +38,9 @@ class Comparer:
   """Holds a model's references. Call it on model inputs, and the same rows scaled."""
 
   def __init__(self, fitted: Fitted) -> None:
-    self.fields = phrasing.fields(fitted)
-    self._model, kept = fitted.model, fitted.model.detector.references
-    self._references = kept.rows() if kept else np.empty((0, 0))
+    self._model, references = fitted.model, known.references(fitted)
+    self._references = np.concatenate(references or [np.empty((0, 0))])
+    self.fields = phrasing.fields(fitted) if references else []
     self._starts = [field.features.start for field in self.fields]
 
   def __call__(

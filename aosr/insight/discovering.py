@@ -51,7 +51,7 @@ def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
   found, groups, moved = members(batch), np.full(len(batch), -1), np.zeros(0, bool)
   if found:
-    moved = movement.Movement.since_training(batch).have_moved(found)
+    moved = movement.Movement.of(batch).have_moved(found)
   found = [found[g] for g in np.argsort(moved, kind="stable")]
   for group, rows in enumerate(found):
     groups[rows] = group
@@ -59,10 +59,10 @@ def among(batch: scanning.Batch) -> Discovery:
   closest = [int(np.bincount(best[rows]).argmax()) for rows in found]
   phrases = _phrases(batch, found, closest)
   reasons = [list(said.values()) for said in phrases]
-  if batch.fitted.schema.kind == "text" and found:
-    for reason, words in zip(reasons, _words(batch, groups), strict=True):
+  if batch.texts is not None and found:
+    for reason, words in zip(reasons, _words(batch.texts, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
-  if phrasing.fields(batch.fitted):
+  if attribution.Comparer(batch.fitted).fields:
     reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
   summary = {
     "size": np.array([len(rows) for rows in found], int),
@@ -124,16 +124,16 @@ def _phrases(
         break
     return said
 
-  return list(map(of, members, closest)) if wording.fields else [{} for _ in members]
+  return list(map(of, members, closest)) if compare.fields else [{} for _ in members]
 
 
-def _words(batch: scanning.Batch, groups: np.ndarray) -> list[list[str]]:
+def _words(texts: np.ndarray, groups: np.ndarray) -> list[list[str]]:
   """Returns the words that are common in each group, and rarer outside it."""
-  rows = scanning.sample(len(batch), _TEXTS_COMPARED)
+  rows = scanning.sample(len(texts), _TEXTS_COMPARED)
   rows = np.union1d(rows, scanning.some(np.flatnonzero(groups >= 0), _TEXTS_COMPARED))
   counter = text.CountVectorizer(binary=True, stop_words="english")
   try:
-    holds = counter.fit_transform(batch.inputs["text"][rows])
+    holds = counter.fit_transform(texts[rows])
   except ValueError:  # The texts have no words.
     return [[] for _ in range(groups.max() + 1)]
   vocabulary, total = counter.get_feature_names_out(), holds.sum(axis=0).A1

@@ -8,6 +8,7 @@ import numpy as np
 
 from aosr import messages
 from aosr.fitted import Fitted
+from aosr.insight import known
 
 # So many rows beyond all calibration rows are no luck.
 _TIMES_CHANCE, _MORE_ROWS = 3, 5
@@ -36,13 +37,11 @@ def flag(p_values: np.ndarray, level: float) -> np.ndarray:
 
 def flag_for(fitted: Fitted, p_values: np.ndarray, level: float) -> np.ndarray:
   """`flag`, with a warning if the calibration rows are too few to flag the oddest."""
-  flagged, calibration = flag(p_values, level), fitted.calibration
-  rows = min(map(len, calibration.strata(fitted.rule)))
-  own = calibration.counted_as(fitted.rule, rows)
-  least = own / (own + rows)
+  flagged, rows = flag(p_values, level), min(known.calibration_sizes(fitted))
+  least = 1 / (rows + 1)
   beyond = np.sum((p_values <= least) & ~flagged)
   if beyond > (least <= level) * (_TIMES_CHANCE * least * len(p_values) + _MORE_ROWS):
-    needed = int(np.ceil(own * (len(p_values) / beyond / level - 1)))
+    needed = int(np.ceil(len(p_values) / beyond / level - 1))
     warnings.warn(
       f"{beyond:,} rows lie beyond all {rows:,} calibration rows, but to flag them, "
       f"{messages.option('false_discovery', level)} needs at least {needed:,} "

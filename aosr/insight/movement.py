@@ -6,11 +6,12 @@ where the known classes were. `docs/discovery.md` says on which data it was tune
 
 import dataclasses
 import functools
+from typing import Self
 
 import numpy as np
 from scipy import special, stats
 
-from aosr.insight import excess, scanning
+from aosr.insight import alarms, known, scanning
 
 _ORDINARY, _TYPICAL = 0.2, 0.6  # Known rows' p-values are as often between as above.
 _LEAST_ORDINARY = 0.1  # The share of ordinary rows that their p-values need to speak.
@@ -20,8 +21,6 @@ _SOME_LEAN, _CLEAR_LEAN = 2.0, 2.6  # Standard errors.
 _PILING_UP, _FILLING_IN = -1.2, 3.5
 _LOSS_LEVEL = 0.05
 _LEFT_IF_UNDER, _GONE_IF_UNDER = 0.6, 1 / 3  # Of a class's usual accepted rows.
-_BARELY = 0.1  # Of the rate. A rejected row with a higher p-value is nearly known.
-_HEAD_DOUBT = 1.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,31 +31,27 @@ class Movement:
     batch: The scored rows.
     ranks: Their p-values, among the rows that they are compared with.
     mix: Each class's usual share of the accepted rows.
-    more: The share of all rows that is rejected beyond what is usual.
+    expected: The share of rows that is usually rejected.
   """
 
   batch: scanning.Batch
-  ranks: excess.Ranks
+  ranks: alarms.Ranks
   mix: np.ndarray
-  more: float
+  expected: float
 
   @classmethod
-  def since_training(cls, batch: scanning.Batch) -> "Movement":
-    """Compares a batch with the calibration rows, and with training's classes."""
-    fitted, found = batch.fitted, batch.decisions
-    worth = min(fitted.calibration.worth, batch.worth)
-    ranks = excess.Ranks(found.p_value, fitted.calibration, fitted.rule, worth)
-    more = found.is_unknown.mean() - (fitted.rule.rate or 0)
-    return cls(batch, ranks, batch.usual_mix, more)
+  def of(cls, batch: scanning.Batch, before: scanning.Batch | None = None) -> Self:
+    """Compares a batch with the training rows, or with an earlier batch."""
+    mix, expected = known.class_shares(batch.fitted), batch.fitted.rule.rate or 0
+    if before is not None:
+      counts = before.by_class(accepted=True) + mix  # It may accept none.
+      mix, expected = counts / counts.sum(), len(before.rejected) / len(before)
+    return cls(batch, alarms.Ranks.of(batch, before), mix, expected)
 
-  @classmethod
-  def since(cls, batch: scanning.Batch, before: scanning.Batch) -> "Movement":
-    """Compares a batch with an earlier one."""
-    worth = min(batch.fitted.calibration.worth, batch.worth, before.worth)
-    ranks = excess.Ranks.among(batch.decisions, before.decisions, worth)
-    counts = before.by_class(accepted=True) + batch.usual_mix  # It may accept none.
-    more = batch.decisions.is_unknown.mean() - before.decisions.is_unknown.mean()
-    return cls(batch, ranks, counts / counts.sum(), more)
+  @property
+  def more(self) -> float:
+    """The share of all rows that is rejected beyond what is expected."""
+    return len(self.batch.rejected) / len(self.batch) - self.expected
 
   @functools.cached_property
   def _lost(self) -> np.ndarray:
@@ -77,12 +72,12 @@ class Movement:
 
     Beside it is how far they would, if a shift of all scores had made the excess.
     """
-    p_values, held = self.ranks.p_values, self.ranks.calibration
+    p_values, held = self.ranks.p_values, max(self.ranks.sizes)
     low, middle, high = np.bincount(
       np.searchsorted([_ORDINARY, _TYPICAL], p_values), minlength=3
     )
     rows = self.ranks.worth * np.array([middle, high]) + 0.5
-    held_rows = held.worth * len(held.overall) * (_TYPICAL - _ORDINARY) + 0.5
+    held_rows = self.ranks.earlier_worth * held * (_TYPICAL - _ORDINARY) + 0.5
     error = np.sqrt(np.sum(1 / rows) + 2 / held_rows)
     cuts = stats.norm.ppf([_ORDINARY, _TYPICAL])
     shift = stats.norm.ppf((low + 0.5) / (len(p_values) + 1)) - cuts[0]
@@ -128,16 +123,11 @@ class Movement:
 
   def have_moved(self, groups: list[np.ndarray]) -> np.ndarray:
     """Says of each group of rejected rows whether it is probably a known class."""
-    found, rate = self.batch.decisions, self.batch.fitted.rule.rate or 0
+    found = self.batch.decisions
     closest = [np.bincount(found.best_known[rows]).argmax() for rows in groups]
     moved = self._lost[closest] > 1 - _GONE_IF_UNDER
     # Groups beside the classes that have gone account for a drift of only those.
     is_partial = moved.any() and np.mean(found.p_value > _ORDINARY) > _PARTLY_ORDINARY
     if self.is_drift and not is_partial:
       return np.ones_like(moved)
-    # New classes may be nearly known too, so that counts only if a class has shrunk.
-    barely = max(_BARELY * rate, self.ranks.lowest)
-    for group, rows in enumerate(groups if self.lost_share else ()):
-      is_near = np.median(self.ranks.p_values[rows]) > barely
-      moved[group] |= is_near and np.median(self.batch.head_odds[rows]) < _HEAD_DOUBT
     return moved

@@ -9,6 +9,7 @@ import pandas as pd
 from aosr.fitted import Fitted
 from aosr.inputs import categories, columns, digests
 from aosr.inputs.schema import Column, Digest
+from aosr.insight import known
 
 _RARE = 0.05
 NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.
@@ -45,8 +46,6 @@ class _Usual(NamedTuple):
 
 def fields(fitted: Fitted) -> list[Field]:
   """Returns the columns that can be named. Images, embeddings and text have none."""
-  if fitted.model.detector.references is None:
-    return []
   schema, width = fitted.schema, fitted.model.scaling.width
   if schema.has_fields and not schema.columns:
     return [Field(i, slice(i, i + 1)) for i in range(width)]
@@ -55,7 +54,7 @@ def fields(fitted: Fitted) -> list[Field]:
     features = slice(start, start + column.size)
     found.append(Field(column.name, features, column.categories, bool(column.width)))
     start = features.stop
-  if found and schema.kind == "text":
+  if found and schema.text:
     found.append(Field(schema.text, slice(start, width), opaque=True))
   return found
 
@@ -69,6 +68,7 @@ class Wording:
 
   def __init__(self, fitted: Fitted) -> None:
     self._fitted, self.fields = fitted, fields(fitted)
+    self._references = known.references(fitted)
     self._rest = len(self.fields) - 1 if fitted.schema.has_rest else None
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
@@ -167,8 +167,7 @@ class Wording:
 
   def _usual_values(self, closest: int) -> _Usual:
     model = self._fitted.model
-    assert model.detector.references is not None
-    rows = model.scaling.invert(model.detector.references.rows(closest))
+    rows = model.scaling.invert(self._references[closest])
     low, high = self._rounded(
       np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
     )

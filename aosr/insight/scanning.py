@@ -11,7 +11,7 @@ from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
 from aosr.inputs import columns, conforming, finding, twins
-from aosr.insight import space
+from aosr.insight import known, space
 from aosr.training import running
 
 _ACCEPTED_SAMPLE = 20_000
@@ -44,7 +44,6 @@ class Batch:
     x: The rows as the user gave them.
     inputs: The rows as the model takes them.
     decisions: One for each row.
-    head_odds: The head's log odds of unknown against its best class, for each row.
     rejected: The positions of the rejected rows, ascending.
     scaled: Those rows in the model's space.
     accepted: Those of the other rows, in that space too, that fell in a random sample.
@@ -55,7 +54,6 @@ class Batch:
   x: Any
   inputs: Any
   decisions: Decisions
-  head_odds: np.ndarray
   rejected: np.ndarray
   scaled: np.ndarray
   accepted: np.ndarray
@@ -70,19 +68,16 @@ class Batch:
     # Pages that are never written take no memory, and no second copy is needed.
     rejected = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
     count, accepted, parts = 0, [], []
-    promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
-    for place, rows, out in running.scan(fitted.model, inputs, fitted.probabilities(x)):
-      found = fitted.calibration.decide(out, fitted.rule)
-      odd = rows.features[found.is_unknown]
+    for place, scaled, found in scan(fitted, x, inputs):
+      odd = scaled[found.is_unknown]
       rejected[count : count + len(odd)] = odd
       count += len(odd)
-      accepted.append(rows.features[sampled[place] & ~found.is_unknown])
-      parts.append((*found, out.logits[:, -1] - out.logits[:, :-1].max(axis=1)))
-    *fields, odds = map(np.concatenate, zip(*parts, strict=True))
-    decisions = Decisions(*fields)
+      accepted.append(scaled[sampled[place] & ~found.is_unknown])
+      parts.append(found)
+    decisions = Decisions(*map(np.concatenate, zip(*parts, strict=True)))
     positions = np.flatnonzero(decisions.is_unknown)
     kept = positions, rejected[:count], np.concatenate(accepted), sampled
-    return cls(fitted, x, inputs, decisions, odds, *kept)
+    return cls(fitted, x, inputs, decisions, *kept)
 
   def __len__(self) -> int:
     return len(self.inputs)
@@ -93,10 +88,21 @@ class Batch:
     return self.sampled.sum() / max(len(self), 1)
 
   @property
-  def usual_mix(self) -> np.ndarray:
-    """Each class's share of the training rows."""
-    counts = self.fitted.reports["class_counts"]
-    return counts / counts.sum()
+  def texts(self) -> np.ndarray | None:
+    """Each row's text, if the model reads any."""
+    return self.inputs["text"] if self.fitted.schema.text else None
+
+  @property
+  def images(self) -> Any:
+    """The rows, if they are images; otherwise None."""
+    return self.inputs if len(self.inputs.shape) == 4 else None
+
+  @property
+  def table(self) -> np.ndarray:
+    """The features that are a table's own columns, with NaN for missing values."""
+    if self.images is not None:
+      return np.empty((len(self), 0))
+    return self.inputs if self.texts is None else self.inputs["columns"]
 
   def by_class(self, *, accepted: bool = False) -> np.ndarray:
     """Counts the rows, or only the accepted ones, that are closest to each class."""
@@ -106,7 +112,7 @@ class Batch:
 
   @functools.cached_property
   def worth(self) -> float:
-    """What a row is worth in independent ones, if the batch has copies or runs.
+    """The effective sample size as a share of the rows: under 1 with copies or runs.
 
     Only accepted rows are asked, since a new class would look like a run.
     """
@@ -114,7 +120,7 @@ class Batch:
     rows = np.flatnonzero(self.sampled & ~is_unknown)[:_MOST_RELATED]
     if len(rows) < 2 or self.fitted.params["independent"]:
       return 1.0
-    has_columns = self.fitted.schema.kind in ("table", "features")
+    has_columns = self.texts is None and self.images is None
     x = self.inputs[rows] if has_columns else self.accepted[: len(rows)]
     once = ~twins.copies(np.random.default_rng(0), x, best[rows])
     units = finding.find(x[once], best[rows][once]).units
@@ -124,22 +130,16 @@ class Batch:
     """Returns rejected rows in the model's space, given their positions in `x`."""
     return self.scaled[np.searchsorted(self.rejected, rows)]
 
-  def known(self) -> list[np.ndarray]:
+  def references(self) -> list[np.ndarray]:
     """Returns each class's references; without any, the batch stands in as one."""
-    if references := self.fitted.model.detector.references:
-      return [references.rows(c) for c in range(len(self.fitted.classes))]
-    return [np.concatenate([self.accepted, some(self.scaled, _ACCEPTED_SAMPLE)])]
-
-  @property
-  def has_means(self) -> bool:
-    """Whether the references are means of several rows."""
-    references = self.fitted.model.detector.references
-    return references is not None and not self.fitted.params["keep_rows"]
+    return known.references(self.fitted) or [
+      np.concatenate([self.accepted, some(self.scaled, _ACCEPTED_SAMPLE)])
+    ]
 
   @functools.cached_property
   def class_space(self) -> space.ClassSpace:
     """The space in which the known classes are round."""
-    return space.ClassSpace.of(self.known(), self.has_means)
+    return space.ClassSpace.of(self.references(), known.has_means(self.fitted))
 
 
 def sample(count: int, most: int) -> np.ndarray:

@@ -1,11 +1,15 @@
 import copy
 import io
+import json
 import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
+import aosr
 from aosr import evaluation
+from aosr.evaluation import report
 from tests import samples
 
 X, Y = samples.blobs(200, seed=1, classes=range(4))
@@ -57,3 +61,41 @@ def test_many_classes_show_the_worst_and_lose_no_row():
   fig = evaluation.plot_class_rejection(truth, said, range(150), rate=0.05)
   assert [bar.get_width() for bar in fig.axes[0].patches] == [0.5] + [0] * 24
   fig.savefig(io.BytesIO())
+
+
+def test_sets_intervals_and_a_noisy_site_are_reported(fitted, tmp_path, rng):
+  x, y = samples.blobs(1000, seed=2, classes=range(4))
+  sites = np.array([f"<site {i}>" for i in np.arange(1000) // 80])
+  x[sites == "<site 5>"] += rng.normal(0, 2, (80, 4))
+  plain, found = (report.Evaluation(fitted, x, y, groups=g) for g in (None, sites))
+  said, known = json.loads(json.dumps(found.as_json(), allow_nan=False)), y < 3
+  sets, rejected = fitted.predict_set(x[known]), fitted.is_unknown(x)
+  assert said["set_coverage"] == sets[range(750), y[known]].mean()
+  assert said["mean_set_size"] == sets.sum() / 750
+  low, high = stats.binomtest(rejected[known].sum(), 750).proportion_ci()
+  key, worst = "measured_known_rejection", said["groups"][0]
+  assert plain.intervals[key] == pytest.approx((low, high), abs=1e-3)
+  assert said["intervals"][key][1] > high + 0.02  # Another site may be noisy too.
+  assert (worst["group"], worst["known_rows"]) == ("<site 5>", 60)
+  assert worst[key] == rejected[known & (sites == "<site 5>")].mean()
+  assert re.search(rf"<site 5> +60 +20 +{worst[key]:.1%}", found.as_text())
+  assert "groups" not in plain.as_json() and "group" not in plain.as_text()
+  found.write(tmp_path / "r.html", "", plain)
+  assert "<td>&lt;site 5&gt;</td><td>60</td>" in (tmp_path / "r.html").read_text()
+
+
+def test_two_models_are_compared_on_the_same_unknowns_by_a_paired_test(fitted):
+  fewer = aosr.OpenSetClassifier(**samples.QUICK).fit(*samples.blobs(classes=[0, 1]))
+  old, new = (report.Evaluation(model, X, Y) for model in (fewer, fitted))
+  said, shared = new.as_json(old)["against"], Y != 2
+  for model, measured in ((fewer, said), (fitted, said["new"])):
+    scores, named = model.unknown_score(X[shared]), model.predict(X[shared])
+    assert measured["auroc"] == evaluation.auroc(Y[shared] == 3, scores)
+    assert measured["unknown_recall"] == np.mean(named[Y[shared] == 3] == -1)
+  before, after = (m.predict(X) == np.where(Y == 3, -1, Y) for m in (fewer, fitted))
+  expected = stats.binomtest(np.sum(after & ~before), np.sum(after != before)).pvalue
+  assert (said["verdict"], said["p_value"]) == ("better", pytest.approx(expected))
+  assert "worse by more than noise" in old.as_text(new)
+  assert "may be noise" in new.as_text(new)
+  by_halves = report.Evaluation(fitted, X, Y, groups=np.arange(200) // 100)
+  assert by_halves.as_json(old)["against"]["verdict"] == "noise"

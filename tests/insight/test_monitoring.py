@@ -3,41 +3,42 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy import stats
 
+import aosr
 from aosr.detector import calibration
-from aosr.insight import excess, false_alerts
+from aosr.insight import alarms, false_alerts, known
 from tests import samples
 from tests.insight.conftest import table
 
-RULE = calibration.Rule(0.05, per_class=False)
 
-
-def decided(held, scores):
-  p_values = calibration.p_values(held.overall, scores)
-  return calibration.Decisions(None, scores, p_values, p_values <= RULE.rate)
-
-
-def calibrated(rng, rows=200):
-  return calibration.Calibration(np.sort(rng.normal(size=rows)), [], None)
+def ranked(rng, scores, among=200):
+  return calibration.p_values(np.sort(rng.normal(size=among)), scores)
 
 
 def test_clean_batches_give_valid_p_values_and_no_timid_ones(rng):
-  chances = []
-  for _ in range(300):
-    held = calibrated(rng)
-    now, before = (decided(held, rng.normal(size=2000)) for _ in range(2))
-    both = excess.Ranks(now.p_value, held, RULE, 1), excess.Ranks.among(now, before, 1)
-    chances.append([excess.least(ranks.chances()) for ranks in both])
-  alarms = np.mean(np.array(chances) <= 0.2, axis=0)
-  assert ((alarms > 0.07) & (alarms < 0.23)).all()
+  ranks = (alarms.Ranks(ranked(rng, rng.normal(size=500)), [200]) for _ in range(200))
+  chances = np.array([alarms.least(each.chances()) for each in ranks])
+  assert 0.07 < np.mean(chances <= 0.2) < 0.23
 
 
-def test_only_an_excess_beyond_chance_outweighs_a_share_that_is_sure(rng):
-  held, even = calibrated(rng), (np.arange(1000) + 0.5) / 1000
+def test_shares_get_fishers_test_and_those_that_cannot_differ_cost_nothing():
+  usual, now = np.array([[10, 30, 0, np.nan], [20, 2, 0, 9]])
+  tables = [[a, 200 - a, b, 100 - b] for a, b in ((10, 20), (30, 2))]
+  less, greater = (
+    [stats.fisher_exact(np.reshape(t, (2, 2)), side).pvalue for t in tables]
+    for side in ("less", "greater")
+  )
+  chances = alarms.share_chances(usual / 200, 200, now / 100, 100)
+  np.testing.assert_allclose(chances, [4 * less[0], 4 * greater[1], 1, 1])
+
+
+def test_only_an_excess_beyond_chance_outweighs_a_share_that_is_sure():
+  even = (np.arange(1000) + 0.5) / 1000
 
   def estimate(odd_rows, sure):
     p_values = np.r_[np.full(odd_rows, 0.03), even]
-    return excess.Ranks(p_values, held, RULE, 1).unknown_share(sure)
+    return alarms.Ranks(p_values, [200]).unknown_share(sure)
 
   assert (estimate(25, sure=0), estimate(25, sure=0.01)) == (0, 0.01)
   assert estimate(250, sure=0.01) == pytest.approx(0.2, abs=0.005)
@@ -47,7 +48,7 @@ def test_the_false_discovery_rate_holds_and_is_used_up(rng):
   shares = []
   for _ in range(400):
     scores = rng.normal(size=200) + 4 * (np.arange(200) >= 160)
-    flagged = false_alerts.flag(decided(calibrated(rng), scores).p_value, 0.2)
+    flagged = false_alerts.flag(ranked(rng, scores), 0.2)
     shares.append(flagged[:160].sum() / max(flagged.sum(), 1))
   assert 0.13 < np.mean(shares) < 0.17  # At most 0.2 times the known share.
 
@@ -95,6 +96,7 @@ def test_a_column_that_moves_in_every_class_is_drift(on_table, shift):
   x = table(1500, 2)[0]
   state = on_table.monitor(x.assign(speed=x["speed"] + shift))
   assert (state.cause, list(state.columns)[0]) == ("drift", "speed")
+  assert state.unknown_share is None and "Unknown share" not in state.facts()
 
 
 def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
@@ -112,12 +114,12 @@ def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
 
 
 def test_a_few_new_rows_that_lie_together_raise_an_alarm(fitted, rng):
-  known = samples.blobs(478, seed=1)[0]
-  x = np.concatenate([known, [6, 0, 0, 9] + 0.3 * rng.normal(size=(22, 4))])
-  ranks = excess.Ranks(fitted.p_value(x), fitted._calibration, RULE, 1.0)
-  assert excess.least(ranks.chances()) > excess.LEVEL  # Their number alone is no proof.
+  usual = samples.blobs(478, seed=1)[0]
+  x = np.concatenate([usual, [6, 0, 0, 9] + 0.3 * rng.normal(size=(22, 4))])
+  ranks = alarms.Ranks(fitted.p_value(x), [fitted.calibration_counts_.sum()])
+  assert alarms.least(ranks.chances()) > alarms.LEVEL  # Their number alone is no proof.
   for baseline in (None, samples.blobs(1000, seed=2)[0]):
-    assert not fitted.monitor(known, baseline).alarm
+    assert not fitted.monitor(usual, baseline).alarm
     state = fitted.monitor(x, baseline)
     assert (state.alarm, state.cause) == (True, "new classes")
     assert state.unknown_share == pytest.approx(22 / 500, abs=0.01)
@@ -146,7 +148,7 @@ def test_the_level_holds_among_related_rows(fitted, kind):
     alike = "runs" if kind == "groups" else kind
     x, before = (related(60, seed + i, alike)[0] for i in (1, 2))
     chances.append([model.monitor(x).p_value, model.monitor(x, before).p_value])
-  assert np.min(chances) > excess.LEVEL
+  assert np.min(chances) > alarms.LEVEL
   assert np.mean(np.array(chances) <= 0.2) <= 0.2
 
 
@@ -173,3 +175,50 @@ def test_monitoring_needs_rows_and_something_to_compare_with(fitted):
   with pytest.raises(ValueError, match="promises no rate"):
     argmax.monitor(x)
   assert not argmax.monitor(x, x).alarm
+
+
+def test_columns_that_go_empty_are_named(on_table):
+  (before, _), (x, _) = table(600, 3), table(600, 4)
+  x.loc[:149, "age"], x.loc[:59, "Color"] = np.nan, None
+  for baseline in (None, before):
+    state = on_table.monitor(x, baseline)
+    assert (state.cause, state.unknown_share) == ("missing values", None)
+    assert state.missing == {"age": (0, 0.25), "Color": (0, 0.1)}
+    assert state.alarm and "age from 0.0% to 25.0%" in state.advice
+  before.loc[:139, "age"], before.loc[:64, "Color"] = np.nan, None
+  assert not on_table.monitor(x, before).alarm
+
+
+def test_a_new_class_is_still_the_cause_beside_a_few_missing_values(on_table):
+  x = table(1200, 4, range(4))[0]
+  x.loc[:99, "Height"] = np.nan
+  state = on_table.monitor(x)
+  assert (state.cause, list(state.missing)) == ("new classes", ["Height"])
+
+
+def test_missing_values_as_common_as_in_training_raise_no_alarm():
+  (x, y), (new, _) = table(600, 0), table(600, 4)
+  x.loc[::5, "age"] = new.loc[::5, "age"] = np.nan
+  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+  assert not model.monitor(new).missing
+  assert list(model.monitor(new.assign(speed=np.nan)).missing) == ["speed"]
+
+
+def test_a_class_that_takes_over_alarms_only_against_a_baseline(on_table):
+  x = table(600, 4, [0, 1, 2, 2, 2, 2])[0]
+  assert not on_table.monitor(x).alarm
+  state = on_table.monitor(x, table(600, 3)[0])
+  assert (state.alarm, state.cause, state.unknown_share) == (True, "class shares", None)
+  assert next(iter(state.class_shares)) == "cat" and "cat from" in state.advice
+  assert state.class_shares["cat"] == pytest.approx((1 / 3, 2 / 3), abs=0.03)
+
+
+def test_counts_given_to_a_model_of_their_logarithms_get_a_warning(tmp_path, rng):
+  y = np.arange(600) % 3
+  counts = rng.poisson(np.exp(samples.CENTERS[y] / 2 + 1))
+  aosr.OpenSetClassifier(**samples.QUICK).fit(np.log1p(counts), y).save(tmp_path / "m")
+  for model in (aosr.load(tmp_path / "m"), aosr.load_predictor(tmp_path / "m")):
+    rejected = model.is_unknown(counts).mean()
+    assert "another scale" in known.scale_warning(model, counts, rejected)
+    assert known.scale_warning(model, counts, 0.4) is None
+    assert known.scale_warning(model, np.log1p(counts)[:, ::-1], 1.0) is None

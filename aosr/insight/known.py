@@ -1,0 +1,72 @@
+"""What a fitted model remembers of its training rows. It needs NumPy alone."""
+
+from typing import Any
+
+import numpy as np
+
+from aosr import predictor
+from aosr.fitted import Fitted
+
+_OTHER_SCALE = 3  # Times larger or smaller than in training.
+_HIGH = 0.95  # The quantile that stands for a column's large values.
+
+
+def references(fitted: Fitted) -> list[np.ndarray]:
+  """Returns each class's references as scaled rows, or an empty list."""
+  kept = fitted.model.detector.references
+  return [kept.rows(c) for c in range(len(fitted.classes))] if kept else []
+
+
+def has_means(fitted: Fitted) -> bool:
+  """Says whether the references are means of several rows."""
+  return bool(fitted.model.detector.references) and not fitted.params["keep_rows"]
+
+
+def class_shares(fitted: Fitted) -> np.ndarray:
+  """Returns each class's share of the training rows."""
+  return fitted.reports["class_counts"] / fitted.reports["class_counts"].sum()
+
+
+def missing_shares(fitted: Fitted) -> np.ndarray:
+  """Returns each feature's share of missing values in training, or NaN if unknown."""
+  if (stored := fitted.reports.get("missing_shares")) is not None:
+    return np.asarray(stored, float)
+  # Older files say only which features had any.
+  shares, gaps = np.zeros(fitted.model.scaling.width), fitted.model.scaling.gaps
+  shares[gaps.flagged if gaps else slice(None)] = np.nan
+  return shares
+
+
+def calibration_sizes(fitted: Fitted) -> list[int]:
+  """Returns how many calibration rows a p-value is a rank among; per class, several."""
+  return sorted(set(map(len, fitted.calibration.strata(fitted.rule))))
+
+
+def scale_warning(model: Any, x: Any, rejected_share: float) -> str | None:
+  """Explains it if most rows are rejected, and `x` is on another scale than training.
+
+  Args:
+    model: An estimator or a predictor.
+    x: Some of the rows.
+    rejected_share: Of all the rows.
+  """
+  fitted = model._state
+  if rejected_share <= 0.5 or fitted.model.classifier.encoder or not references(fitted):
+    return None
+  trained = fitted.model.scaling.invert(np.concatenate(references(fitted)))
+  given = predictor.Predictor(fitted)._encoded(x).features
+  own = slice(-1 if fitted.schema.has_rest else None)  # That feature is no column.
+  usual, found = (_magnitude(features[:, own]) for features in (trained, given))
+  if not (usual and found) or 1 / _OTHER_SCALE < found / usual < _OTHER_SCALE:
+    return None
+  return (
+    "Most rows were rejected, and they are on another scale than the training rows: "
+    f"their values reach about {found:.3g}, and training's reached {usual:.3g}. "
+    "Prepare both alike. For example, a model of log counts needs log counts."
+  )
+
+
+def _magnitude(features: np.ndarray) -> float:
+  """Returns the size of the large values in the column where they are largest."""
+  sizes = np.abs(np.nan_to_num(features.astype(float)))
+  return float(np.quantile(sizes, _HIGH, axis=0).max()) if sizes.size else 0.0
