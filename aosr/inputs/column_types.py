@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from aosr import messages
 from aosr.inputs import cells as cells_lib
-from aosr.inputs import columns, counters, spelling
+from aosr.inputs import columns, spelling
 from aosr.inputs.schema import Column
 
 MAX_CATEGORIES = 1000
@@ -41,13 +42,31 @@ _WEEKDAY = r"((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _MOMENT = re.compile(
   rf"{_WEEKDAY}({'|'.join(_DATES)})((t|:|,? +){_TIME}( {_YEAR})?)?|{_TIME}"
 )
-_AMOUNT = rf"(?!{spelling.ADDRESS}$)(?:\d+(?:[.,]\d\d\d?)*(?:[.,]\d*)?|[.,]\d+)"
+_AMOUNT = rf"(?!{spelling.ADDRESS}$){spelling.NUMERAL.pattern}"
 _WITH_SIGNS = re.compile(rf"[^\w\s]{{0,2}}\s?{_AMOUNT}\s?[^\w\s]{{0,2}}")
 _WITH_UNIT = re.compile(
   rf"(?:usd|eur|gbp|chf|[a-z]{{0,2}}[$€£¥])?\s?[-+]?{_AMOUNT}\s?"
   r"(?P<unit>(?![.:/]\d)[^\d\s]{1,12}\d?)?"
 )
 _PICTURE = re.compile(r".+\.(jpe?g|png|bmp|gif|tiff?|webp|ppm|avif)")
+_E_MAIL = re.compile(r"\w@[\w-]+(\.[\w-]+)*\.[^\W\d]{2}")
+_MIXTURE = re.compile(r"[3-9]?\d:\d\d|\d\d([-.])\d\d\1\d\d")  # 1:20, or 20-10-10.
+
+_LEAST_VALUES = 20
+_ORDERED = 0.9  # The share of steps that go one way, in files that were joined.
+_EVEN_WITHIN = 0.1  # Of the range: how far a sorted counter strays from a line.
+_LEADING = 0.75  # The last rows may have been added from elsewhere.
+_BY_CHANCE = 1e-6
+_SPREADSHEET_DAYS = (36_526, 55_000)  # From the year 2000.
+_UNIX_TIMES = [(1e9 * unit, 2.5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+_MORNING, _MIDNIGHT = 6 * 3600, 24 * 3600
+_DURATION_NAME = re.compile(r"duration|elapsed|length|wait|delay|spent|hours")
+# These match whole words. Neither "updated" nor "year to date" names a date.
+_DATE_NAME = re.compile(
+  r"(?<!\bper )(?<!\bto )\b(date|datetime|(time)?stamp|unix)\b|^(day|time|epoch)$"
+)
+_TIME_NAME = re.compile(rf"{_DATE_NAME.pattern}| (at|on)$|\b(time|ts?|when)$")
+_COUNTER_NAME = re.compile(r"\b(id|key|seq|serial)$| (no|nr)$|^(index|row|time|#)$")
 
 
 def _mostly(pattern: re.Pattern[str], counts: Mapping[str, int]) -> list[re.Match[str]]:
@@ -60,14 +79,19 @@ def _mostly(pattern: re.Pattern[str], counts: Mapping[str, int]) -> list[re.Matc
   return list(filter(None, found.values())) if is_most else []
 
 
+def _is_varied(counts: Mapping[str, int]) -> bool:
+  return len(counts) >= 20 and len(counts) > _MOST * sum(counts.values())
+
+
 def is_free_text(counts: Mapping[str, int]) -> bool:
   """Says whether a text column is ids or prose, given the rows of each category."""
-  return len(counts) >= 20 and len(counts) > _MOST * sum(counts.values())
+  return _is_varied(counts) or any(map(_E_MAIL.search, counts))
 
 
 def is_dates(counts: Mapping[str, int]) -> bool:
   """Says whether a text column holds dates or times of day."""
-  return bool(_mostly(_MOMENT, counts))
+  is_graded = len(counts) <= _MAX_GRADES and _mostly(_MIXTURE, counts)
+  return not is_graded and bool(_mostly(_MOMENT, counts))
 
 
 def is_pictures(counts: Mapping[str, int]) -> bool:
@@ -98,6 +122,67 @@ def list_width(cells: pd.Series) -> int | None:
   return None
 
 
+def _words(name: str) -> str:
+  """Returns `plot no` for `Plot No.` and for `plotNo`."""
+  return re.sub(r"(?<=[a-z])(?=[A-Z])|[ ._-]+", " ", name).lower().strip()
+
+
+def _is_ordered(numbers: np.ndarray) -> bool:
+  rising = np.diff(numbers)[np.diff(numbers) != 0] > 0
+  return (
+    len(rising) >= _LEAST_VALUES and max(rising.mean(), (~rising).mean()) > _ORDERED
+  )
+
+
+def _is_clock(name: str, numbers: np.ndarray, example: str) -> bool:
+  """Says whether numbers are times of day, Unix times, day numbers or packed dates.
+
+  `example` is a cell as typed. Cells such as 1:23:45 may be durations instead.
+  """
+  least, most = numbers.min(), numbers.max()
+  if ":" in example and "day" not in example:
+    return _MORNING < most < _MIDNIGHT and not _DURATION_NAME.search(_words(name))
+  if any(start <= least and most <= end for start, end in _UNIX_TIMES):
+    return bool(_TIME_NAME.search(_words(name))) or _is_ordered(numbers)
+  if _SPREADSHEET_DAYS[0] <= least and most <= _SPREADSHEET_DAYS[1]:
+    return bool(_DATE_NAME.search(_words(name)))
+  if least < 1900_01_01 or most > 2099_12_31 or np.any(numbers % 1):
+    return False
+  month, day = numbers // 100 % 100, numbers % 100
+  return bool(np.all((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)))
+
+
+def _avoids_repeats(values: np.ndarray, rows: int) -> bool:
+  """Says whether measurements as close as these sorted values would repeat more."""
+  steps = np.diff(values).astype(np.int64)
+  # If independent draws lie a median of m steps apart, about ln(2) / 2m of them repeat.
+  expected = len(steps) * np.log(2) / (2 * np.median(steps) / np.gcd.reduce(steps))
+  repeats = rows - len(values)
+  return repeats < expected / 2 and special.pdtr(repeats, expected) < _BY_CHANCE
+
+
+def _climbs_evenly(numbers: np.ndarray) -> bool:
+  """A file may be sorted by a measurement too, but its values crowd in places."""
+  numbers = numbers[: int(_LEADING * len(numbers))]
+  steps = np.diff(numbers)
+  line = np.linspace(numbers[0], numbers[-1], len(numbers))
+  is_even = np.abs(numbers - line).max() < _EVEN_WITHIN * np.ptp(numbers)
+  return bool(is_even and (np.all(steps > 0) or np.all(steps < 0)))
+
+
+def _is_counter(name: str, numbers: np.ndarray) -> bool:
+  """Says whether a column's numbers, in the rows' order, are ids or row numbers."""
+  is_whole = not np.any(numbers % 1)
+  if _COUNTER_NAME.search(_words(name)) and _is_ordered(numbers):
+    return is_whole or _climbs_evenly(np.unique(numbers))
+  if not is_whole or np.ptp(numbers) >= np.iinfo(np.int64).max:
+    return False
+  values = np.unique(numbers)
+  return len(values) >= _LEAST_VALUES and bool(
+    _avoids_repeats(values, len(numbers)) or _climbs_evenly(numbers)
+  )
+
+
 class _UnusableError(Exception):
   """A column is to be left out. The arguments are the reason, and any advice."""
 
@@ -116,18 +201,22 @@ def _leave_it_out() -> str:
 def _refuse_counters(name: str, numbers: np.ndarray, example: str) -> None:
   how = messages.either(python='.astype("Float64")', command=f"--numeric={name}")
   advice = f" If it is a measurement, keep it with {how}."
-  if counters.is_clock(name, numbers, example):
+  if _is_clock(name, numbers, example):
     raise _outrun(example, advice)
-  if counters.is_counter(name, numbers):
+  if _is_counter(name, numbers):
     reason = "looks like an id or a counter, which new rows will outrun"
     raise _UnusableError(reason, advice)
 
 
-def _fit_categories(name: str, counts: dict[str, int]) -> Column:
+def _fit_categories(name: str, counts: dict[str, int], is_marked: bool) -> Column:
   if not counts:
     raise _UnusableError("is empty", "")
   commonest = max(counts, key=counts.__getitem__)
-  if is_free_text(counts):
+  if not is_marked and any(map(_E_MAIL.search, counts)):
+    how = messages.either(python='.astype("category")', command=f"--categorical={name}")
+    advice = f" To learn from them, and store them in the model, use {how}."
+    raise _UnusableError("holds e-mail addresses, which are ids", advice)
+  if _is_varied(counts):
     advice = f" To learn from its words, pass {messages.option('text', name)}."
     if is_pictures(counts):
       how = messages.either(python="pass them as x", command=f"pass --images={name}")
@@ -152,7 +241,7 @@ def _fit_categories(name: str, counts: dict[str, int]) -> Column:
 
 def _fit_column(name: str, cells: pd.Series) -> Column:
   if isinstance(cells.dtype, pd.CategoricalDtype):
-    return _fit_categories(name, cells_lib.category_counts(cells))
+    return _fit_categories(name, cells_lib.category_counts(cells), True)
   if width := list_width(cells):
     columns.check_width(width)
     lists = np.ma.masked_invalid(cells_lib.parse_vectors(cells, width)[0])
@@ -175,7 +264,7 @@ def _fit_column(name: str, cells: pd.Series) -> Column:
       f"{cells_lib.where(cells, name, stray)} is a number with a sign or unit. Write "
       f"the column as plain numbers, or {_leave_it_out()}; {columns.marking_advice()}."
     )
-  return _fit_categories(name, counts)
+  return _fit_categories(name, counts, False)
 
 
 def measured(cells: pd.Series) -> pd.Series:

@@ -1,8 +1,9 @@
 """Class labels of any type, and the label that means "unknown"."""
 
 import collections
+import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,13 @@ MAX_CLASSES = 10_000
 MISSING_WORDS = frozenset(
   ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N", "?"]
 )
+_TAGS = re.compile(r"""\[(["']).*\1\]""")  # A list of words, as text.
+
+
+def _is_tags(label: Any) -> bool:
+  return (
+    bool(_TAGS.fullmatch(label)) if isinstance(label, str) else type(label) is tuple
+  )
 
 
 def _as_array(y: Any) -> np.ndarray:
@@ -24,7 +32,17 @@ def _as_array(y: Any) -> np.ndarray:
     raise messages.InputError(
       "This estimator requires y to be passed, but the target y is None."
     )
-  y = np.asarray(y)
+  try:
+    y = np.asarray(y)
+    distinct = pd.unique(y.ravel()) if y.dtype.kind in "OU" else ()
+    is_single = y.shape[1:] in ((), (1,)) and not any(map(_is_tags, distinct))
+  except (TypeError, ValueError):  # Lists have no hash, and uneven ones make no array.
+    is_single = False
+  if not is_single:
+    raise messages.InputError(
+      f"{messages.option('y')} holds lists, but should be a 1d array: one label for "
+      "each row. Choose one, or join each row's labels, in order, into one name."
+    )
   return y if y.ndim == 1 else validation.column_or_1d(y, warn=True)
 
 
@@ -103,15 +121,39 @@ def check_present(
   return check(given[kept], kept.sum()), kept
 
 
+def _finder(classes: list[Any]) -> Callable[[Any], int]:
+  """Returns a function from a label to the place of the class it spells, or -1.
+
+  1 finds 1.0, and 1.0 finds 1. But 250.0 and 250.00 may be two codes, and stay apart.
+  """
+  alike: dict[str, dict[int, int]] = collections.defaultdict(dict)
+  for place, name in enumerate(classes):
+    alike[spelling.label(name)][_decimals(name)] = place
+
+  def find(label: Any) -> int:
+    places, decimals = alike[spelling.label(label)], _decimals(label)
+    if len(places) == 1 and 0 in (decimals, *places):
+      return next(iter(places.values()))
+    return places.get(decimals, -1)
+
+  return find
+
+
+def _decimals(label: Any) -> int:
+  """Returns the length of a whole number's ending, such as .00, or else 0."""
+  return len(label) - len(spelling.label(label)) if isinstance(label, str) else 0
+
+
 def appended(y: np.ndarray, more: Any) -> np.ndarray:
   """Returns the labels `y` and `more`. A class 007 takes the 7 of a spreadsheet."""
   known = np.unique(y).tolist()
   padded = {
     c.lstrip("0") or "0": c for c in known if isinstance(c, str) and c.isdigit()
   }
-  padded |= {spelling.label(c): c for c in known}
+  find = _finder(known)
   added = [
-    padded.get(spelling.label(label), label) for label in _as_array(more).tolist()
+    known[place] if (place := find(new)) >= 0 else padded.get(spelling.label(new), new)
+    for new in _as_array(more).tolist()
   ]
   return np.array([*y.tolist(), *added], object)
 
@@ -119,12 +161,15 @@ def appended(y: np.ndarray, more: Any) -> np.ndarray:
 def merged(y: np.ndarray) -> np.ndarray:
   """Returns text labels in which one that is written both 1 and 1.0 is always 1."""
   codes, distinct = pd.factorize(y)
+  alike = collections.defaultdict(list)
+  for label in sorted(distinct.tolist(), key=lambda label: (len(label), label)):
+    alike[spelling.label(label)].append(label)
   shortest: dict[str, str] = {}
-  for label in sorted(distinct, key=lambda label: (len(label), label)):
-    shortest.setdefault(spelling.label(label), label)
-  if len(shortest) == len(distinct):
-    return y
-  return np.array([shortest[spelling.label(x)] for x in distinct], y.dtype)[codes]
+  for names in alike.values():
+    if len(names) > 1 and len(set(map(_decimals, names)) - {0}) <= 1:
+      shortest |= dict.fromkeys(names, names[0])
+      warnings.warn(f"The labels {messages.listed(names)} are one class.", stacklevel=3)
+  return np.array([shortest.get(x, x) for x in distinct], y.dtype)[codes]
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
@@ -154,14 +199,13 @@ def classes_of(y: np.ndarray) -> np.ndarray:
 
 def indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
   """Returns each label's index in `classes`, or -1. 1, "1" and "1.0" are alike."""
-  y = np.asarray(y)
+  y = _as_array(y)
   if classes.dtype.kind in "biuf" and y.dtype.kind in "biuf":
     classes, y = (a.astype(np.result_type(classes, y, np.int32)) for a in (classes, y))
     return pd.Index(classes).get_indexer(y).astype(np.int32)
   index = pd.Index(classes).get_indexer(y).astype(np.int32)
-  places = {spelling.label(name): i for i, name in enumerate(classes.tolist())}
   codes, others = pd.factorize(y[index < 0], use_na_sentinel=False)
-  found = [places.get(spelling.label(label), -1) for label in others.tolist()]
+  found = list(map(_finder(classes.tolist()), others.tolist()))
   index[index < 0] = np.array(found, np.int32)[codes]
   return index
 

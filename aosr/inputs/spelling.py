@@ -3,6 +3,7 @@
 These rules need only NumPy, so that every way of predicting can share them.
 """
 
+import collections
 import datetime
 import math
 import re
@@ -26,6 +27,21 @@ _PLAIN_SIGNS = str.maketrans("\N{MINUS SIGN}－＋．", "--+.")
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _SECONDS = (86_400, 3600, 60, 1)
 _WHOLE = re.compile(r"(-?\d+)(?:\.0+|,00?)")
+# What may separate thousands beside either decimal mark.
+SPACE = "[ '\N{RIGHT SINGLE QUOTATION MARK}\xa0\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
+
+
+def _numeral(mark: str, other: str) -> str:
+  """Returns the grammar of a number with a decimal `mark`, for Python and RE2."""
+  lakhs = r"(?:,\d\d)*" if other == "," else ""
+  grouped = rf"[1-9]\d{{0,2}}(?:{lakhs}(?:[{other}]\d{{3}})+|(?:{SPACE}\d{{3}})+)"
+  part = r"\.\d*" if mark == "." else r",\d+"
+  plain = rf"(?:\d+(?:{part})?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+  return rf"[+-]?(?:{grouped}(?:{part})?|{plain})"
+
+
+NUMERALS = {".": _numeral(".", ","), ",": _numeral(",", ".")}
+NUMERAL = re.compile(f"(?:{NUMERALS['.']}|{NUMERALS[',']})")
 
 
 def folded(text: str) -> str:
@@ -99,11 +115,13 @@ def label(value: Any) -> str:
 
 
 def locate(wanted: list[str], names: list[str]) -> list[int | None]:
-  """Finds each column by name, or else by the one name that differs only in case."""
+  """Finds each column by name. Those left over pair up if only their case differs."""
   exact = {name: i for i, name in enumerate(names)}
+  rivals = collections.Counter(map(folded, set(wanted) - set(names)))
   similar: dict[str, int | None] = {}
-  for i, name in enumerate(map(folded, names)):
-    similar[name] = None if name in similar else i
+  for name in set(names) - set(wanted):
+    key = folded(name)
+    similar[key] = None if key in similar or rivals[key] > 1 else exact[name]
   return [exact.get(name, similar.get(folded(name))) for name in wanted]
 
 

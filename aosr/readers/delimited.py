@@ -1,8 +1,4 @@
-"""CSV and its kin: cells between separators, or between runs of spaces.
-
-`dialects` decides what a file says. Arrow's parser, which is several times faster,
-takes the blocks of lines in which each line is one whole row.
-"""
+"""CSV and its kin, which Arrow parses in blocks of whole lines."""
 
 import dataclasses
 import itertools
@@ -12,41 +8,79 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import compute as pc
-from pyarrow import csv as arrow_csv
+from pyarrow import csv
 
 from aosr import messages
-from aosr.readers import dialects, frames, headers
+from aosr.readers import frames, headers
 
 BLOCK_CHARACTERS = 2**23
 _WIDE = 2000  # Past this many columns, blocks grow, since each costs time per column.
 _SURELY_SWALLOWED_CELLS = 20
+_VOTING_CHARACTERS = 2**18
+_STAND_IN = "\x1f"
 
 
-def _parse_plain(
-  block: list[str], dialect: dialects.Dialect, width: int
-) -> pa.Table | None:
-  """Returns a block's cells, or None unless each line is a whole row."""
-  delimiter, names = dialect.delimiter, [str(i) for i in range(width)]
-  # An unclosed quote would swallow the extra empty line, and so show in the count.
-  text = "".join([*block[:-1], block[-1].rstrip("\r\n"), "\n\n"]).encode()
-  is_odd = len(delimiter.encode()) > 1 or delimiter == dialects.SPACES
-  if is_odd or (dialect.padded and b' "' in text) or any(map(str.isspace, block)):
-    return None
-  try:
-    table = arrow_csv.read_csv(
-      pa.BufferReader(text),
-      arrow_csv.ReadOptions(
-        use_threads=False, block_size=len(text), column_names=names
+@dataclasses.dataclass(frozen=True)
+class _Dialect:
+  """A delimiter, and whether the spaces after it are padding."""
+
+  delimiter: str
+  padded: bool = True
+
+  @property
+  def byte(self) -> str:
+    """The delimiter for Arrow, which takes only one byte."""
+    is_byte = len(self.delimiter.encode()) == 1 and self.delimiter != headers.SPACES
+    return self.delimiter if is_byte else _STAND_IN
+
+  def text(self, lines: list[str]) -> str:
+    """Returns the lines, and a blank one that only an open quote would swallow."""
+    text = "".join(lines)
+    text += "\r\n" if text[-1:] in "\r\n" else "\r\n\r\n"
+    if self.byte == self.delimiter and not self.padded:
+      return text
+    between, before = re.escape(self.delimiter) + " *", re.escape(self.delimiter[-1])
+    if self.delimiter == headers.SPACES:
+      between, before = "[ \t]+", "\t"
+      text = re.sub(r"(?<![^\r\n])[ \t]+|(?<![ \t])[ \t]++(?=[\r\n])", "", text)
+    parts = re.split(f'("(?<![^\r\n {before}]")(?:[^"]+|"")*+"?)', text)
+    byte = self.byte.replace("\\", r"\\")
+    parts[::2] = [re.sub(between, byte, unquoted) for unquoted in parts[::2]]
+    return "".join(parts)
+
+  def parse(self, text: str, width: int) -> tuple[pa.Table, list[csv.InvalidRow]]:
+    """Returns the rows that have `width` cells, and the others."""
+    data, names, uneven = text.encode(), [str(i) for i in range(width)], []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+      uneven.append(row)
+      return "skip"
+
+    table = csv.read_csv(
+      pa.BufferReader(data),
+      csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+      csv.ParseOptions(
+        delimiter=self.byte, ignore_empty_lines=False, invalid_row_handler=set_aside
       ),
-      arrow_csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-      arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+      csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
-  except pa.ArrowInvalid:
-    return None
-  if dialect.padded:
-    table = pa.table([pc.ascii_ltrim(column, " ") for column in table.columns], names)
-  return table[:-1] if len(table) == len(block) + 1 else None
+    return table, uneven
+
+  def split(self, lines: list[str], width: int = 1) -> list[Sequence[str]]:
+    """Returns rows of any width, except a last one whose quote is still open."""
+    table, uneven = self.parse(self.text(lines), width)
+    even = zip(*table.to_pydict().values(), strict=True)
+    # With delimiters and line ends swapped, the other rows' cells form one column.
+    swap = str.maketrans(f"{self.byte}\n", f"\n{self.byte}")
+    swapped = "".join(f"{row.text.translate(swap)}\n" for row in uneven)
+    column = self.parse(f"{swapped}\n", 1)[0][0].to_pylist()
+    cells = (cell.translate(swap) for cell in column)
+    found = {r.number: list(itertools.islice(cells, r.actual_columns)) for r in uneven}
+    return [found.get(n) or next(even) for n in range(1, len(table) + len(uneven))]
+
+
+def _height(row: Sequence[str]) -> int:
+  return 1 + len(re.findall(r"\r\n?|\n", " ".join(row)))
 
 
 @dataclasses.dataclass
@@ -54,52 +88,54 @@ class _Reader:
   """Turns blocks of a file's lines into rows, and counts the lines for its messages."""
 
   source: str
-  file: Iterator[str]
-  dialect: dialects.Dialect
+  dialect: _Dialect
   line: int
-  block_lines: int
   doubted: bool = False
 
-  def rows(self, block: list[str]) -> Iterator[list[str]]:
-    """Yields the rows that start in `block`. The last may go on into the file."""
-    end = self.line + len(block)
-    rows = self.dialect.split(itertools.chain(block, self.file))
-    while self.line < end:
-      row = next(rows)
-      if not row.sound:
-        raise messages.InputError(
-          f"{self.source}: line {self.line} opens a quote that is not closed at the "
-          'end of a cell. Put the cell in quotes, and write each " within it as "".'
-        )
-      if len(row.lines) > 1:
-        self._check_swallowed(row)
-      yield row.cells
-      self.line += len(row.lines)
+  def open_quote(self) -> messages.InputError:
+    return messages.InputError(
+      f"{self.source}: line {self.line} opens a quote that is not closed at the end of "
+      'a cell. Put the cell in quotes, and write each " within it as "".'
+    )
 
-  def _check_swallowed(self, row: dialects.Row) -> None:
-    """Makes sure that a stray quote has not swallowed the rows below it."""
-    bare = (line.replace('"', "") for line in row.lines if line.strip())
-    widths = {len(each.cells) for each in self.dialect.split(bare)}
-    width, height = len(row.cells), len(row.lines)
-    if widths == {width} and width > 1 and width * height > 4:
+  def _check_quotes(self, lines: list[str], row: Sequence[str]) -> None:
+    """Makes sure that a row of several lines is not the work of a stray quote."""
+    text = self.dialect.text(lines)
+    tall = (cell.replace('"', '""') for cell in row if _height([cell]) > 1)
+    if not all(f'"{cell}"' in text for cell in tall):
+      raise self.open_quote()
+    widths = {line.count(self.dialect.byte) + 1 for line in text.splitlines() if line}
+    if widths == {len(row)} != {1} and len(row) * len(lines) > 4:
       doubt = (
-        f"{self.source}: lines {self.line} to {self.line + height - 1} look like rows "
-        "of their own, but quotes join them into one."
+        f"{self.source}: lines {self.line} to {self.line + len(lines) - 1} look like "
+        "rows of their own, but quotes join them into one."
       )
-      if width * height >= _SURELY_SWALLOWED_CELLS:
+      if len(row) * len(lines) >= _SURELY_SWALLOWED_CELLS:
         raise messages.InputError(f'{doubt} Write a " within a quoted cell as "".')
       if not self.doubted:
         warnings.warn(doubt, stacklevel=2)
       self.doubted = True
 
-  def _parse(self, block: list[str], width: int) -> pa.Table:
-    if block and (table := _parse_plain(block, self.dialect, width)):
+  def rows(self, block: list[str], width: int) -> Iterator[Sequence[str]]:
+    """Yields the rows that end within `block`."""
+    first = self.line
+    for row in self.dialect.split(block, width):
+      start, height = self.line - first, _height(row)
+      if height > 1:
+        self._check_quotes(block[start : start + height], row)
+      if width == 1 or not block[start].isspace() or self.dialect.byte in block[start]:
+        yield row
+      self.line += height
+
+  def _table(self, block: list[str], width: int) -> pa.Table:
+    table, _ = self.dialect.parse(self.dialect.text(block), width)
+    if len(table) == len(block) + 1 and not any(map(str.isspace, block)):
       self.line += len(block)
-      return table
+      return table[:-1]
     kept = []
-    for row in self.rows(block):
+    for row in self.rows(block, width):
       if len(row) >= width and not "".join(row[width:]).strip():
-        kept.append(tuple(row))  # Unlike lists, these drop out of garbage collection.
+        kept.append(row)
       elif "".join(row).strip():
         raise messages.InputError(
           f"{self.source}: line {self.line} ({messages.listed(row, 4)}) has "
@@ -107,14 +143,21 @@ class _Reader:
           f"or check {messages.option('delimiter')}."
         )
     columns = [pa.array([row[i] for row in kept], pa.string()) for i in range(width)]
-    return pa.table(columns, [str(i) for i in range(width)])
+    return pa.table(columns, table.column_names)
 
-  def chunks(self, block: list[str], width: int) -> Iterator[pd.DataFrame]:
-    """Yields the rows of `block`, and then those of the rest of the file."""
-    lines = self.block_lines * max(width // _WIDE, 1)
-    yield frames.from_arrow(self._parse(block, width))
-    while block := list(itertools.islice(self.file, lines)):
-      yield frames.from_arrow(self._parse(block, width))
+  def chunks(
+    self, block: list[str], file: Iterator[str], width: int, size: int
+  ) -> Iterator[pd.DataFrame]:
+    """Yields the rows of `block`, and then of the file, `size` lines at a time."""
+    while True:
+      first = self.line
+      yield frames.from_arrow(self._table(block, width))
+      unfinished = block[self.line - first :]
+      block = unfinished + list(itertools.islice(file, max(size, len(unfinished))))
+      if len(block) == len(unfinished):
+        break
+    if unfinished:
+      raise self.open_quote()
 
 
 def read(
@@ -127,16 +170,25 @@ def read(
   """Opens a text table, given its first lines and the rest of its file."""
   delimiter, line = form.delimiter, form.skip_rows + 1
   if block and (hint := re.fullmatch(r'"?sep=(.)"?[\r\n]*', block[0])):  # For Excel.
-    delimiter, line = delimiter or hint[1], line + 1
-    del block[0]
-  dialect = dialects.choose(block, delimiter, form.decimal)
-  form = dataclasses.replace(form, delimiter=dialect.delimiter)
-  top = list(dialect.split(block[: headers.SAMPLE_ROWS]))
-  trimmed = [[cell.strip() for cell in row.cells] for row in top]
-  names, header, start = headers.find_start(source, trimmed, form, expected)
-  reader = _Reader(source, file, dialect, line, len(block))
-  above = sum(len(row.lines) for row in top[:start])
-  list(reader.rows(block[:above]))  # Counts those lines, and checks them.
-  del block[:above]
-  chunks = frames.without_header(source, reader.chunks(block, len(names)), header)
-  return frames.Table(names, chunks, bool(header), dialect.delimiter)
+    delimiter, line, block = delimiter or hint[1], line + 1, block[1:]
+  sample = block[: headers.SAMPLE_ROWS]
+  longest = max(map(len, sample), default=1) or 1
+  voters = min(max(_VOTING_CHARACTERS // longest, 10), 200)
+  judged = [each for each in sample[:voters] if each.strip()]
+  delimiter = delimiter or headers.find_delimiter(
+    source, judged, lambda each: _Dialect(each).split(judged), form.decimal
+  )
+  last = judged[-1] if judged else ""
+  is_padded = last.count(delimiter) == last.count(f"{delimiter} ") > 0
+  dialect = _Dialect(delimiter, is_padded or f'{delimiter} "' in "".join(block))
+  reader, top = _Reader(source, dialect, line), dialect.split(sample)
+  if judged and not top:
+    raise reader.open_quote()
+  form = dataclasses.replace(form, delimiter=delimiter)
+  names, header, start = headers.find_start(source, top, form, expected)
+  above = sum(map(_height, top[:start]))
+  list(reader.rows(block[:above], 1))  # Counts those lines, and checks them.
+  size = len(block) * max(len(names) // _WIDE, 1)
+  chunks = reader.chunks(block[above:], file, len(names), size)
+  rows = frames.without_header(source, chunks, header)
+  return frames.Table(names, rows, bool(header), delimiter)

@@ -1,36 +1,80 @@
-"""Where a table starts among a file's first rows, and whether it has a header."""
+"""The vote on a table's delimiter and header, by the types of its first cells."""
 
 import collections
 import itertools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from aosr import messages
 from aosr.inputs import columns, spelling
 from aosr.readers import frames
 
 SAMPLE_ROWS = 2000
+SPACES = " "
+_DELIMITERS = "\t;|,"
 _MAX_TITLE_ROWS = 50
 _SPARE_COLUMNS = 100  # For labels and ids, which do not count towards the limit.
-_NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
-_NAME = re.compile(r"[^\W\d][\w.-]*")
+_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_DOTTED = re.compile(r"\d+(\.\d+)+")
 Row = Sequence[str]
 
 
 def is_number(cell: str) -> bool:
-  """Says whether a trimmed cell is a number, with either decimal mark."""
-  return _NUMBER.fullmatch(cell) is not None
+  """Says whether a trimmed cell is a number, or a date or address such as 1.2.2020."""
+  return bool(spelling.NUMERAL.fullmatch(cell) or _DOTTED.fullmatch(cell))
 
 
 def _is_word(cell: str) -> bool:
   return not is_number(cell) and spelling.number(cell) is None
 
 
-def usual_width(rows: Sequence[Row]) -> int:
+def _usual_width(rows: Sequence[Row]) -> int:
   """Returns the commonest number of cells, and the larger one in a tie."""
   counts = collections.Counter(map(len, rows))
   return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _agreement(delimiter: str, rows: Sequence[Row]) -> tuple[float, ...]:
+  """Ranks a reading by its even rows, its cells that need no more cuts, its numbers.
+
+  It is empty if the delimiter makes no table.
+  """
+  rows = [row for row in rows if "".join(row).strip()]
+  if (width := _usual_width(rows)) < 2:
+    return ()
+  even = sum(len(row) == width for row in rows) / len(rows)
+  cells = [cell.strip() for row in rows for cell in row]
+  words = [cell for cell in cells if not is_number(cell)]
+  uncut = sum(any(each in word for each in _DELIMITERS) for word in words)
+  if delimiter == SPACES:  # They may be those of prose, or of "mass" over "72 kg".
+    has_units = len(rows[0]) == 1 and any(map(is_number, rows[1]))
+    numbers = len(cells) - len(words)
+    padded = sum(word.endswith(tuple(_DELIMITERS)) for word in words)
+    if even < 0.5 or has_units or not padded < len(rows) / 2 <= numbers:
+      return ()
+  shares = -uncut / len(cells), -len(words) / len(cells)
+  return even, delimiter == "\t", *shares, delimiter != SPACES
+
+
+def find_delimiter(
+  source: str, lines: list[str], split: Callable[[str], list[Row]], decimal: str | None
+) -> str:
+  """Returns the delimiter by which a file's first `lines` `split` best."""
+  first, *rest = [line.strip() for line in lines] or [""]
+  is_whole = "," not in first or (decimal == "," and is_number(first))
+  if is_whole and all(map(is_number, rest)) and "," in "".join(lines):
+    return "|"  # One column, with decimal commas.
+  spaces = "" if lines and "\t" in lines[-1] else SPACES  # They include tabs.
+  present = [each for each in _DELIMITERS + spaces if each in "".join(lines)]
+  votes = {each: _agreement(each, split(each)) for each in present}
+  best = [each for each in votes if votes[each] == max(votes.values()) != ()]
+  if len(best) > 1:
+    raise messages.InputError(
+      f"{source} splits equally well at {messages.listed(best)}. Say which separates "
+      f"the columns, with {messages.option('delimiter')}."
+    )
+  return best[0] if best else ","
 
 
 def _rising(numbers: list[str], step: float | None = None) -> bool:
@@ -39,47 +83,28 @@ def _rising(numbers: list[str], step: float | None = None) -> bool:
   return all(gap > 0 if step is None else gap == step for gap in gaps)
 
 
-def _is_header(rows: Sequence[Row], expected: Sequence[str], told: bool | None) -> bool:
-  """Says whether the first of `rows` names the columns, by how it differs from them."""
+def _is_header(rows: Sequence[Row], expected: Sequence[str]) -> bool | None:
+  """Says whether the first row differs in type from its columns. A tie gives None."""
   first, *rest = rows
   numbers = list(filter(is_number, first))
   if not rest:
     return not numbers
-  over_numbers = over_prose = recurs = stands_apart = False
+  recurs = stands_apart = over_prose = False
   for i in (i for i, cell in enumerate(first) if _is_word(cell)):
     below = [row[i] for row in rest if i < len(row) and row[i]]
-    if over_numbers := sum(map(is_number, below)) > len(below) / 2:
-      break
-    over_prose |= bool(below) and all(" " in cell for cell in below)
+    if sum(map(is_number, below)) > len(below) / 2:
+      # Among many numbers that are in no order, one word may be a stray cell of data.
+      return len(numbers) <= len(first) / 2 or _rising(numbers) or None
     recurs |= first[i] in below
     stands_apart |= len(set(below)) <= len(below) / 5
-  if recurs and not over_numbers:
+    over_prose |= sum(map(bool, map(_NAME.fullmatch, below))) < len(below) / 2
+  if recurs:
     return False
   if len(numbers) >= 3 and numbers[0] in ("0", "1") and _rising(numbers, step=1):
     return True  # The names that pandas gives to an array's columns.
-  if not over_numbers and not stands_apart:
-    if told is not None or expected or not all(map(_NAME.fullmatch, first)):
-      return False
-    if not over_prose:
-      warnings.warn(
-        f"Took the first row ({messages.listed(first, 6)}) for a header. If it is "
-        f"data, pass {_noheader()}.",
-        stacklevel=2,
-      )
-    return True
-  # Among many numbers that are in no order, one word may be a stray cell of data.
-  sure = over_numbers and (len(numbers) <= len(first) / 2 or _rising(numbers))
-  if told is None and numbers and not sure:
-    header = messages.either(python="header=True", command="--header")
-    raise messages.InputError(
-      f"Cannot tell whether the first row ({messages.listed(first, 6)}) is a header. "
-      f"Pass {header} or {_noheader()}."
-    )
-  return True
-
-
-def _noheader() -> str:
-  return messages.either(python="header=False", command="--noheader")
+  if stands_apart:
+    return not numbers or None
+  return not expected and all(map(_NAME.fullmatch, first)) and (over_prose or None)
 
 
 def _first_row(
@@ -96,24 +121,22 @@ def _first_row(
     for i, row in enumerate(top[first : first + min(len(wanted), 2)], first):
       if wanted <= set(map(spelling.folded, row)):
         return i, True
-    if _is_header(rows[first:], expected, told):
+    verdict = _is_header(rows[first:], expected)
+    if verdict is None and told is None:
+      choice = messages.either(
+        python="header=True or header=False", command="--header or --noheader"
+      )
+      raise messages.InputError(
+        f"Cannot tell whether the first row ({messages.listed(rows[first], 6)}) is a "
+        f"header. Pass {choice}."
+      )
+    if verdict is not False:
       return first, True
-  while first and whole[first - 1] and _is_sparse_data(top[first - 1], rows[first:]):
-    first -= 1
+  while first and whole[first - 1] and not _is_header(rows[first - 1 :], expected):
+    first -= 1  # A row of data that is mostly empty.
   if told is not False and first and whole[first - 1]:
     return first - 1, True  # A header with mostly blank names.
   return first, bool(told)
-
-
-def _is_sparse_data(row: Row, below: Sequence[Row]) -> bool:
-  """Says whether each word of a mostly empty row fits the column below it."""
-
-  def fits(i: int) -> bool:
-    column = [other[i] for other in below if i < len(other)]
-    return row[i] in column or (has_number and not any(map(is_number, column)))
-
-  has_number = any(map(is_number, row))
-  return all(fits(i) for i, cell in enumerate(row) if _is_word(cell))
 
 
 def _has_row_names(rows: Sequence[Row], delimiter: str | None) -> bool:
@@ -130,13 +153,14 @@ def find_start(
 ) -> tuple[list[str], Row, int]:
   """Returns the columns' names, the header if there is one, and where data starts.
 
-  `rows` are the file's first, trimmed. One with all the `expected` names is the header.
+  `rows` are the file's first. One with all the `expected` names is the header.
   """
+  rows = [[cell.strip() for cell in row] for row in rows]
   positions = [i for i, row in enumerate(rows) if any(row)]
   rows = [rows[i] for i in positions]
   if not rows:
     raise messages.InputError(f"{source} is empty.")
-  width = usual_width(rows)
+  width = _usual_width(rows)
   while width > 1 and not any(row[width - 1] for row in rows if len(row) >= width):
     width -= 1  # A separator at the end of each line.
   if width > columns.MAX_COLUMNS + _SPARE_COLUMNS:

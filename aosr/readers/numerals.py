@@ -6,7 +6,6 @@ by the user, by the rest of their column, by its usual size in training, or by t
 columns; or else are refused.
 """
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -20,64 +19,51 @@ from aosr import messages
 from aosr.inputs import cells, spelling
 from aosr.readers import frames
 
-_UNCLEAR = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_POINTED = r".*\..*"
-_WRITTEN_WITH = {
-  ".": r"[+-]?(([1-9]\d{0,2}(,\d\d)*(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?",
-  ",": r"[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d+)?|,\d+)([eE][+-]?\d+)?",
-}
-_SPACE = (
-  "[ '\N{RIGHT SINGLE QUOTATION MARK}\xa0\N{THIN SPACE}\N{NARROW NO-BREAK SPACE}]"
-)
-_SPACED = rf"[+-]?[1-9]\d{{0,2}}({_SPACE}\d{{3}})+([.,]\d+)?"
 _OTHER = {".": ",", ",": "."}
 _NEAR = 30  # Within this factor of its usual size, a reading is right.
 _TYPO_SHARE = 0.03  # So few cells may be slips, and do not speak for the others.
 
 
-def _match(text: pa.Array, pattern: str) -> np.ndarray:
-  return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$"), bool)
+class _Column:
+  """A column's trimmed cells, and which are numbers under each decimal mark."""
 
+  def __init__(self, name: str, typed: pd.Series) -> None:
+    self.name, self.typed = name, typed
+    self.text = pc.utf8_trim_whitespace(pc.fill_null(pa.array(typed.array), ""))
+    self.fits = {mark: self.match(form) for mark, form in spelling.NUMERALS.items()}
+    self.needs = {m: self.fits[m] & ~self.fits[_OTHER[m]] for m in _OTHER}
+    self.unclear = self.fits["."] & self.fits[","] & self.match(".*[.,].*")
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Evidence:
-  """A column's trimmed cells; those that need each decimal mark; the unclear ones."""
+  def match(self, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(self.text, f"^(?:{pattern})$"), bool)
 
-  text: pa.Array
-  needs: dict[str, np.ndarray]
-  unclear: np.ndarray
+  def where(self, marked: np.ndarray) -> str:
+    return cells.where(self.typed, self.name, marked)
 
-  @classmethod
-  def of(cls, text: pa.Array) -> "_Evidence | None":
-    """Returns None for a column that is not mostly numbers."""
-    text = pc.utf8_trim_whitespace(pc.fill_null(text, ""))
-    if (spaced := _match(text, _SPACED)).any():
-      text = pc.if_else(spaced, pc.replace_substring_regex(text, _SPACE, ""), text)
-    point, comma = (_match(text, pattern) for pattern in _WRITTEN_WITH.values())
-    if comma.sum() > point.sum() and np.all(_match(text, spelling.ADDRESS)[comma]):
-      return None
-    gaps = pc.is_in(pc.utf8_lower(text), pa.array(spelling.GAP_WORDS, text.type))
-    if (point | comma).sum() <= (~np.asarray(gaps, bool)).sum() / 2:
-      return None
-    return cls(text, {".": point & ~comma, ",": comma & ~point}, _match(text, _UNCLEAR))
+  def is_numeric(self) -> bool:
+    point, comma = self.fits.values()
+    if comma.sum() > point.sum() and self.match(spelling.ADDRESS)[comma].all():
+      return False
+    gaps = pc.is_in(pc.utf8_lower(self.text), pa.array(spelling.GAP_WORDS))
+    return (point | comma).sum() > (~np.asarray(gaps, bool)).sum() / 2
 
-  def mark(self) -> str | None:
+  def vote(self) -> str | None:
     """Returns the decimal mark that more than a few slips of the pen speak for."""
     mark = max(self.needs, key=lambda mark: self.needs[mark].sum())
     votes, against = self.needs[mark].sum(), self.needs[_OTHER[mark]].sum()
-    three_decimals = _match(self.text, rf".*\{mark}\d\d\d") & self.needs[mark]
+    three_decimals = self.match(rf".*\{mark}\d\d\d") & self.needs[mark]
     many = votes > _TYPO_SHARE * len(self.text) and (votes > 1 or len(self.text) < 4)
     return mark if (many or three_decimals.any()) and votes > against else None
 
-  def rewritten(self, mark: str) -> pa.Array:
+  def plain(self, mark: str) -> pd.api.extensions.ExtensionArray:
     """Returns plain numbers, given the decimal mark of the unclear cells."""
     text = self.text
-    for each, needs in self.needs.items():
-      chosen = needs | (self.unclear & (each == mark))
-      if chosen.any():
-        ungrouped = pc.replace_substring(self.text, _OTHER[each], "")
+    for each in _OTHER:
+      if (chosen := self.fits[each] if each == mark else self.needs[each]).any():
+        separators = f"[{_OTHER[each]}]|{spelling.SPACE}"
+        ungrouped = pc.replace_substring_regex(self.text, separators, "")
         text = pc.if_else(chosen, pc.replace_substring(ungrouped, each, "."), text)
-    return text
+    return frames.TEXT.__from_arrow__(text)
 
 
 class Reader:
@@ -92,88 +78,77 @@ class Reader:
 
   def plain(self, frame: pd.DataFrame) -> pd.DataFrame:
     """Returns a chunk in which columns of numbers are still text, but plain."""
-    found = {}
-    for name, column in frame.items():
-      if isinstance(column.dtype, pd.StringDtype):
-        text = pa.array(column.array)
-        if self._has_marks(name, text) and (evidence := _Evidence.of(text)):
-          found[name] = evidence
-    for name, evidence in found.items():
-      if name not in self._marks and (mark := evidence.mark()):
-        self._marks[name] = mark
+    marked = (_Column(*item) for item in frame.items() if self._has_marks(*item))
+    found = [column for column in marked if column.is_numeric()]
+    for column in found:
+      if column.name not in self._marks and (mark := column.vote()):
+        self._marks[column.name] = mark
     if self._told == ".":  # Then such as "1,2" is no number.
-      found = {name: e for name, e in found.items() if self._marks.get(name) != ","}
+      found = [column for column in found if self._marks.get(column.name) != ","]
     if not found:
       return frame
-    changed = {
-      name: frames.TEXT.__from_arrow__(e.rewritten(self._settle(name, frame[name], e)))
-      for name, e in found.items()
-    }
+    changed = {column.name: column.plain(self._settle(column)) for column in found}
     return pd.DataFrame({n: changed.get(n, c) for n, c in frame.items()}, frame.index)
 
-  def _has_marks(self, name: str, text: pa.Array) -> bool:
+  def _has_marks(self, name: str, typed: pd.Series) -> bool:
     """Rules out quickly the columns that need no rewriting."""
+    if not isinstance(typed.dtype, pd.StringDtype):
+      return False
     settled = self._marks.get(name) == "." and self._told != ","
+    text = pa.array(typed.array)
     chunks = text.chunks if isinstance(text, pa.ChunkedArray) else [text]
     raw = b"".join(chunk.buffers()[2] or b"" for chunk in chunks)
-    if raw.isascii() and not any(s in raw for s in (b", '" if settled else b"., '")):
-      return False
-    signs = f"\\d{_SPACE}\\d|" + (r",\d" if settled else r"[.,]\d")
-    return bool(pc.any(pc.match_substring_regex(text, signs)).as_py())
+    return not raw.isascii() or any(s in raw for s in (b", '" if settled else b"., '"))
 
-  def _settle(self, name: str, column: pd.Series, evidence: _Evidence) -> str:
+  def _settle(self, column: _Column) -> str:
     """Returns the decimal mark of a column's unclear cells."""
-    if not evidence.unclear.any() and name not in self._assumed:
+    if not column.unclear.any() and column.name not in self._assumed:
       return "."
-    own, others = self._marks.get(name), set(self._marks.values())
+    own, others = self._marks.get(column.name), set(self._marks.values())
     shared = others.pop() if len(others) == 1 else None
-    if (
-      shared == "," and self._delimiter == "," and _match(evidence.text, _POINTED).any()
-    ):
+    if shared == self._delimiter == "," and column.match(r".*\..*").any():
       shared = None  # Here "1,2" may as well be a list, so it cannot outweigh a point.
     told = own if (self._told, own) == (",", ".") else self._told
-    mark = self._assumed.get(name) or told or own
-    mark = mark or self._by_size(name, column, evidence, shared)
-    mark = self._assumed[name] = mark or self._by_custom(name, column, evidence)
-    if (contrary := evidence.needs[_OTHER[mark]]).any():
+    mark = self._assumed.get(column.name) or told or own
+    mark = mark or self._by_size(column, shared) or self._by_custom(column)
+    self._assumed[column.name] = mark
+    if (contrary := column.needs[_OTHER[mark]]).any():
       raise messages.InputError(
-        f"{cells.where(column, name, contrary)} does not have the decimal mark "
-        f"{mark!r} of its column. Correct it, or check {messages.option('decimal')}."
+        f"{column.where(contrary)} does not have the decimal mark {mark!r} of its "
+        f"column. Correct it, or check {messages.option('decimal')}."
       )
     return mark
 
-  def _by_size(
-    self, name: str, column: pd.Series, evidence: _Evidence, shared: str | None
-  ) -> str | None:
+  def _by_size(self, column: _Column, shared: str | None) -> str | None:
     """Reads thousands if training had such whole numbers, or else gives `shared`."""
-    usual, unclear = self._usual.get(name), evidence.text.filter(evidence.unclear)
+    usual, unclear = self._usual.get(column.name), column.text.filter(column.unclear)
     if not isinstance(usual, float) or usual % 0.5:  # A median may lie between two.
       return shared
     whole = pc.cast(pc.replace_substring_regex(unclear, "[.,+-]", ""), pa.float64())
     if not abs(usual) / _NEAR < np.median(whole) < abs(usual) * _NEAR:
       return shared
-    mark = "," if _match(unclear, _POINTED).all() else "."
+    mark = "." if column.match(".*,.*")[column.unclear].any() else ","
     if mark == "," != shared:
       warnings.warn(
-        f"{cells.where(column, name, evidence.unclear)} was read as thousands, as in "
-        f"training. Pass {messages.option('decimal', '.')} if it has decimals.",
+        f"{column.where(column.unclear)} was read as thousands, as in training. Pass "
+        f"{messages.option('decimal', '.')} if it has decimals.",
         stacklevel=2,
       )
     return mark
 
-  def _by_custom(self, name: str, column: pd.Series, evidence: _Evidence) -> str:
+  def _by_custom(self, column: _Column) -> str:
     """Takes `1.950` to have a decimal point, unless there is cause for doubt."""
-    text, unclear = evidence.text, evidence.unclear
-    commas = unclear & _match(text, ".*,.*")
+    unclear = column.unclear
+    commas = unclear & column.match(".*,.*")
     # A program that writes 1.950 with three decimals would write 950 as 950.000.
-    uneven = _match(text, r"\d{3}").any() and (unclear & _match(text, ".*0")).any()
+    uneven = column.match(r"\d{3}").any() and (unclear & column.match(".*0")).any()
     doubt = (
-      f"{cells.where(column, name, commas if commas.any() else unclear)} has either a "
-      f"decimal mark or a thousands separator. Pass {messages.option('decimal', ',')} "
-      f"or {messages.option('decimal', '.')} to say which mark the decimals have."
+      f"{column.where(commas if commas.any() else unclear)} has either a decimal mark "
+      f"or a thousands separator. Pass {messages.option('decimal', ',')} or "
+      f"{messages.option('decimal', '.')} to say which mark the decimals have."
     )
     if commas.any() or uneven or self._delimiter == ";" or "," in self._marks.values():
       raise messages.InputError(doubt)
-    if unclear.sum() >= 20 and not evidence.needs["."].any():
+    if unclear.sum() >= 20 and not column.needs["."].any():
       warnings.warn(f"{doubt} It was read with a decimal point.", stacklevel=2)
     return "."

@@ -22,22 +22,14 @@ import pyarrow as pa
 
 from aosr import messages
 from aosr.inputs import cells, columns, spelling
-from aosr.readers import (
-  columnar,
-  delimited,
-  frames,
-  numerals,
-  numpy_files,
-  records,
-  zeek,
-)
+from aosr.readers import delimited, frames, numerals, numpy_files, records
 
 STANDARD_INPUT = "-"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _FEATHER = (".feather", ".arrow", ".ipc")
 _JSON = (".json", ".jsonl", ".ndjson")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
-_SUFFIXES = _TEXT + _JSON + _WORKBOOKS + _FEATHER + columnar.PARQUET_SUFFIXES
+_SUFFIXES = _TEXT + _JSON + _WORKBOOKS + _FEATHER + records.PARQUET_SUFFIXES
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {
   ".gz": gzip.open,
   ".bz2": bz2.open,
@@ -112,10 +104,8 @@ def _open_text(
   if re.match(r'\s*(\[\s*)?\{\s*["}]', head) or source.lower().endswith(_JSON):
     whole = head.lstrip().startswith("[")
     return records.read_json(source, itertools.chain(block, file), whole)
-  if head.startswith(zeek.FIRST_WORD):
-    form = dataclasses.replace(form, delimiter="\t", header=True)
-    block, rest = list(zeek.as_table(block)), zeek.as_table(file)
-    return delimited.read(source, block, rest, form, expected)
+  if head.startswith("#separator"):
+    return records.read_zeek(source, block, file)
   return delimited.read(source, block, file, form, expected)
 
 
@@ -126,15 +116,15 @@ def _open(
   stack: contextlib.ExitStack,
 ) -> frames.Table:
   if path.is_dir():
-    return columnar.read_folder(path)
+    return records.read_folder(path)
   file, name = _unpacked(path, stack)
   suffix = name.suffix.lower()
   if suffix in _WORKBOOKS:
     return records.read_workbook(str(path), file, form, expected)
   if suffix in _FEATHER:
-    return columnar.read_feather(file)
-  if suffix in columnar.PARQUET_SUFFIXES:
-    return columnar.read_parquet(file)
+    return records.read_feather(file)
+  if suffix in records.PARQUET_SUFFIXES:
+    return records.read_parquet(file)
   text = io.TextIOWrapper(file, form.encoding, newline="")  # type: ignore[type-var]
   stack.callback(text.detach)  # Standard input is not ours to close.
   return _open_text(called(path), text, form, expected)

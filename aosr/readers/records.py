@@ -1,19 +1,34 @@
-"""Tables whose cells have types of their own: JSON records, and workbooks."""
+"""Tables whose cells have types: JSON, Zeek, workbooks and Arrow's."""
 
+import dataclasses
 import itertools
 import json
+import pathlib
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+from pyarrow import dataset, feather, parquet
 
 from aosr import messages
 from aosr.inputs import spelling
-from aosr.readers import frames, headers
+from aosr.readers import delimited, frames, headers
 
 CHUNK_ROWS = 20_000
 _EXACT_DIGITS = 15
+_ZEEK_NUMBERS = re.compile(r"\[(count|int|port|double|interval|time)\]")
+PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
+# Their folders keep the files of deleted and replaced rows, and a log of which count.
+_LOGGED = {
+  "a Delta Lake": "_delta_log",
+  "an Iceberg": "metadata/*.metadata.json*",
+  "a Hudi": ".hoodie",
+}
+_CHUNK_CELLS = 2**21
+_ASSUMED_LIST_LENGTH = 512
 
 
 def _typed(column: pd.Series) -> pd.Series:
@@ -71,6 +86,44 @@ def read_json(source: str, lines: Iterable[str], whole: bool) -> frames.Table:
   return frames.Table(frames.column_names(first.columns), chunks)
 
 
+def _zeek_cell(cell: str, kind: str) -> str:
+  """Returns a flag or a container as the text of its value in Zeek's JSON."""
+  if kind == "bool" or not cell:
+    return {"T": "true", "F": "false"}.get(cell, cell)
+  items = [] if cell == "(empty)" else cell.split(",")
+  return f"[{', '.join(items)}]" if _ZEEK_NUMBERS.search(kind) else str(items)
+
+
+def read_zeek(source: str, block: list[str], file: Iterable[str]) -> frames.Table:
+  """Opens a log of Zeek's, which is a table between lines of comments."""
+  declared: dict[str, list[str]] = {}
+
+  def as_table(lines: Iterable[str]) -> Iterator[str]:
+    for line in lines:
+      key, *values = cells = line.rstrip("\r\n").split("\t")
+      if key in ("#fields", "#types") and declared.get(key, values) != values:
+        raise messages.InputError(
+          f"{source} joins Zeek logs whose {key} differ. Give each log by itself."
+        )
+      if key.startswith("#"):
+        cells = values if key == "#fields" and key not in declared else []
+        declared[key] = values
+      if '"' in line:  # Zeek quotes nothing.
+        cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+      yield "\t".join(cells) + "\n"
+
+  def typed(chunk: pd.DataFrame) -> pd.DataFrame:
+    chunk = chunk.replace("-", "")
+    for name, kind in zip(chunk, declared.get("#types", ()), strict=False):
+      if kind == "bool" or "[" in kind:
+        chunk[name] = chunk[name].map(lambda c, k=kind: _zeek_cell(c, k))
+    return chunk.replace("(empty)", "").astype(frames.TEXT)
+
+  form = frames.Format("\t", header=True)
+  table = delimited.read(source, list(as_table(block)), as_table(file), form, ())
+  return dataclasses.replace(table, chunks=map(typed, table.chunks))
+
+
 def _sheet(source: str, file: IO[bytes], name: str | None) -> list[list[Any]]:
   import python_calamine as calamine  # Only workbooks need it.
 
@@ -111,3 +164,76 @@ def read_workbook(
   names, header, start = headers.find_start(source, top, form, expected)
   body = frames.without_header(source, [sheet.iloc[start:, : len(names)]], header)
   return frames.Table(names, (rows.apply(_typed) for rows in body), bool(header))
+
+
+def _flat(batch: pa.Table | pa.RecordBatch) -> pa.Table:
+  """Drops pandas' row numbers, and makes each field of a struct a column."""
+  table = pa.table(batch)
+  while any(pa.types.is_struct(field.type) for field in table.schema):
+    table = table.flatten()
+  names = table.column_names
+  return table.select([i for i, n in enumerate(names) if "__index_level_" not in n])
+
+
+def _table(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> frames.Table:
+  empty, filled = schema.empty_table(), filter(len, batches)
+  parts = map(_flat, itertools.chain([next(filled, empty)], filled))
+  names = frames.column_names(_flat(empty).column_names)
+  return frames.Table(names, map(frames.from_arrow, parts))
+
+
+def _chunk_rows(schema: pa.Schema) -> int:
+  width = sum(_ASSUMED_LIST_LENGTH if f.type.num_fields else 1 for f in schema)
+  return _CHUNK_CELLS // (width + 1) + 1
+
+
+def read_parquet(file: IO[bytes]) -> frames.Table:
+  """Opens a Parquet file."""
+  opened = parquet.ParquetFile(file, pre_buffer=False)
+  schema = opened.schema_arrow
+  return _table(schema, opened.iter_batches(_chunk_rows(schema)))
+
+
+def read_feather(file: IO[bytes]) -> frames.Table:
+  """Reads a Feather file, which is also called an Arrow file."""
+  table = feather.read_table(file)
+  return _table(table.schema, [table])
+
+
+def _padded(path: str) -> str:
+  """Sorts part 2 before part 10."""
+  return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+
+
+def _refuse_logged(parts: list[str]) -> None:
+  folders = {above for part in parts for above in pathlib.Path(part).resolve().parents}
+  for folder, (kind, log) in itertools.product(folders, _LOGGED.items()):
+    if any(folder.glob(log)):
+      raise messages.InputError(
+        f"{folder} is {kind} table, whose files also hold deleted and replaced rows. "
+        "Export it as Parquet or CSV, with its own library."
+      )
+
+
+def read_folder(folder: pathlib.Path) -> frames.Table:
+  """Opens the parts as one table. A folder named `key=value` adds a column."""
+  files = dataset.dataset(folder, pa.schema([])).files  # Without the hidden ones.
+  parts = sorted(
+    (f for f in files if f.lower().endswith(PARQUET_SUFFIXES)), key=_padded
+  )
+  if not parts:
+    raise messages.InputError(f"{folder} holds no images and no Parquet files.")
+  _refuse_logged(parts)
+  schemas = [parquet.read_schema(part) for part in parts]
+  # The keys are text, since Arrow would take 007 for 7.
+  keys = re.findall("/([^/=]+)=[^/]*(?=/)", parts[0][len(folder.as_posix()) :])
+  added = pa.schema((key, pa.string()) for key in keys if key not in schemas[0].names)
+  schema = pa.unify_schemas([*schemas, added], promote_options="permissive")
+  whole = dataset.dataset(parts, schema, partitioning=dataset.HivePartitioning(added))
+  batches = (  # A scan of the whole would read far ahead of a slow consumer.
+    batch
+    for part in whole.get_fragments()
+    for group in part.split_by_row_group()
+    for batch in group.to_batches(schema, batch_size=_chunk_rows(schema))
+  )
+  return _table(schema, batches)

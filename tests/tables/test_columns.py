@@ -275,8 +275,52 @@ def test_whole_columns_follow_the_rule_for_one_cell():
 
 
 def test_one_and_one_point_zero_are_one_label():
-  y = labels.check(["1.0", "1", "2.0", "01", "1.10", "1.1"], 6)
+  with pytest.warns(UserWarning, match="'1', '1.0' are one class"):
+    y = labels.check(["1.0", "1", "2.0", "01", "1.10", "1.1"], 6)
   assert y.tolist() == ["1", "1", "2.0", "01", "1.10", "1.1"]
   for classes in (np.array(["1.0", "2.0"]), np.array([1, 2]), np.array([1.0, 2.0])):
     for y in (["2", "1", "3"], ["2.0", "1.0", "x"], [2, 1, -1]):
       assert labels.indices(classes, np.array(y)).tolist() == [1, 0, -1]
+
+
+def test_codes_with_more_or_fewer_zeros_are_different_labels():
+  codes = ["401", "401.0", "401.00"]
+  assert labels.check(codes, 3).tolist() == codes
+  assert labels.indices(np.array(["401.0"]), np.array(codes)).tolist() == [0, 0, -1]
+  added = labels.appended(np.array(codes[1:]), codes[1:])
+  assert added.tolist() == codes[1:] * 2
+
+
+@pytest.mark.parametrize("form", [list, tuple, set, np.array, json.dumps])
+@pytest.mark.parametrize("holder", [list, pd.Series])
+def test_several_labels_for_a_row_are_refused(form, holder):
+  y = holder([form(tags) for tags in [["red", "big"], ["big"]] * 15])
+  with pytest.raises(messages.InputError, match="one label for each row"):
+    aosr.OpenSetClassifier().fit(WIDTH[:, None], y)
+
+
+def test_an_interval_is_one_label():
+  assert labels.check(["[0, 10]", "[10, 20]"], 2).tolist() == ["[0, 10]", "[10, 20]"]
+
+
+def test_an_exact_name_wins():
+  assert spelling.locate(["Cat", "cat", "dog"], ["DOG", "cat"]) == [None, 1, 0]
+  assert spelling.locate(["Cat", "cat"], ["CAT"]) == [None, None]
+  assert spelling.locate(["Cat", "cat"], ["CAT", "cat"]) == [0, 1]
+
+
+@pytest.mark.parametrize("codes", [["1:25", "1:50"], ["12-12-17", "15-05-30"]])
+def test_a_few_mixtures_are_no_dates(codes):
+  assert fit(codes * 9)[0].categories == codes
+
+
+@pytest.mark.parametrize("form", ["u{}@mail.example", "Jo <jo.{}@a-b.example.org>"])
+def test_e_mail_addresses_are_ids_unless_marked(form):
+  sender = [form.format(i % 3) for i in range(20)] + ["nobody"] * 10
+  frame = pd.DataFrame({"width": WIDTH, "sender": sender})
+  with pytest.warns(UserWarning, match="'sender' holds e-mail addresses") as said:
+    assert [column.name for column in column_types.fit_columns(frame)] == ["width"]
+  assert "@" not in str(said[0].message)
+  assert fit(pd.Categorical(sender))[0].size == 4
+  frame["width"] = [f"please call me on day {i}" for i in range(30)]
+  assert texts.find(frame, None) == "width"

@@ -25,6 +25,8 @@ SAME = {
   "byte-order mark and CRLF": "\ufeff" + TEXT.replace("\n", "\r\n"),
   "empty rows": "\n,,\n" + TEXT.replace("é\n", "é\n\n,,\n"),
   "a title": "Beans of 2020\n\n" + TEXT,
+  "a title of as many words as columns": "Beans of 2020\n" + TEXT.replace(",", "\t"),
+  "such a title over padded commas": "Beans of 2020\n" + TEXT.replace(",", ", "),
   "a padded title": "Beans of 2020,,\n,,\n" + TEXT,
   "a separator after each line": TEXT.replace("\n", ",\n"),
   "a line for Excel": "sep=;\n" + TEXT.replace(",", ";"),
@@ -182,12 +184,46 @@ def test_a_zeek_log_quotes_nothing_and_writes_a_dash_for_a_gap(tmp_path):
   assert found["host"].tolist() == ["10.100.100.101", "10.100.100.102"]
 
 
+ZEEK = "#separator \\x09\n#fields\tlocal\tports\tvia\tapp\n"
+ZEEK += "#types\tbool\tvector[port]\tset[string]\tstring\n"
+ZEEK += "T\t80,443\ta,b\tdns\nF\t22\t(empty)\t-\n" * 3
+
+
+def test_a_zeek_log_has_the_cells_of_its_json(tmp_path):
+  records = '{"local": true, "ports": [80, 443], "via": ["a", "b"], "app": "dns"}\n'
+  records += '{"local": false, "ports": [22], "via": []}\n'
+  names = ["local", "ports", "via", "app"]
+  log, found = (
+    read(tmp_path, text, text=names).astype(str).map(str.lower).to_dict("list")
+    for text in (ZEEK, records * 3)
+  )
+  assert log == found
+  assert read(tmp_path, ZEEK)["ports"].tolist() == ["[80, 443]", "[22]"] * 3
+
+
+def test_joined_zeek_logs_must_have_the_same_fields(tmp_path):
+  assert len(read(tmp_path, ZEEK + ZEEK)) == 12
+  with pytest.raises(messages.InputError, match="#fields differ"):
+    read(tmp_path, ZEEK + ZEEK.replace("app", "host"))
+
+
+def test_a_tie_in_the_vote_names_the_flag(tmp_path):
+  with pytest.raises(messages.InputError, match="equally well at ';', ','.*delimiter"):
+    read(tmp_path, "ash;oak,elm\n" * 9)
+  assert read(tmp_path, "ash;oak,elm\n" * 9, delimiter=";").shape == (9, 2)
+  with pytest.raises(messages.InputError, match="header=True or header=False"):
+    read(tmp_path, "Ann,Oslo\nBob,Rome\n")
+  assert read(tmp_path, "Ann,Oslo\nBob,Rome\n", header=False).shape == (2, 2)
+
+
 def test_a_repeated_name_gets_a_suffix(tmp_path):
   with pytest.warns(UserWarning, match="'a.2', 'a.3'"):
     assert list(read(tmp_path, "a,a,a.1,a\n1,2,3,4\n")) == ["a", "a.2", "a.1", "a.3"]
 
 
 def test_a_separator_within_every_row(tmp_path):
+  assert list(read(tmp_path, "tags,kind\n" + "a;b;c;d,x\n" * 9)) == ["tags", "kind"]
+  assert read(tmp_path, "mass kg\n" + "1,5\n" * 9)["mass kg"].tolist() == [1.5] * 9
   assert read(tmp_path, "1,2.5,x|y\n" * 9).iloc[0].tolist() == [1, 2.5, "x|y"]
   assert read(tmp_path, "bay 5,2\n" * 9).iloc[0].tolist() == ["bay 5", 2]
   with pytest.raises(ValueError, match="'1.125' has either"):
