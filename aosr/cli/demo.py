@@ -3,12 +3,11 @@
 import pathlib
 
 import numpy as np
-from absl import flags
 from matplotlib import figure
 from sklearn import datasets, linear_model, model_selection
 
 from aosr import atomic, estimator
-from aosr.cli import outputs
+from aosr.cli import options, outputs
 from aosr.evaluation import metrics, plots, report
 
 _KNOWN = np.arange(6)
@@ -58,9 +57,9 @@ def _moons() -> figure.Figure:
   return plots.plot_regions(predictors, x, y)
 
 
-def run(values: flags.FlagValues) -> None:
+def demo(flags: options.Flags) -> None:
   """Prints the digits' metrics, and writes two pictures."""
-  folder = pathlib.Path(values.output_dir)
+  folder = pathlib.Path(flags.output_dir)
   folder.mkdir(parents=True, exist_ok=True)
   pictures = {folder / "digits.png": _digits, folder / "double_moon.png": _moons}
   for path in pictures:

@@ -1,25 +1,21 @@
-"""`aosr discover`."""
+"""`aosr discover` and `aosr monitor`, which look into rows that have no labels."""
 
 import dataclasses
+import json
+import os
 import pathlib
+import shlex
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from absl import flags
 
-from aosr.cli import group_files, image_rows, opening, options, outputs, sources
-from aosr.cli import rows as rows_lib
-from aosr.insight import discovering, scanning
+from aosr.cli import opening, options, outputs
+from aosr.insight import discovering, monitoring, scanning
+from aosr.readers import datasets, group_files
 
+ALARM = 3
 _MOST_LISTED = 30
-
-
-def _labels(count: int, classes: np.ndarray) -> np.ndarray:
-  """Names the groups, unlike any that an earlier round left as a class."""
-  prefix = "group_"
-  while any(str(name).startswith(prefix) for name in classes):
-    prefix = f"new_{prefix}"
-  return np.array([f"{prefix}{i}" for i in range(count)], object)
 
 
 def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
@@ -32,45 +28,85 @@ def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
     yield f"and {len(labels) - _MOST_LISTED:,} more groups"
 
 
-def run(values: flags.FlagValues) -> None:
+def discover(flags: options.Flags) -> None:
   """Lists the groups among the rejected rows, and writes them out if asked."""
-  if values.report:
-    outputs.check_writable(values.report, values.model, *options.inputs(values))
-    if values.output:
-      outputs.check_apart(values.output, values.report)
-  model = opening.open_model(values)
-  like = rows_lib.Layout.of(model)
-  # The output has all of the training file's columns, so those that are no features
-  # are carried along as ids.
-  carried = [n for n in like.names if n != like.label and n not in like.features]
-  carried = [] if like.images else carried
-  layout = dataclasses.replace(like, ids=[*like.ids, *carried])
-  rows = sources.read(values.data, values, layout, split="test", labelled=False)
-  written = rows
-  if rows.layout.images and (values.output or "").lower().endswith(".csv"):
-    written = image_rows.as_list(rows, values)
-    like = written.layout
-  if values.output:
-    group_files.check(values.output, written, values.model, *options.inputs(values))
+  output, inputs = flags.output, [flags.model, *options.inputs(flags)]
+  if flags.report:
+    outputs.check_writable(flags.report, *inputs)
+    if output:
+      outputs.check_apart(output, flags.report)
+  model = opening.model(flags.model, flags)
+  source = opening.source(flags, model)
+  data = datasets.read(source)
+  if output:
+    written = group_files.as_written(data, source, output)
+    is_folder = group_files.form_of(written, output) == "folder"
+    within = is_folder and os.path.isdir(output)
+    outputs.check_writable(os.path.join(output, "file") if within else output, *inputs)
+    group_files.check(output, written)
 
-  batch = scanning.Batch.of(model._fitted(), rows.x)
+  batch = scanning.Batch.of(model._fitted(), data.x)
   found = discovering.among(batch)
-  labels = _labels(len(found.summary), model.classes_)
-  say = outputs.note if values.output == "-" else print
+  labels = group_files.unused_labels(len(found.summary), model.classes_)
+  say = outputs.note if output == "-" else print
   say("\n".join([discovering.outcome(batch, found), *_listing(found, labels)]))
 
-  if values.output:
+  if not len(labels):
+    if output or flags.report:
+      outputs.note("There is nothing to group, so no file was written.")
+    return
+  if output:
     order = np.argsort(found.groups, kind="stable")[np.sum(found.groups < 0) :]
-    groups = labels[found.groups[order]]
-    grouped = dataclasses.replace(written.take(order), labels=groups)
-    group_files.write(values.output, grouped, like)
-    advice = f" Rename or delete its groups, then: aosr fit --add={values.output} ..."
-    outputs.note(f"Wrote {values.output}.{advice if len(order) else ''}")
-  if values.report:
+    grouped = dataclasses.replace(written.take(order), y=labels[found.groups[order]])
+    group_files.write(output, grouped)
+    outputs.note(
+      f"Wrote {output}. Rename or delete its groups, then: aosr fit --add={output} ..."
+    )
+  if flags.report:
     from aosr.evaluation import group_report  # Matplotlib is slow to import.
 
-    ids = [name for name in rows.ids if name in like.ids or name not in carried]
-    names = dataclasses.replace(rows, ids=rows.ids[ids]).names()
-    title = f"New groups in {pathlib.Path(values.data).name}"
-    group_report.write(values.report, batch, found, list(labels), names, title)
-    outputs.note(f"Wrote {values.report}.")
+    title, names = (
+      f"New groups in {pathlib.Path(flags.data[0]).name}",
+      datasets.names(data),
+    )
+    group_report.write(flags.report, batch, found, list(labels), names, title)
+    outputs.note(f"Wrote {flags.report}.")
+
+
+def _parts(parts: dict[Any, float]) -> str:
+  return ", ".join(f"{name} {part:.0%}" for name, part in parts.items())
+
+
+def _facts(state: monitoring.State, baseline: str | None) -> dict[str, str]:
+  expected = f"in {baseline}" if baseline else "promised"
+  facts = {
+    "Alarm": f"{'yes' if state.alarm else 'no'} (p = {state.p_value:.2g}; the level is "
+    f"{state.level:g})",
+    "Rejected": f"{state.rejected_share:.1%} of {state.rows:,} rows, against "
+    f"{state.expected_share:.1%} {expected}",
+    "Unknown share": f"about {state.unknown_share:.0%}{' more' * bool(baseline)}",
+    "Cause": state.cause and f"{state.cause} ({state.groups} group(s))",
+    "Closest classes": _parts(state.classes),
+    "Columns": _parts(state.columns),
+    "Next": state.advice,
+  }
+  return {name: said for name, said in facts.items() if said}
+
+
+def monitor(flags: options.Flags) -> int:
+  """Prints the state of --data, and returns `ALARM` if it has changed."""
+  model = opening.model(flags.model, flags)
+  source = opening.source(flags, model)
+  x, baseline = datasets.read(source).x, None
+  if flags.baseline:
+    baseline = datasets.read(source.further(flags.baseline, source.layout)).x
+  state = model.monitor(x, baseline)
+  if state.advice:
+    files = shlex.join([f"--model={flags.model}", *(f"--data={p}" for p in flags.data)])
+    advice = state.advice.replace(monitoring.SAME_FILES, files)
+    state = dataclasses.replace(state, advice=advice)
+  if flags.json:
+    print(json.dumps(dataclasses.asdict(state)))
+  else:
+    outputs.show(_facts(state, " and ".join(flags.baseline)))
+  return ALARM if state.alarm else 0

@@ -1,25 +1,24 @@
 """`aosr evaluate`."""
 
-import copy
 import json
 import pathlib
 import warnings
 from typing import Any
 
 import pandas as pd
-from absl import flags
 
 from aosr import messages
-from aosr.cli import labelled, opening, options, outputs
+from aosr.cli import opening, options, outputs
 from aosr.evaluation import promises, report
+from aosr.readers import datasets, labelled
 
 _MOST_LISTED = 20
 
 
-def _evaluation(values: flags.FlagValues) -> report.Evaluation:
-  model = opening.open_model(values)
-  rows, y = labelled.read_for(model, values)
-  return report.Evaluation(model, rows.x, y, rows.names(), values.normal)
+def _evaluation(path: str, flags: options.Flags, normal: Any) -> report.Evaluation:
+  model = opening.model(path, flags)
+  data = labelled.to_evaluate(opening.source(flags, model))
+  return report.Evaluation(model, data.x, data.y, datasets.names(data), normal)
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -66,27 +65,25 @@ def _show(found: report.Evaluation, old: report.Evaluation | None) -> None:
     _list("From right to wrong", changed.worse)
 
 
-def run(values: flags.FlagValues) -> None:
+def evaluate(flags: options.Flags) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
-  if values.report:
-    models = values.model, values.against
-    outputs.check_writable(values.report, *models, *options.inputs(values))
-  found, old = _evaluation(values), None
-  if values.against:
-    earlier: Any = copy.deepcopy(values)
-    earlier.model, earlier.normal = values.against, None
-    old = _evaluation(earlier)
+  if flags.report:
+    models = flags.model, flags.against
+    outputs.check_writable(flags.report, *models, *options.inputs(flags))
+  found, old = _evaluation(flags.model, flags, flags.normal), None
+  if flags.against:
+    old = _evaluation(flags.against, flags, None)
     if len(old.unknown) != len(found.unknown):
       raise messages.InputError(
         "--against: the two models read different rows from --data. Give --label."
       )
   if found.broken:
     warnings.warn(found.broken, stacklevel=1)
-  if values.report:
-    title = f"{pathlib.Path(values.model).name} on {pathlib.Path(values.data).name}"
-    found.write(values.report, title, old)
-    outputs.note(f"Wrote {values.report}.")
-  if values.json:
+  if flags.report:
+    title = f"{pathlib.Path(flags.model).name} on {pathlib.Path(flags.data[0]).name}"
+    found.write(flags.report, title, old)
+    outputs.note(f"Wrote {flags.report}.")
+  if flags.json:
     print(json.dumps(_as_json(found, old), default=str))
   else:
     _show(found, old)

@@ -1,165 +1,121 @@
-"""`aosr fit`."""
+"""`aosr fit` and `aosr calibrate`, which save a model."""
 
 import dataclasses
+import functools
 import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from absl import flags
 
 from aosr import estimator, messages
-from aosr.cli import (
-  further_rows,
-  group_files,
-  image_rows,
-  labelled,
-  options,
-  outputs,
-  sources,
-)
-from aosr.cli import rows as rows_lib
-from aosr.inputs import labels, spelling
+from aosr.cli import opening, options, outputs
+from aosr.inputs import labels, pictures
+from aosr.inputs.dataset import Dataset
 from aosr.networks import dinov2
+from aosr.readers import datasets, labelled, table_rows
+from aosr.readers.sources import Source
 from aosr.training import image_defaults
 
-_PARAMS = "known_rejection calibration recipe sampler epochs work_dir"
+_PARAMS = "known_rejection calibration recipe sampler epochs work_dir encoder"
 _PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"
 
 
-def text_column(rows: rows_lib.Rows, values: flags.FlagValues) -> str | None:
-  """Returns the column that --text gives, if it is given."""
-  if values.text is None:
-    return None
-  name = spelling.find_column(values.text, rows.layout.names, "--text")
-  if name not in rows.x:
-    raise messages.InputError(f"--text: {name!r} is not a feature column.")
-  return name
+def _reading_shape(
+  params: dict[str, Any], count: int, typical: pictures.Shape
+) -> pictures.Shape:
+  encoder = image_defaults.encoder(params, count, typical)
+  return image_defaults.reading_shape(encoder, typical)
 
 
-def _encoder(values: flags.FlagValues) -> str | None:
-  """Returns --encoder. An --image_size asks for a network to be trained."""
-  if (side := values.image_size) is None:
-    return values.encoder
+def _trained_encoder(params: dict[str, Any], source: Source, side: int) -> Any:
+  """Returns the encoder for an --image_size, which asks for a network to be trained."""
+  encoder = params.get("encoder")
   if side < 1:
     raise messages.InputError(f"--image_size must be positive, not {side}.")
-  pretrained = values.encoder == dinov2.NAME or values.encoder_weights
-  if pretrained or not (values.images or sources.holds_images(values.data)):
+  pretrained = encoder == dinov2.NAME or "encoder_weights" in params
+  if pretrained or not datasets.holds_images(source):
     raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
-  is_open = image_defaults.is_open(values.encoder)
-  return image_defaults.network(side) if is_open else values.encoder
+  return image_defaults.network(side) if image_defaults.is_open(encoder) else encoder
 
 
-def _check_columns(rows: rows_lib.Rows, values: flags.FlagValues) -> None:
+def _check_columns(data: Dataset, flags: options.Flags) -> None:
   """Refuses flags that name columns where there are none, or none as features."""
-  if isinstance(rows.x, pd.DataFrame):
+  if isinstance(data.x, pd.DataFrame):
     return
   names = ["numeric", "text", "probabilities"]
-  names += [] if rows.layout.names else ["id", "ignore", "categorical"]
-  lists = rows.layout.images or values.add or values.unlabeled or values.held_out
+  names += [] if data.layout.names else ["id", "ignore"]
+  lists = data.layout.images or flags.add or flags.unlabeled or flags.held_out
   names += [] if lists else ["images"]
-  names += ["groups"] * (rows.groups is None)
-  if given := [f"--{name}" for name in names if values[name].value]:
+  if given := [f"--{name}" for name in names if getattr(flags, name)]:
     raise messages.InputError(f"{given[0]} names a column, and --data has no such one.")
 
 
-def _withheld(names: list[str], y: np.ndarray) -> np.ndarray:
-  """Returns the classes that --withhold names."""
-  classes = np.unique(y)
-  index = labels.indices(classes, labelled.matched(np.array(names, object), classes))
-  if (index < 0).any():
-    absent = messages.listed(np.array(names)[index < 0])
-    raise messages.InputError(
-      f"--withhold: no class {absent} among {messages.listed(classes)}."
-    )
-  if len(set(index)) == len(classes):
-    raise messages.InputError(
-      "--withhold names every class, which leaves none to train on."
-    )
-  return classes[index]
+def _keep_row_numbers(model: Any, train: Dataset) -> None:
+  """Stores each example's row in the file, which counts those that were left out."""
+  if (examples := model._fitted().examples) and not model.keep_rows:
+    kept = [i for i in examples.positions.tolist() if i < len(train)]
+    model.metadata_["row_numbers"] = {str(i): int(train.ids.index[i]) for i in kept}
 
 
-def _with_categories(rows: rows_lib.Rows, specs: list[str]) -> rows_lib.Rows:
-  named = (spelling.find_column(s, rows.layout.names, "--categorical") for s in specs)
-  marked = [name for name in named if name != rows.layout.label]
-  features = list(getattr(rows.x, "columns", ()))
-  if others := [name for name in marked if name not in features]:
-    raise messages.InputError(
-      f"--categorical: {messages.listed(others)} is not a feature column."
-    )
-  x = rows.x.astype(dict.fromkeys(marked, "category")) if marked else rows.x
-  return dataclasses.replace(rows, x=x)
-
-
-def _params(values: flags.FlagValues, y: np.ndarray) -> dict[str, Any]:
-  """Returns those of the estimator's arguments that the flags give."""
-  params = {name: values[name].value for name in _PARAMS.split()}
-  params = {name: value for name, value in params.items() if value is not None}
-  if values.unknown_label is not None:
-    label = np.array([values.unknown_label], object)
-    [params["unknown_label"]] = label if y.dtype.kind in "OU" else labelled.typed(label)
-  return params | {"random_state": values.seed, "scoring": values.scoring or None}
-
-
-def _held_out(
-  values: flags.FlagValues, rows: rows_lib.Rows, classes: np.ndarray, left: np.ndarray
-) -> tuple[Any, ...]:
-  """Returns `fit`'s held_out, without the rows of the withheld classes `left`."""
-  held = further_rows.held_out(values, rows)
-  y = further_rows.known_labels(held, classes)
-  kept = labels.indices(left, y) < 0 if len(left) else np.ones(len(y), bool)
-  held = held.take(kept)
-  return held.x, y[kept], held.groups
-
-
-def run(values: flags.FlagValues) -> None:
+def fit(flags: options.Flags) -> None:
   """Trains a model, saves it, and prints a summary."""
   started = time.perf_counter()
-  outputs.check_writable(values.model, *options.inputs(values))
-  encoder = _encoder(values)
-  rows = labelled.read(values, rows_lib.Layout(groups=values.groups), "train")
-  _check_columns(rows, values)
-  y = labelled.typed(np.asarray(rows.labels))
-  classes, counts = np.unique(y, return_counts=True)
-  if single := messages.listed(classes[counts == 1], 5):
-    outputs.note(f"warning: Only one row has the label {single}. A typo, or a total?")
-  if values.categorical:
-    rows = _with_categories(rows, values.categorical)
-  text = text_column(rows, values)
-  rows = image_rows.without_lists(rows, text)
-  left = _withheld(values.withhold, y) if values.withhold else classes[:0]
-  withheld = np.isin(y, left)
-  train = rows.take(~withheld) if withheld.any() else rows
-
-  extras: dict[str, Any] = {"groups": train.groups, "ids": train.names()}
-  if values.add:
-    added, names = further_rows.added(values, rows)
-    y, added_y = group_files.joint_labels(y, added)
-    classes = np.union1d(y, added_y)
-    extras |= {"add": (added.x, added_y), "ids": train.names() + names}
-  if values.held_out:
-    extras["held_out"] = _held_out(values, rows, classes, left)
+  outputs.check_writable(flags.model, *options.inputs(flags))
+  params = {n: v for n in _PARAMS.split() if (v := getattr(flags, n)) is not None}
+  source = opening.source(flags, sizing=functools.partial(_reading_shape, params))
+  if flags.image_size is not None:
+    params["encoder"] = _trained_encoder(params, source, flags.image_size)
+  data = labelled.to_train(source)
+  _check_columns(data, flags)
+  further = flags.add or flags.held_out or flags.unlabeled or flags.unknown
+  like = labelled.layout_like(data) if further else data.layout
+  extras: dict[str, Any] = {}
+  added_names = []
+  if flags.add:
+    data, added = labelled.with_added(data, source.further(flags.add, like))
+    like = dataclasses.replace(like, classes=np.union1d(data.y, added.y))
+    extras["add"], added_names = (added.x, added.y), datasets.names(added)
+  train, withheld = labelled.apart(data, flags.withhold)
+  if flags.held_out:
+    held_source = source.further(flags.held_out, like.with_shares(flags.probabilities))
+    held = labelled.to_calibrate(dataclasses.replace(held_source, split="test"))
+    held = held.take(labels.indices(np.unique(withheld.y), held.y) < 0)
+    extras["held_out"] = held.x, held.y, held.groups
   for name in ("unlabeled", "unknown"):
-    if values[name].value:
-      extras[name] = sources.inputs_of(name, values, rows.like(), "train")
-  model = estimator.OpenSetClassifier(encoder=encoder, text=text, **_params(values, y))
-  model.fit(train.x, y[~withheld], **extras)
-  rows.layout.store(model)
-  if (examples := model._fitted().examples) and not values.keep_rows:
-    # For `predict --explain`: rows count from 1, with those that were left out.
-    numbers = train.ids.index
-    kept = [i for i in examples.positions.tolist() if i < len(numbers)]
-    model.metadata_["row_numbers"] = {str(i): int(numbers[i]) for i in kept}
-  model.save(values.model)
+    if paths := getattr(flags, name):
+      extras[name] = datasets.read(source.further(paths, like)).x
+  if flags.unknown_label is not None:
+    params["unknown_label"] = labelled.as_label(flags.unknown_label, data.y)
+
+  model = estimator.OpenSetClassifier(
+    text=table_rows.text_column(data, flags.text),
+    scoring=flags.scoring or None,
+    random_state=flags.seed,
+    **params,
+  )
+  ids = datasets.names(train) + added_names
+  model.fit(train.x, train.y, groups=train.groups, ids=ids, **extras)
+  data.layout.store(model)
+  _keep_row_numbers(model, train)
+  model.save(flags.model)
 
   facts = outputs.summary(model)
-  if withheld.any():
-    recall = model.is_unknown(rows.take(withheld).x).mean()
+  if len(withheld):
     facts["Unknown recall"] = (
-      f"{recall:.1%} on {withheld.sum():,} withheld rows (the saved model has not seen "
-      f"{messages.listed(values.withhold)})"
+      f"{model.is_unknown(withheld.x).mean():.1%} on {len(withheld):,} withheld rows "
+      f"(the saved model has not seen {messages.listed(flags.withhold)})"
     )
   facts["Time"] = f"{time.perf_counter() - started:.1f} s"
-  outputs.show(facts | {"Saved": values.model})
+  outputs.show(facts | {"Saved": flags.model})
+
+
+def calibrate(flags: options.Flags) -> None:
+  """Saves a copy of the model whose calibration rows are those of --data."""
+  outputs.check_writable(flags.output, flags.model, *options.inputs(flags))
+  model = opening.model(flags.model, flags)
+  data = labelled.to_calibrate(opening.source(flags, model))
+  model.calibrate(data.x, data.y, groups=data.groups).save(flags.output)
+  outputs.show(outputs.summary(model) | {"Saved": flags.output})

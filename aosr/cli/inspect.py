@@ -1,12 +1,14 @@
-"""`aosr inspect`."""
+"""`aosr inspect` and `aosr export`, which read a model's file and no rows."""
 
 import json
+import pathlib
 
-from absl import flags
-
-from aosr import messages, predictor
-from aosr.cli import outputs, rows
+from aosr import atomic, messages, predictor
+from aosr.cli import options, outputs
+from aosr.detector import promise
 from aosr.fitted import Fitted
+from aosr.networks import sentences, tokens
+from aosr.readers import sources
 from aosr.storage import models
 
 
@@ -22,12 +24,12 @@ def _holds(fitted: Fitted) -> str:
   return f"{count:,} exact training rows{', with their ids or texts' * named}"
 
 
-def run(values: flags.FlagValues) -> None:
+def inspect(flags: options.Flags) -> None:
   """Prints what a model expects, knows and promises."""
-  fitted = models.load(values.model)
+  fitted = models.load(flags.model)
   model = predictor.Predictor(fitted)
-  layout, holds = rows.Layout.of(model), _holds(fitted)
-  if values.json:
+  layout, holds = sources.Layout.of(model), _holds(fitted)
+  if flags.json:
     described = {
       "classes": model.classes_.tolist(),
       "unknown_label": model.unknown_label_,
@@ -57,3 +59,48 @@ def run(values: flags.FlagValues) -> None:
     ),
   }
   outputs.show({name: value for name, value in facts.items() if value})
+
+
+def _opened(flags: options.Flags) -> Fitted:
+  if flags.embeddings:
+    return models.load_without_encoder(flags.model)
+  fitted = models.load_without_jax(flags.model)
+  if fitted.schema.kind == "images" and fitted.model.classifier.encoder is None:
+    name = fitted.reports["settings"]["encoder"].removeprefix(messages.CUSTOM)
+    raise messages.InputError(
+      f"{flags.model} needs your own encoder ({name}), whose code is not in the file. "
+      "With --embeddings, the graph takes its features."
+    )
+  return fitted
+
+
+def export(flags: options.Flags) -> None:
+  """Writes the model as one ONNX file, and for text its tokenizer beside that."""
+  outputs.check_writable(flags.output, flags.model)
+  fitted = _opened(flags)
+  encoder = fitted.model.classifier.encoder
+  beside = str(pathlib.Path(flags.output).with_suffix(".tokenizer.json"))
+  if isinstance(encoder, sentences.SentenceEncoder):
+    outputs.check_writable(beside, flags.model)
+  if flags.known_rejection is not None:
+    fitted.params["known_rejection"] = flags.known_rejection
+  promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+  try:
+    from aosr.storage import onnx_graphs
+  except ModuleNotFoundError as error:
+    raise messages.InputError(
+      f'Exporting needs {error.name}. In the aosr checkout, run: pip install ".[onnx]"'
+    ) from error
+  graph = onnx_graphs.build(fitted)
+  with atomic.replacing(flags.output) as file:
+    file.write(graph.SerializeToString())
+  names = messages.listed([each.name for each in graph.graph.input], 8)
+  if isinstance(encoder, sentences.SentenceEncoder):
+    limit, prompt = encoder.config.max_tokens, encoder.config.prompt
+    atomic.write_text(beside, tokens.standalone(encoder.definition, limit, prompt))
+    names += f", with the tokens that {beside} gives"
+  elif encoder is None and fitted.schema.kind in ("text", "images"):
+    name = fitted.schema.text if fitted.schema.columns else "x"
+    maker = fitted.reports["settings"]["encoder"]
+    names += f", with the embeddings of {maker} as {name!r}"
+  outputs.note(f"Wrote {flags.output}. It takes {names}.")

@@ -2,9 +2,12 @@
 
 import collections
 import contextlib
+import glob
 import importlib
 import io
 import os
+import pathlib
+import re
 import signal
 import sys
 import traceback
@@ -12,14 +15,47 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import platformdirs
 from absl import flags
 
 import aosr
 from aosr import atomic, messages, progress, tallies
-from aosr.cli import cache, options
+from aosr.cli import options
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
 _ENDINGS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_CACHE, _CACHE_BYTES = "JAX_COMPILATION_CACHE_DIR", 2**28
+_CACHE_FAILURE = re.compile(r"Error \w+ persistent compilation cache entry for '(.*?)'")
+# A command is the function of its name, in the module of its name or in this one.
+_MODULES = {"calibrate": "fit", "monitor": "discover", "export": "inspect"}
+
+
+def _turn_on_cache() -> None:
+  """Has JAX, if it starts, keep its compiled programs in the user's cache folder."""
+  with contextlib.suppress(OSError):
+    folder = platformdirs.user_cache_dir("aosr", ensure_exists=True)
+    if os.access(folder, os.W_OK) and _CACHE not in os.environ:
+      os.environ[_CACHE] = folder
+      os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(_CACHE_BYTES)
+      os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+
+def _mend_cache(warning: str) -> bool:
+  """Removes the entries that JAX warns of, and says whether the warning was of any.
+
+  JAX never replaces an entry, even one that a full disk has cut short. One that lacks
+  its time of use also stops all later writes, so aosr's own folder is emptied.
+  """
+  if not (failure := _CACHE_FAILURE.match(warning)) or _CACHE not in os.environ:
+    return False
+  folder = os.environ[_CACHE]
+  is_own = folder == platformdirs.user_cache_dir("aosr")
+  program = "*" if is_own else glob.escape(failure[1])
+  for suffix in ("cache", "atime"):
+    for entry in pathlib.Path(folder).glob(f"{program}-*-{suffix}"):
+      with contextlib.suppress(OSError):
+        entry.unlink()
+  return True
 
 
 @contextlib.contextmanager
@@ -31,7 +67,7 @@ def _plain_warnings() -> Iterator[None]:
   def show(message: Any, *_: Any) -> None:
     if isinstance(message, tallies.Tally):
       totals[type(message)].update(message.counts)
-    elif not cache.mend(str(message)) and str(message) not in seen:
+    elif not _mend_cache(str(message)) and str(message) not in seen:
       seen.add(str(message))
       print(f"warning: {message}", file=sys.stderr)
 
@@ -68,11 +104,12 @@ def _run(command: str, arguments: list[str]) -> int | None:
     return print(f"aosr {aosr.__version__}")
   if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
     return print(options.usage(command))
-  values = options.parse(command, arguments)
+  given = options.parse(command, arguments)
   if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
     sys.stdout.reconfigure(errors="backslashreplace")
   with messages.as_flags(), _plain_warnings(), progress.shown():
-    return importlib.import_module(f"aosr.cli.{command}").run(values)
+    module = importlib.import_module(f"aosr.cli.{_MODULES.get(command, command)}")
+    return getattr(module, command)(given)
 
 
 def _fail(message: str, status: int = MISTAKE) -> int:
@@ -107,7 +144,7 @@ def main(argv: list[str] | None = None) -> int:
   """Runs a command line, by default this process's own, and returns the exit status."""
   if argv is None:
     _take_over_process()
-    cache.turn_on()
+    _turn_on_cache()
   command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
   try:
     status = _run(command, arguments)

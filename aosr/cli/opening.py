@@ -1,41 +1,62 @@
-"""Opening --model."""
+"""Turning flags into a `Source` and a model."""
 
 import math
 import os
-from typing import TYPE_CHECKING, Any
-
-from absl import flags
+import pathlib
+from typing import Any
 
 import aosr
-from aosr import answers, predictor
-from aosr.networks import registry
-from aosr.storage import models
+from aosr import answers
+from aosr.cli import options
+from aosr.readers import frames, reading
+from aosr.readers.sources import Layout, Source
 
-if TYPE_CHECKING:
-  from aosr import estimator
-
-# By the kind of input: about where JAX's speed repays its start.
-_SMALL_FILE_BYTES = {"table": 2**21, "features": 2**21, "text": 2**16}
+# About the size of a file at which JAX's speed repays its start.
+_SMALL_TABLE_BYTES, _SMALL_TEXT_BYTES = 2**21, 2**16
+_DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
-def _as_asked(model: Any, values: flags.FlagValues) -> Any:
+def source(
+  flags: options.Flags, model: answers.Answers | None = None, **more: Any
+) -> Source:
+  """Returns the source of --data: rows to train on, or else new ones for `model`."""
+  names = flags.names and reading.read_names(pathlib.Path(flags.names), flags.encoding)
+  form = frames.Format(
+    _DELIMITERS.get(flags.delimiter, flags.delimiter),
+    flags.decimal,
+    flags.header,
+    flags.skip_rows,
+    flags.encoding,
+    flags.sheet,
+    names or (),
+  )
+  alike = "data_dir label one_class groups ignore numeric categorical images image_size"
+  given = {name: getattr(flags, name) for name in alike.split()} | more
+  if model is not None:
+    given["layout"] = Layout.of(model)
+  split = flags.split or ("train" if model is None else "test")
+  return Source(flags.data, form, split, ids=flags.id, **given)
+
+
+def _without_jax(path: str, data: list[str]) -> answers.Answers | None:
+  """Returns the NumPy predictor, if it would answer for `data` sooner than JAX."""
+  size = sum(os.path.getsize(p) if os.path.isfile(p) else math.inf for p in data)
+  if size > _SMALL_TABLE_BYTES:
+    return None
+  predictor = aosr.load_predictor(path)
+  if predictor.settings_["encoder"] is None:
+    return predictor
+  is_text = len(predictor.input_shape_) == 1
+  return predictor if is_text and size <= _SMALL_TEXT_BYTES else None
+
+
+def model(path: str, flags: options.Flags, quickly: bool = False) -> Any:
+  """Loads a model, with --known_rejection and --calibration where they are given.
+
+  If `quickly`, it may be the predictor, which only answers.
+  """
+  found = (quickly and _without_jax(path, flags.data)) or aosr.load(path)
   for name in ("known_rejection", "calibration"):
-    if (value := getattr(values, name, None)) is not None:
-      setattr(model, name, value)
-  return model
-
-
-def open_model(values: flags.FlagValues) -> "estimator.OpenSetClassifier":
-  """Loads --model, with --known_rejection and --calibration where they are given."""
-  return _as_asked(aosr.load(values.model), values)
-
-
-def open_quickly(values: flags.FlagValues) -> answers.Answers:
-  """Loads --model to answer for --data: without JAX, wherever that is faster."""
-  size = os.path.getsize(values.data) if os.path.isfile(values.data) else math.inf
-  if size <= max(_SMALL_FILE_BYTES.values()):
-    fitted = models.load(values.model, registry.restore_without_jax)
-    if size <= _SMALL_FILE_BYTES.get(fitted.schema.kind, -1):
-      quick = predictor.Predictor(models.with_classifier(fitted, None))
-      return _as_asked(quick, values)
-  return open_model(values)
+    if (value := getattr(flags, name)) is not None:
+      setattr(found, name, value)
+  return found

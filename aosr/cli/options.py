@@ -1,26 +1,11 @@
 """Each subcommand's flags. This imports nothing heavy, so that help is quick."""
 
-import copy
-from collections.abc import Iterator
+import types
 from typing import Any
 
 from absl import flags
 
-
-class _Source(flags.Flag):
-  """Names rows, and may be repeated. Its value is the first of `every` one."""
-
-  every: tuple[str, ...] = ()
-
-  def parse(self, argument: Any) -> None:
-    self.every += (argument,)
-    super().parse(self.every[0])
-
-
-def _define_source(name: str, default: None, text: str, flag_values: Any) -> None:
-  flag = _Source(flags.ArgumentParser(), None, name, default, text)
-  flags.DEFINE_flag(flag, flag_values)
-
+Flags = types.SimpleNamespace  # Every flag's value, with defaults for other commands'.
 
 # Each flag's help, by the type of its value.
 _SOURCES = {
@@ -38,15 +23,16 @@ _TEXTS = {
   "output": "The file to write.",
   "output_dir": "The folder for the pictures.",
   "label": "The label column: a name, or a position from 0 (-1 is last).",
+  "one_class": "The name of the only class, for rows or pictures with no labels.",
   "text": "A column of free text, to use beside the other features.",
   "images": "A column of pictures' paths, which start at the table's folder.",
   "names": "A file with the column names of a table that has no header.",
   "probabilities": "The prefix of columns with another model's class probabilities.",
-  "groups": "A column whose groups stay on one side of the calibration split.",
+  "groups": "A column that marks related rows, such as one patient's or one site's.",
   "calibration": "overall, or per_class to keep that rate within each class.",
   "unknown_label": "What to call unknowns: by default unknown, or -1.",
   "recipe": "default, theory or published.",
-  "sampler": "U. Use image_no_rotation for images with no upright.",
+  "sampler": "Of auxiliary rows. Use image_no_rotation for images with no upright.",
   "encoder": "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or "
   "vgg; for text minilm, minilm-multilingual or a folder.",
   "encoder_weights": "A local folder with a pretrained encoder's files.",
@@ -91,7 +77,7 @@ _SWITCHES = {
   "traceback": "On an error, also print where it arose.",
 }
 _TYPES = (
-  (_define_source, _SOURCES),
+  (flags.DEFINE_multi_string, _SOURCES),
   (flags.DEFINE_string, _TEXTS),
   (flags.DEFINE_multi_string, _LISTS),
   (flags.DEFINE_float, _NUMBERS),
@@ -102,9 +88,10 @@ _DEFAULTS = {"output_dir": "aosr-demo", "seed": 0, "skip_rows": 0, "encoding": "
 _ONCE = {"label", "text", "images", "groups", "output", "report", "against", "normal"}
 _READING = "images names delimiter decimal header skip_rows encoding sheet split"
 _READING += " data_dir"
+_HEADINGS = ("Flags", "Reading files", "For research")
 
-# Each command's summary, required flags and other flags.
-COMMANDS = {
+# Each command's summary and required flags, and then its others under each heading.
+COMMANDS: dict[str, tuple[str, ...]] = {
   "demo": (
     "Train on six digit classes, test on all ten, and draw pictures.",
     "",
@@ -113,41 +100,48 @@ COMMANDS = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label id ignore text categorical numeric groups add unlabeled withhold "
-    "unknown held_out independent probabilities scoring keep_rows "
-    "known_rejection calibration unknown_label recipe sampler encoder encoder_weights "
-    f"encoder_epochs epochs image_size work_dir seed {_READING}",
+    "label one_class id ignore text categorical numeric groups known_rejection "
+    "unknown_label withhold held_out add unlabeled unknown probabilities calibration "
+    "independent keep_rows encoder encoder_weights seed",
+    _READING,
+    "recipe sampler scoring epochs encoder_epochs image_size work_dir",
   ),
   "predict": (
-    "Write a class or unknown for each row, as CSV.",
+    "Write a class or unknown for each row, as CSV or into an .h5ad file.",
     "model data",
-    f"output id explain sets known_rejection false_discovery {_READING}",
+    "output id explain sets known_rejection false_discovery",
+    _READING,
   ),
   "discover": (
     "Group the rejected rows into candidate classes, to name and add.",
     "model data",
-    f"output report id known_rejection {_READING}",
+    "output report id known_rejection",
+    _READING,
   ),
   "monitor": (
     "Test whether rows are odder than chance allows; exit with status 3 if so.",
     "model data",
-    f"baseline json known_rejection {_READING}",
+    "baseline json known_rejection",
+    _READING,
   ),
   "evaluate": (
     "Measure a model on labelled rows; labels it has not seen count as unknown.",
     "model data",
-    f"label normal against report json known_rejection {_READING}",
+    "label normal against report json known_rejection",
+    _READING,
   ),
   "calibrate": (
     "Reset a model's threshold on fresh rows of known classes, without training.",
     "model data output",
-    f"label groups known_rejection calibration {_READING}",
+    "label groups known_rejection calibration",
+    _READING,
   ),
   "inspect": ("Describe a saved model.", "model", "json"),
   "embed": (
     "Write a pretrained encoder's embeddings of images or texts to an .npz file.",
     "data output",
-    f"label id text encoder encoder_weights {_READING}",
+    "label id text encoder encoder_weights",
+    _READING,
   ),
   "export": (
     "Write a model as one ONNX file, from raw columns to the calibrated decision.",
@@ -155,13 +149,13 @@ COMMANDS = {
     "known_rejection embeddings",
   ),
 }
+_FLAGS = {name: (define, helps[name]) for define, helps in _TYPES for name in helps}
 
 
-def _flags_of(command: str) -> dict[str, tuple[Any, str]]:
-  """Returns what defines each of a command's flags, and its help."""
-  _, required, optional = COMMANDS[command]
-  every = {name: (define, helps[name]) for define, helps in _TYPES for name in helps}
-  return {name: every[name] for name in f"{required} {optional} traceback".split()}
+def _sections(command: str) -> list[list[str]]:
+  """Returns a command's flags under each heading."""
+  _, required, everyday, *others = COMMANDS[command]
+  return [names.split() for names in (f"{required} {everyday} traceback", *others)]
 
 
 def usage(command: str) -> str:
@@ -170,50 +164,48 @@ def usage(command: str) -> str:
     lines = [f"  {name:<10} {summary}" for name, (summary, *_) in COMMANDS.items()]
     head = "Open-set learning: a classifier that can also answer unknown."
     return "\n".join([head, "", "usage: aosr COMMAND [--flag=value ...]", "", *lines])
-  summary, required, _ = COMMANDS[command]
+  summary, required, *_ = COMMANDS[command]
   shown = " ".join(f"--{name}=..." for name in required.split())
-  lines = [f"  --{name:<16} {text}" for name, (_, text) in _flags_of(command).items()]
-  return "\n".join([summary, "", f"usage: aosr {command} {shown}", "", *lines])
+  lines = [summary, "", f"usage: aosr {command} {shown}"]
+  for heading, names in zip(_HEADINGS, _sections(command), strict=False):
+    lines += ["", f"{heading}:", *(f"  --{n:<16} {_FLAGS[n][1]}" for n in names)]
+  return "\n".join(lines)
 
 
-def parse(command: str, arguments: list[str]) -> flags.FlagValues:
+def _plain(name: str, value: Any) -> Any:
+  """Returns a flag's value, or its default. One that may be repeated is a list."""
+  if name in _LISTS:
+    return [item for items in value or () for item in flags.ListParser().parse(items)]
+  if name in _SOURCES:
+    return list(filter(None, value or ()))
+  return _DEFAULTS.get(name) if value is None else value
+
+
+def parse(command: str, arguments: list[str]) -> Flags:
   """Returns the command's flags. Raises `flags.Error` on a mistake."""
   if command not in COMMANDS:
     raise flags.Error(f"{command!r} is not one of {', '.join(COMMANDS)}.")
   values, required = flags.FlagValues(), COMMANDS[command][1].split()
-  for name, (define, text) in _flags_of(command).items():
-    default = [] if name in _LISTS else _DEFAULTS.get(name)
-    define(name, default, text, flag_values=values)
+  for name in sum(_sections(command), []):
+    define, text = _FLAGS[name]
+    define(name, None, text, flag_values=values)
   try:
     if extra := values([command, *arguments])[1:]:
       raise ValueError(f"Unexpected argument {extra[0]!r}; write flags as --name=value")
-    if missing := [f"--{name}" for name in required if not values[name].value]:
+    given = values.flag_values_dict()
+    found = {name: _plain(name, given.get(name)) for name in _FLAGS}
+    if missing := [f"--{name}" for name in required if not found[name]]:
       raise ValueError(f"aosr {command} needs {' and '.join(missing)}")
     if again := [name for name in _ONCE & set(values) if values[name].present > 1]:
       raise ValueError(f"--{min(again)} can be given only once")
-    for name in _LISTS.keys() & values:  # Each may be repeated, and may hold commas.
-      lists = map(flags.ListParser().parse, getattr(values, name))
-      values[name].value = [item for items in lists for item in items]
+    if found["label"] and found["one_class"]:
+      raise ValueError("Give --label or --one_class, not both")
   except (flags.Error, ValueError) as error:
     said = str(error).rstrip(".")
     raise flags.Error(f"{said}. See aosr {command} --help.") from error
-  return values
+  return Flags(**found)
 
 
-def every(values: flags.FlagValues, name: str) -> tuple[str, ...]:
-  """Returns all that a flag such as --data was given."""
-  return getattr(values[name], "every", ())
-
-
-def each(values: flags.FlagValues, name: str) -> Iterator[Any]:
-  """Yields the flags once for each source of the flag `name`, as if it stood alone."""
-  for source in filter(None, every(values, name)):
-    own: Any = copy.deepcopy(values)
-    own[name].value, own["data"].every = source, ()
-    yield own
-
-
-def inputs(values: flags.FlagValues) -> list[str]:
-  """Returns the files and folders from which the command reads rows."""
-  sources = [source for name in values for source in every(values, name)]
-  return [*sources, getattr(values, "names", None) or ""]
+def inputs(given: Flags) -> list[str | None]:
+  """Returns the files and folders from which a command reads rows."""
+  return [*(path for name in _SOURCES for path in getattr(given, name)), given.names]

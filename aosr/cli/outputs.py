@@ -59,6 +59,8 @@ def summary(model: answers.Answers) -> dict[str, str]:
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
     "Known rejection": promises.described(model),
   }
+  if len(model.classes_) == 1:  # It could only be 100%.
+    del facts["Held-out accuracy"]
   if model.categories_:
     facts["Read as categories"] = messages.listed(list(model.categories_))
   if model.pool_unknown_share_ is not None:

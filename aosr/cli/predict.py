@@ -1,17 +1,17 @@
 """`aosr predict`."""
 
-import dataclasses
+import pathlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from absl import flags
 
 from aosr import answers, messages
-from aosr.cli import csv_output, opening, options, outputs, rows, sources
+from aosr.cli import opening, options, outputs
 from aosr.evaluation import promises
 from aosr.insight import false_alerts
+from aosr.readers import csv_output, datasets, h5ad
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
 
@@ -49,9 +49,9 @@ def _explained(model: Any, x: Any) -> pd.DataFrame:
   return why[["prediction", *why.columns.drop(["prediction", "example"])]]
 
 
-def _answers(model: Any, x: Any, values: flags.FlagValues) -> pd.DataFrame:
-  found = _explained(model, x) if values.explain else model.predict_frame(x)
-  if values.sets:
+def _answers(model: Any, x: Any, explain: bool, sets: bool) -> pd.DataFrame:
+  found = _explained(model, x) if explain else model.predict_frame(x)
+  if sets:
     names = model.classes_.astype(str)
     found["candidates"] = ["; ".join(names[row]) for row in model.predict_set(x)]
   return found
@@ -67,25 +67,43 @@ def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
     yield ids, _decided(model, found, rejected)
 
 
-def run(values: flags.FlagValues) -> None:
-  """Streams predictions as CSV, then compares the rejected share with the promise."""
-  if values.output:
-    outputs.check_writable(values.output, values.model, *options.inputs(values))
-  if (level := values.false_discovery) is not None:
+def _write(results: Results, output: str | None, paths: list[str]) -> np.ndarray:
+  """Writes the answers, and returns the counts of accepted and rejected rows."""
+  counts = np.zeros(2, int)
+  if output and h5ad.is_named(output):
+    ids, found = (pd.concat(parts) for parts in zip(*results, strict=True))
+    if len(paths) == 1 and h5ad.is_named(paths[0]):
+      h5ad.annotate(output, paths[0], found)
+    else:
+      h5ad.write(output, csv_output.beside(ids, found))
+    return np.bincount(found["is_unknown"], minlength=2)
+  with csv_output.writing(output) as writer:
+    for ids, found in results:
+      writer.write(csv_output.beside(ids, found))
+      counts += np.bincount(found["is_unknown"], minlength=2)
+  return counts
+
+
+def predict(flags: options.Flags) -> None:
+  """Writes predictions, then compares the rejected share with the promise."""
+  if flags.output:
+    outputs.check_writable(flags.output, flags.model, *options.inputs(flags))
+    if pathlib.Path(flags.output).suffix.lower() not in ("", ".csv", ".h5ad"):
+      raise messages.InputError(
+        f"--output must end in .csv or .h5ad, unlike {flags.output}."
+      )
+  if (level := flags.false_discovery) is not None:
     false_alerts.check(level)
-    if values.known_rejection is not None:
+    if flags.known_rejection is not None:
       raise messages.InputError(
         "Give --false_discovery or --known_rejection, not both."
       )
-  model = (opening.open_model if values.explain else opening.open_quickly)(values)
-  layout = dataclasses.replace(rows.Layout.of(model), every_row=True)
-  chunks = sources.chunks(values.data, values, layout, split="test", labelled=False)
-  results: Results = ((chunk.ids, _answers(model, chunk.x, values)) for chunk in chunks)
+  model = opening.model(flags.model, flags, quickly=not flags.explain)
+  chunks = datasets.chunks(opening.source(flags, model, every_row=True))
+  results: Results = (
+    (chunk.ids, _answers(model, chunk.x, flags.explain, flags.sets)) for chunk in chunks
+  )
   if level is not None:
     results = _by_false_discovery(model, results, level)
-  rejected = total = 0
-  with csv_output.writing(values.output) as writer:
-    for ids, found in results:
-      writer.write(ids, found)
-      rejected, total = rejected + int(found["is_unknown"].sum()), total + len(found)
-  outputs.note(_verdict(model, level, rejected, total))
+  accepted, rejected = _write(results, flags.output, flags.data)
+  outputs.note(_verdict(model, level, rejected, accepted + rejected))

@@ -4,12 +4,14 @@ import collections
 import functools
 import math
 import pathlib
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from PIL.ExifTags import Base as Tag
 
 from aosr import messages, progress
 from aosr.inputs import pictures
@@ -20,10 +22,25 @@ from aosr.readers import depths, numpy_files
 MAX_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16L", "I;16B", "F")
-_ORIENTATION = 0x0112
 Opener = Callable[[], Any]
 Files = Mapping[int, tuple[str, Opener]]  # By row, in the order to read them.
 Sizing = Callable[[int, Shape], Shape]  # From a set's count and its typical shape.
+
+
+def _is_stack(image: Any) -> bool:
+  """Says whether a TIFF file has further pages, other than smaller copies."""
+  if image.format != "TIFF":
+    return False
+  # ImageJ lists only the first page of a large stack.
+  described = str(image.tag_v2.get(Tag.ImageDescription))
+  if re.match(r"ImageJ=.*\nimages=(?!1\b)", described):
+    return True
+  if not image.is_animated:
+    return False
+  image.seek(1)
+  is_copy = image.tag_v2.get(Tag.NewSubfileType, 0) & 1
+  image.seek(0)
+  return not is_copy
 
 
 def _read(opener: Opener, use: Callable[[Image.Image], Any]) -> Any:
@@ -33,6 +50,13 @@ def _read(opener: Opener, use: Callable[[Image.Image], Any]) -> Any:
     image = Image.open(file, formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
       raise ValueError(f"the limit is {MAX_PIXELS:,} pixels")
+    if _is_stack(image):
+      raise ValueError("it is a stack of pages, so save each as its own file")
+    if layout := depths.misread(image):
+      raise ValueError(
+        f"a {image.format} file of over 8 bits with {layout} is not supported, so save "
+        "it as a plain grey or RGB PNG"
+      )
     return use(image)
 
 
@@ -51,7 +75,7 @@ def _each(
 
 def _shape(image: Image.Image) -> Shape:
   # Pillow gives the size of a TIFF file upright already.
-  turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION, 1) > 4
+  turned = image.format != "TIFF" and image.getexif().get(Tag.Orientation, 1) > 4
   height, width = image.size if turned else image.size[::-1]
   return height, width, 1 if image.mode in _GREY_MODES else 3
 

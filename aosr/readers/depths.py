@@ -6,12 +6,15 @@ Pictures that are stored alike share their levels, which keeps a dim one dim.
 """
 
 import pathlib
+import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ExifTags import Base as Tag
 
 # Black and white for each kind of storage, such as "integer PNG" or "float TIFF".
 Levels = Mapping[str, Sequence[float]]
@@ -44,6 +47,30 @@ def storage(image: Image.Image) -> str | None:
   if image.mode.startswith("I") or _is_deep_colour(image):
     return f"integer {image.format}"
   return None
+
+
+def misread(image: Any) -> str | None:
+  """Names the picture's layout, if it is one that Pillow would give wrongly."""
+  raw, tags = _raw_mode(image), getattr(image, "tag_v2", {})
+  is_deep = image.format == "PNG" and ";16" in raw
+  if image.format == "PPM":
+    decoder, _, _, arguments = image.tile[0]
+    is_deep = decoder.startswith("ppm") and image.mode == "RGB" and arguments[-1] > 255
+  if image.format == "TIFF":
+    is_deep = np.max(tags.get(Tag.BitsPerSample, 1)) > 8
+  if not is_deep:
+    return None
+  is_planar = tags.get(Tag.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+  # libtiff unpacks into this machine's byte order, and Pillow then swaps these again.
+  is_swapped = re.search(r"B[SF]$", raw) and tags.get(Tag.Compression, 1) != 1
+  layouts = {
+    "separate colour planes": is_planar,
+    "WhiteIsZero": tags.get(Tag.PhotometricInterpretation) == 0,
+    "compressed big-endian signed numbers": is_swapped,
+    "grey with alpha": raw.startswith("LA"),
+    f"{image.mode} colour": storage(image) is None,
+  }
+  return next((name for name, applies in layouts.items() if applies), None)
 
 
 def _values(image: Image.Image) -> tuple[np.ndarray, Image.Image | None]:

@@ -35,7 +35,7 @@ def test_a_folder_from_scratch(run, few_auxiliary_images):
 def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
   run, tmp_path, monkeypatch
 ):
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
+  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
   # One image a batch: so narrow a network may round by an image's place in the batch.
   monkeypatch.setattr(devices, "memory", lambda: 1)
   samples.write_dinov2(tmp_path / "weights")
@@ -50,6 +50,16 @@ def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
   direct = run("predict --model=m.aosr --data=test").table()
   embedded = run("predict --model=e.aosr --data=test.npz").table()
   np.testing.assert_array_equal(direct, embedded)
+
+
+def test_a_plain_folder_is_one_class(run, tmp_path):
+  samples.write_dinov2(tmp_path / "weights")
+  fit = "fit --data=train/1 --model=m.aosr --epochs=40 --encoder_weights=weights"
+  assert "--one_class" in run(fit, 1).err
+  assert "ccuracy" not in run(f"{fit} --one_class=good").out
+  found = run("predict --model=m.aosr --data=test").table()
+  good = found["file"].str.startswith("1/")
+  assert np.mean(found["prediction"] == np.where(good, "good", "unknown")) > 0.85
 
 
 def test_photos_choose_it_and_offline_the_way_out_is_named(aosr_command, monkeypatch):

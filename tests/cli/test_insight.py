@@ -136,10 +136,10 @@ def test_a_moved_class_is_marked_and_shown_by_the_column_that_moved(run):
   assert "<tr><th>row</th><th>d</th></tr>" in page.replace("\n", "")
 
 
-def test_clean_rows_give_no_group_and_an_empty_file(run):
+def test_clean_rows_give_no_group_and_no_file(run):
   said = run("discover --model=m.aosr --data=clean.csv --output=g.csv --report=g.html")
-  assert "no group" in said.out and "no group" in pathlib.Path("g.html").read_text()
-  assert pd.read_csv("g.csv").shape == (0, TRAIN.shape[1])
+  assert "no group" in said.out and "no file was written" in said.err
+  assert not list(pathlib.Path().glob("g.*"))
   line = "discover --model=m.aosr --data=clean.csv --output="
   assert "overwrite an input" in run(f"{line}clean.csv", 1).err
   assert "ending in .csv" in run(f"{line}g.xlsx", 1).err

@@ -12,7 +12,8 @@ import pandas as pd
 import pytest
 
 from aosr import progress
-from aosr.cli import cache, csv_output, inspect, options
+from aosr.cli import inspect, main, options
+from aosr.readers import csv_output
 from tests import samples
 
 posix = pytest.mark.skipif(os.name != "posix", reason="Needs signals and limits.")
@@ -24,7 +25,7 @@ from aosr import atomic
 signal.signal(signal.SIGINT, signal.default_int_handler)
 def run(values):
 {}
-sys.modules["aosr.cli.inspect"] = types.SimpleNamespace(run=run)
+sys.modules["aosr.cli.inspect"] = types.SimpleNamespace(inspect=run)
 sys.argv[1:] = ["inspect", "--model=" + sys.argv[1]]
 sys.exit(main.main())
 """
@@ -81,11 +82,11 @@ def test_predict_starts_without_jax():
 
 
 def test_a_fault_is_not_called_a_mistake(aosr_command, monkeypatch):
-  monkeypatch.setattr(inspect, "run", lambda values: int("x"))
+  monkeypatch.setattr(inspect, "inspect", lambda values: int("x"))
   said = aosr_command("inspect --model=m", 70).err
   assert "fault in aosr" in said and "--traceback" in said and said.count("\n") == 1
   assert "in <lambda>" in aosr_command("inspect --model=m --traceback", 70).err
-  monkeypatch.setattr(inspect, "run", lambda values: 3)
+  monkeypatch.setattr(inspect, "inspect", lambda values: 3)
   aosr_command("inspect --model=m", 3)
 
 
@@ -94,7 +95,7 @@ def test_repeated_flags_all_count():
     values = options.parse(
       "fit", ["--data=d", "--model=m", f"--{flag}=p,q", f"--{flag}=r"]
     )
-    assert values[flag].value == ["p", "q", "r"]
+    assert getattr(values, flag) == ["p", "q", "r"]
 
 
 def test_a_flag_that_cannot_be_repeated_says_so(aosr_command):
@@ -137,8 +138,10 @@ def test_a_users_own_cache_loses_only_the_bad_program(tmp_path, monkeypatch):
   monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
   for name in ("jit_f-1-cache", "jit_g-2-cache"):
     (tmp_path / name).touch()
-  assert not cache.mend("Another warning.")
-  assert cache.mend("Error reading persistent compilation cache entry for 'jit_f': ...")
+  assert not main._mend_cache("Another warning.")
+  assert main._mend_cache(
+    "Error reading persistent compilation cache entry for 'jit_f': ..."
+  )
   assert os.listdir(tmp_path) == ["jit_g-2-cache"]
 
 
@@ -151,7 +154,8 @@ def test_output_reads_back_and_holds_no_formula(dtype):
   file = io.BytesIO()
   writer = csv_output.Writer(file)
   for part in (slice(0), slice(5), slice(5, None)):
-    writer.write(ids[part], pd.DataFrame({"p": numbers, "odd": numbers < 0})[part])
+    results = pd.DataFrame({"p": numbers, "odd": numbers < 0})
+    writer.write(csv_output.beside(ids, results)[part])
   header, *rows = csv.reader(io.StringIO(file.getvalue().decode(), newline=""))
   assert header == ["'=p", "input_p", "p", "odd"]
   assert [row[0] for row in rows] == [f"'{text}" for text in risky] + plain

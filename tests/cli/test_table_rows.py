@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 
 from aosr import messages
-from aosr.cli import group_files, labelled, options, rows, sources
+from aosr.cli import opening, options
 from aosr.inputs import cells
-from aosr.readers import delimited
+from aosr.inputs.dataset import Dataset
+from aosr.readers import datasets, delimited, group_files, labelled
+from aosr.readers.sources import Layout
 from tests.tables import test_round_trips
 
 TRAIN = pd.DataFrame(
@@ -31,17 +33,25 @@ def in_scratch(tmp_path, monkeypatch):
     yield
 
 
-def flags(line=""):
-  return options.parse("fit", f"--model=m --data=train.csv --label=kind {line}".split())
+def source(line=""):
+  words = f"--model=m --data=train.csv --label=kind {line}".split()
+  return opening.source(options.parse("fit", words))
 
 
 def training(line="--categorical=kind"):
-  return labelled.read(flags(line), rows.Layout(), "train")
+  return labelled.to_train(source(line))
+
+
+def like_training(name, line=""):
+  return source(line).further([name], labelled.layout_like(training()))
 
 
 def further(name, line="", **changes):
-  layout = dataclasses.replace(training().like(), **changes)
-  return sources.read(name, flags(line), layout, split="test", labelled=False)
+  return datasets.read(dataclasses.replace(like_training(name, line), **changes))
+
+
+def added(name, line=""):
+  return labelled.with_added(training(), like_training(name, line))[1]
 
 
 def numbers(column):
@@ -50,9 +60,9 @@ def numbers(column):
 
 def test_the_label_na_is_missing_unless_the_column_is_marked():
   with pytest.warns(UserWarning, match="4 row.*: 2, 5, 8, 11.*--categorical=kind"):
-    assert set(training("").labels) == {"05", "EU"}
-  assert set(training().labels) == {"05", "NA", "EU"}
-  assert isinstance(labelled.typed(training().labels), pd.Categorical)
+    assert set(training("").y) == {"05", "EU"}
+  assert set(training().y) == {"05", "NA", "EU"}
+  assert isinstance(training().y, pd.Categorical)
 
 
 def test_the_training_rows_tell_thousands_from_decimals():
@@ -79,25 +89,23 @@ def test_empty_rows_are_kept_where_the_output_must_line_up(name, monkeypatch):
 
 
 def write_groups(name="groups.csv"):
-  found = dataclasses.replace(training(), labels=np.array(["group_0"] * 12, object))
-  group_files.write(name, found, found.layout)
+  found = dataclasses.replace(training(), y=np.array(["group_0"] * 12, object))
+  group_files.write(name, found)
   return found
 
 
 def test_names_and_cells_like_formulas_come_back_from_a_file_of_groups():
   found = write_groups()
   assert pathlib.Path("groups.csv").read_text().startswith("'+/-,")
-  added = group_files.read(flags("--add=groups.csv"), found)
-  assert added.x.to_dict("list") == found.x.to_dict("list")
+  assert added("groups.csv").x[list(found.x)].to_dict("list") == found.x.to_dict("list")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 def test_added_rows_may_be_saved_like_the_training_rows(encoding):
   TRAIN.assign(kind=5).to_csv("more.csv", index=False, encoding=encoding)
-  found = training()
-  added = group_files.read(flags("--add=more.csv --encoding=cp1252"), found)
-  assert added.x["town"].tolist() == TRAIN["town"].tolist()
-  assert set(group_files.joint_labels(found.labels, added)[1]) == {"05"}
+  found = added("more.csv", "--encoding=cp1252")
+  assert found.x["town"].tolist() == TRAIN["town"].tolist()
+  assert set(found.y) == {"05"}
 
 
 @pytest.mark.parametrize(
@@ -117,8 +125,8 @@ def test_groups_that_the_user_has_worked_on_are_not_replaced(edit):
 
 
 def test_nor_are_named_groups_of_arrays():
-  found = rows.Rows(np.eye(2), ["group_0"] * 2, pd.DataFrame(), rows.Layout())
-  group_files.write("groups.npz", found, found.layout)
+  found = Dataset(np.eye(2), ["group_0"] * 2, None, pd.DataFrame(), Layout())
+  group_files.write("groups.npz", found)
   group_files.check("groups.npz", found)
   np.savez("groups.npz", x=found.x, y=["larch", "group_0"])
   with pytest.raises(messages.InputError, match="would be lost"):
@@ -139,3 +147,8 @@ def test_a_file_of_names(between, header):
   pathlib.Path("names.txt").write_text("kind\n")
   with pytest.raises(messages.InputError, match="gives 1 names .* has 4 columns"):
     training(line)
+
+
+def test_a_models_other_columns_pass_through():
+  TRAIN.assign(p_05=0.25).to_csv("new.csv", index=False)
+  assert numbers(further("new.csv").x["p_05"]) == [0.25] * 12

@@ -63,7 +63,7 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "new classes, or to drift" in done.err
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
+  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
   done = run("predict --model=m.aosr --data=test.csv")
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
@@ -96,7 +96,7 @@ def test_other_sources_predict_alike(run, monkeypatch):
   TEST.to_parquet("parts/0.parquet")
   typed = TEST.to_json(orient="records", lines=True)
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-  monkeypatch.setattr(opening, "_SMALL_FILE_BYTES", {"table": 0})  # Not in NumPy.
+  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
   sources = ("test.csv", "t.csv.zip", "parts", "-")
   assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
 
@@ -171,6 +171,19 @@ def test_fit_reports_gaps_and_estimates_recall(run):
   assert "new" not in model.classes_ and list(model.feature_names_in_) == [*"abcd"]
 
 
+def test_one_class_needs_no_label_column(run):
+  for name, rows in {"train": TRAIN, "later": frame(seed=2)}.items():
+    rows[rows["kind"] == "Na"].drop(columns="kind").to_csv(f"{name}.csv", index=False)
+  said = run(f"{FIT} --one_class=Na --id=key --held_out=later.csv").out
+  assert "1: 'Na'" in said and "ccuracy" not in said
+  run("calibrate --model=new.aosr --data=later.csv --output=c.aosr")
+  found = run("predict --model=c.aosr --data=test.csv").table()["prediction"]
+  assert (found == np.where(TEST["kind"] == "Na", "Na", "unknown")).mean() > 0.9
+  line = "evaluate --model=c.aosr --data=test.csv"
+  assert "--label" in run(line, 1).err
+  assert "ccuracy" not in run(f"{line} --label=kind").out
+
+
 def test_numpy_files_and_numeric_labels(run):
   x, y = samples.blobs()
   np.savez("train.npz", x=x, y=y)
@@ -193,6 +206,7 @@ def test_numpy_files_and_numeric_labels(run):
     ("predict --model=m.aosr --data=narrow.csv", "columns: 'b'"),
     ("predict --model=m.aosr --data=test.csv --output=m.aosr", "overwrite an input"),
     ("predict --model=m.aosr --data=test.csv --known_rejection=5", "known_rejection"),
+    ("predict --model=m.aosr --data=test.csv --output=o.xlsx", "end in .csv or .h5ad"),
     ("inspect --model=train.csv", "not an aosr model"),
   ],
 )
@@ -208,7 +222,15 @@ def test_a_mistake_gets_one_message_before_any_training(
   assert not os.path.exists("new.aosr")
 
 
-@pytest.mark.parametrize("line", ["train", "fit --data=a", "inspect --model=a --x=1"])
+@pytest.mark.parametrize(
+  "line",
+  [
+    "train",
+    "fit --data=a",
+    "inspect --model=a --x=1",
+    f"{FIT} --label=a --one_class=b",
+  ],
+)
 def test_bad_usage(aosr_command, line):
   assert aosr_command(line, 2).err.startswith("error: ")
 
@@ -233,5 +255,6 @@ def test_a_closed_pipe_is_quiet(prepared):
 def test_help_imports_nothing_heavy():
   command = [sys.executable, "-X", "importtime", "-m", "aosr", "fit", "--help"]
   done = subprocess.run(command, cwd=samples.ROOT, capture_output=True, text=True)
-  assert "--withhold" in done.stdout
+  everyday, research = done.stdout.split("For research:")
+  assert "--withhold" in everyday and "--recipe" in research
   assert "absl" in done.stderr and "numpy" not in done.stderr

@@ -122,16 +122,80 @@ def test_unlike_deep_pictures_survive_with_a_warning(tmp_path):
     data.read_images(tmp_path / "b.png", levels={"integer TIFF": (0, 255)})
 
 
-def test_twelve_bit_colour(tmp_path):
-  colour = np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1)
-  rows = b"".join(b"\0" + row.tobytes() for row in (4095 * colour).astype(">u2"))
-  head = b"IHDR" + struct.pack(">IIBBBBB", 16, 16, 16, 2, 0, 0, 0)
+def deep_png(pixels, colour_type):
+  rows = b"".join(b"\0" + row.tobytes() for row in (4095 * pixels).astype(">u2"))
+  head = b"IHDR" + struct.pack(">IIBBBBB", 16, 16, 16, colour_type, 0, 0, 0)
   png = b"\x89PNG\r\n\x1a\n"
   for chunk in (head, b"IDAT" + zlib.compress(rows), b"IEND"):
     png += struct.pack(">I", len(chunk) - 4) + chunk
     png += struct.pack(">I", zlib.crc32(chunk))
-  (tmp_path / "a.png").write_bytes(png)
-  np.testing.assert_allclose(data.read_images(tmp_path).x[0], 255 * colour, atol=1.5)
+  return png
+
+
+def deep_tiff(strips, dtype, photometric=1, deflated=False):
+  """Returns a 16 by 16 picture with one strip for each of its planes."""
+  order, body, count = dtype[0], b"", len(strips)
+  for strip in strips:
+    raw = (4095 * strip).astype(dtype).tobytes()
+    body += zlib.compress(raw) if deflated else raw
+  size = len(body) // count
+  tags = {256: [16], 257: [16], 258: [8 * int(dtype[2])] * count}
+  tags |= {259: [8 if deflated else 1], 262: [photometric]}
+  tags |= {273: [8 + size * i for i in range(count)], 277: [count], 278: [16]}
+  tags |= {279: [size] * count, 284: [min(count, 2)], 339: ["uif".index(dtype[1]) + 1]}
+  entries = b""
+  for tag, values in tags.items():
+    value = values[0] if len(values) == 1 else 8 + len(body)
+    entries += struct.pack(f"{order}HHII", tag, 4, len(values), value)
+    body += struct.pack(f"{order}{len(values)}I", *values)
+  head = (b"II" if order == "<" else b"MM") + struct.pack(
+    f"{order}HI", 42, 8 + len(body)
+  )
+  return head + body + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+COLOUR = np.stack([RAMP, RAMP.T, 1 - RAMP], axis=-1)
+
+
+@pytest.mark.parametrize(
+  ("name", "content", "expected"),
+  [
+    ("a.png", deep_png(COLOUR, 2), COLOUR),
+    ("a.tif", deep_tiff([RAMP], ">u2", deflated=True), RAMP[..., None]),
+    ("a.tif", deep_tiff([RAMP], ">f4"), RAMP[..., None]),
+    (
+      "a.pgm",
+      b"P5 16 16 65535 " + (4095 * RAMP).astype(">u2").tobytes(),
+      RAMP[..., None],
+    ),
+    ("a.png", deep_png(COLOUR[..., :2], 4), "grey with alpha"),
+    ("a.tif", deep_tiff([RAMP] * 3, "<u2", photometric=2), "separate colour planes"),
+    ("a.tif", deep_tiff([RAMP], "<u2", photometric=0), "WhiteIsZero"),
+    ("a.tif", deep_tiff([RAMP], ">i2", deflated=True), "compressed big-endian"),
+    ("a.tif", deep_tiff([RAMP], ">f4", deflated=True), "compressed big-endian"),
+    ("a.ppm", b"P6 16 16 65535 " + bytes(16 * 16 * 6), "PPM .* RGB colour"),
+  ],
+  ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_deep_layout_is_right_or_refused_by_name(name, content, expected, tmp_path):
+  (tmp_path / name).write_bytes(content)
+  if isinstance(expected, str):
+    with pytest.raises(ValueError, match=f"{name}: .*{expected}"):
+      data.read_images(tmp_path)
+  else:
+    np.testing.assert_allclose(
+      data.read_images(tmp_path).x[0], 255 * expected, atol=1.5
+    )
+
+
+def test_a_stack_is_refused_and_a_thumbnail_is_no_page(tmp_path):
+  page = Image.fromarray(X[0])
+  page.save(tmp_path / "a.tif", append_images=[page], save_all=True)
+  page.save(tmp_path / "b.tif", description="ImageJ=1.54f\nimages=12\n")
+  page.save(tmp_path / "c.tif", append_images=[page], save_all=True, tiffinfo={254: 1})
+  with pytest.raises(ValueError, match="a.tif: it is a stack.*b.tif: it is a stack"):
+    data.read_images(tmp_path)
+  np.testing.assert_array_equal(data.read_images(tmp_path / "c.tif").x, X[:1])
 
 
 @pytest.mark.parametrize("stored", ["ébc".encode(), "e\u0301b".encode(), b"\x82bcd"])

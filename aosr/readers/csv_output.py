@@ -48,6 +48,18 @@ def _cells(column: pd.Series) -> Sequence[Any]:
   return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0").to_numpy(False)
 
 
+def beside(given: pd.DataFrame, results: pd.DataFrame) -> pd.DataFrame:
+  """Returns both tables' columns. A given one named like a result gets `input_`."""
+  taken, renamed = {*given, *results}, {}
+  for name in set(given) & set(results):
+    renamed[name] = name
+    while renamed[name] in taken:
+      renamed[name] = f"input_{renamed[name]}"
+  return pd.concat(
+    [given.rename(columns=renamed), results.set_axis(given.index)], axis=1
+  )
+
+
 class Writer:
   """Writes chunks of rows below one header."""
 
@@ -59,10 +71,8 @@ class Writer:
     lines = text.getvalue().replace(_QUOTED, "\n")
     self._file.write(lines.encode(errors="surrogateescape"))  # As a file's name may be.
 
-  def write(self, ids: pd.DataFrame, results: pd.DataFrame) -> None:
-    """Writes each row's ids and results. An id named like a result gets `input_`."""
-    ids = ids.rename(columns=lambda name: f"input_{name}" if name in results else name)
-    frame = pd.concat([ids, results.set_axis(ids.index)], axis=1)
+  def write(self, frame: pd.DataFrame) -> None:
+    """Writes one chunk."""
     if not self._started:
       self._write_rows([map(_guarded, frame)])
       self._started = True

@@ -1,0 +1,125 @@
+"""Dividing a table's columns into features, label, ids and groups."""
+
+import dataclasses
+import pathlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from aosr import messages
+from aosr.inputs import cells, column_types, columns, spelling
+from aosr.inputs.dataset import Dataset
+from aosr.readers import csv_output, frames, numerals, reading
+from aosr.readers.sources import Layout, Source
+
+
+def _names(table: frames.Table, layout: Layout, given: Sequence[str]) -> list[str]:
+  """Names the columns as --names does, or the file, or else the training file."""
+  if not given and (table.named or not layout.names):
+    known = set(layout.names)  # A name such as =cost was written with an apostrophe.
+    bare = zip(table.names, map(csv_output.unguarded, table.names), strict=True)
+    return [
+      name if name in known or plain not in known else plain for name, plain in bare
+    ]
+  whole = given or layout.names
+  unlabelled = [name for name in whole if name != layout.label]
+  for names in (whole, unlabelled, () if given else layout.features):
+    if len(names) == len(table.names):
+      return list(names)
+  if given:
+    raise messages.InputError(
+      f"--names gives {len(given)} names ({messages.listed(given, 4)}), but the table "
+      f"has {len(table.names)} columns."
+    )
+  raise messages.InputError(
+    f"The file has no header and {len(table.names)} columns, but the model was fitted "
+    f"on {len(layout.names)} (label included). Add a header, or pass --header if it "
+    "has one."
+  )
+
+
+def _present(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+  return [names[i] for i in spelling.locate(list(wanted), list(names)) if i is not None]
+
+
+def required(specs: Sequence[str], names: Sequence[str], flag: str) -> list[str]:
+  """Returns the columns that a flag gives, and refuses any that is absent."""
+  return [spelling.find_column(spec, names, flag) for spec in specs]
+
+
+def layout_of(source: Source, names: list[str]) -> Layout:
+  """Returns the source's layout, with its label, ids and groups found in `names`."""
+  layout, label, groups = source.layout, source.label or source.layout.label, None
+  if source.labelled and label is None:
+    raise messages.InputError(
+      f"Say which column is the label, with --label: {messages.listed(names)}."
+    )
+  if source.labelled:
+    label = spelling.find_column(str(label), names, "--label")
+  if source.groups:
+    groups = spelling.find_column(source.groups, names, "--groups")
+  elif source.calibrates and layout.groups:
+    groups = next(iter(_present([layout.groups], names)), None)
+  ids = _present(layout.ids, names) + required(source.ids, names, "--id")
+  return dataclasses.replace(
+    layout, label=label, ids=list(dict.fromkeys(ids)), groups=groups, names=names
+  )
+
+
+def text_column(data: Dataset, spec: str | None) -> str | None:
+  """Returns the feature that --text gives, if it is given."""
+  name = spec and spelling.find_column(spec, data.layout.names, "--text")
+  if name and name not in data.x:
+    raise messages.InputError(f"--text: {name!r} is not a feature column.")
+  return name
+
+
+def _label_text(column: pd.Series) -> np.ndarray:
+  text = cells.as_text(column).str.normalize("NFC")
+  if isinstance(column.dtype, pd.StringDtype) and column.nunique() > text.nunique():
+    warnings.warn(
+      "Some labels differ only in the spacing around them; merged.", stacklevel=2
+    )
+  return text.to_numpy(object)
+
+
+def dataset(x: Any, table: pd.DataFrame, found: Layout, labelled: bool) -> Dataset:
+  """Returns inputs with the labels, ids and groups that a table has for them."""
+  y = _label_text(table[found.label]) if labelled else None
+  groups = cells.as_text(table[found.groups]).to_numpy(object) if found.groups else None
+  return Dataset(x, y, groups, table[list(found.ids)], found)
+
+
+def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
+  """Yields a table's rows in order, in at least one chunk.
+
+  If the layout has features, `x` has every column, since a model finds its own by name.
+  """
+  layout, label = source.layout, source.label or source.layout.label
+  expected = layout.features or [
+    s for s in [label] if s and not spelling.is_position(s)
+  ]
+  with reading.open_table(path, source.form, expected, source.every_row) as table:
+    names = _names(table, layout, source.form.names)
+    found = layout_of(source, names)
+    ignored = required(source.ignore, names, "--ignore")
+    numeric = required(source.numeric, names, "--numeric")
+    features = needed = _present(layout.features, names)
+    if not needed:
+      others = {found.label, found.groups, *found.ids, *ignored}
+      features = [name for name in names if name not in others]
+      columns.check_width(len(features))
+    places = spelling.locate(list(layout.usual), names)
+    sizes = zip(places, layout.usual.values(), strict=True)
+    usual = {names[i]: size for i, size in sizes if i is not None}
+    numbers = numerals.Reader(source.form.decimal, table.delimiter, usual)
+    for chunk in table.chunks:
+      chunk.columns = names
+      x = numbers.plain(chunk[features])
+      x = x.assign(**{n: column_types.measured(x[n]) for n in numeric if n in x})
+      if needed:
+        x = pd.concat([x, chunk.drop(columns=features)], axis=1)
+      yield dataset(x, chunk, found, source.labelled)
