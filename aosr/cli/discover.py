@@ -6,7 +6,6 @@ import os
 import pathlib
 import shlex
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -73,26 +72,6 @@ def discover(flags: options.Flags) -> None:
     outputs.note(f"Wrote {flags.report}.")
 
 
-def _parts(parts: dict[Any, float]) -> str:
-  return ", ".join(f"{name} {part:.0%}" for name, part in parts.items())
-
-
-def _facts(state: monitoring.State, baseline: str | None) -> dict[str, str]:
-  expected = f"in {baseline}" if baseline else "promised"
-  facts = {
-    "Alarm": f"{'yes' if state.alarm else 'no'} (p = {state.p_value:.2g}; the level is "
-    f"{state.level:g})",
-    "Rejected": f"{state.rejected_share:.1%} of {state.rows:,} rows, against "
-    f"{state.expected_share:.1%} {expected}",
-    "Unknown share": f"about {state.unknown_share:.0%}{' more' * bool(baseline)}",
-    "Cause": state.cause and f"{state.cause} ({state.groups} group(s))",
-    "Closest classes": _parts(state.classes),
-    "Columns": _parts(state.columns),
-    "Next": state.advice,
-  }
-  return {name: said for name, said in facts.items() if said}
-
-
 def monitor(flags: options.Flags) -> int:
   """Prints the state of --data, and returns `ALARM` if it has changed."""
   model = opening.model(flags.model, flags)
@@ -108,5 +87,5 @@ def monitor(flags: options.Flags) -> int:
   if flags.json:
     print(json.dumps(dataclasses.asdict(state)))
   else:
-    outputs.show(_facts(state, " and ".join(flags.baseline)))
+    outputs.show(state.facts(" and ".join(flags.baseline) or None))
   return ALARM if state.alarm else 0

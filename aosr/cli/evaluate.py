@@ -1,68 +1,29 @@
-"""`aosr evaluate`."""
+"""`aosr evaluate`, and `aosr demo`, which does the same on data that needs no download."""
 
 import json
 import pathlib
 import warnings
-from typing import Any
 
-import pandas as pd
+import numpy as np
+from matplotlib import figure
+from sklearn import datasets as toy_sets
+from sklearn import linear_model, model_selection
 
-from aosr import messages
+from aosr import atomic, estimator
 from aosr.cli import opening, options, outputs
-from aosr.evaluation import promises, report
+from aosr.evaluation import metrics, plots, report
 from aosr.readers import datasets, labelled
 
-_MOST_LISTED = 20
+_KNOWN = np.arange(6)
 
 
-def _evaluation(path: str, flags: options.Flags, normal: Any) -> report.Evaluation:
+def _evaluation(
+  path: str, flags: options.Flags, normal: str | None = None
+) -> report.Evaluation:
   model = opening.model(path, flags)
   data = labelled.to_evaluate(opening.source(flags, model))
-  return report.Evaluation(model, data.x, data.y, datasets.names(data), normal)
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-  """Returns a table's rows as JSON takes them, with None for what is undefined."""
-  return table.astype(object).where(table.notna(), None).to_dict("records")
-
-
-def _as_json(found: report.Evaluation, old: report.Evaluation | None) -> dict[str, Any]:
-  said = _records(pd.DataFrame([found.measured]))[0] | {
-    "known_rejection": found.model.known_rejection,
-    "warning": found.broken,
-    "rows": len(found.unknown),
-    "unknown_rows": int(found.unknown.sum()),
-    "operating_points": _records(found.points),
-  }
-  if old is not None:
-    changed = found.changes_from(old)
-    said["against"] = _records(pd.DataFrame([old.measured]))[0] | {
-      "by_label": _records(changed.by_label),
-      "worse": _records(changed.worse),
-    }
-  return said
-
-
-def _list(heading: str, table: pd.DataFrame) -> None:
-  if len(table):
-    print(f"\n{heading}\n{table.head(_MOST_LISTED).to_string(index=False)}")
-  if len(table) > _MOST_LISTED:
-    print(f"and {len(table) - _MOST_LISTED:,} more")
-
-
-def _show(found: report.Evaluation, old: report.Evaluation | None) -> None:
-  facts = {"Rows": f"{len(found.unknown):,}, of which {found.unknown.sum():,} unknown"}
-  facts |= report.shown(found.measured)
-  if old is not None:
-    for name, before in report.shown(old.measured).items():
-      facts[name] += f" (was {before})"
-  outputs.show(facts | {"Promise": promises.described(found.model)})
-  _list("At each --known_rejection", found.rates())
-  if old is not None:
-    changed = found.changes_from(old)
-    print(f"\nAgainst the old model, {changed}.")
-    _list("The share that is right, by label", changed.changed())
-    _list("From right to wrong", changed.worse)
+  names = datasets.names(data)
+  return report.Evaluation(model, data.x, data.y, names, normal, data.groups)
 
 
 def evaluate(flags: options.Flags) -> None:
@@ -70,20 +31,71 @@ def evaluate(flags: options.Flags) -> None:
   if flags.report:
     models = flags.model, flags.against
     outputs.check_writable(flags.report, *models, *options.inputs(flags))
-  found, old = _evaluation(flags.model, flags, flags.normal), None
-  if flags.against:
-    old = _evaluation(flags.against, flags, None)
-    if len(old.unknown) != len(found.unknown):
-      raise messages.InputError(
-        "--against: the two models read different rows from --data. Give --label."
-      )
+  found = _evaluation(flags.model, flags, flags.normal)
+  old = _evaluation(flags.against, flags) if flags.against else None
   if found.broken:
     warnings.warn(found.broken, stacklevel=1)
   if flags.report:
     title = f"{pathlib.Path(flags.model).name} on {pathlib.Path(flags.data[0]).name}"
     found.write(flags.report, title, old)
     outputs.note(f"Wrote {flags.report}.")
-  if flags.json:
-    print(json.dumps(_as_json(found, old), default=str))
-  else:
-    _show(found, old)
+  print(
+    json.dumps(found.as_json(old), default=str) if flags.json else found.as_text(old)
+  )
+
+
+def _digits() -> figure.Figure:
+  x, y = toy_sets.load_digits(return_X_y=True)
+  x_train, x_test, y_train, y_test = model_selection.train_test_split(
+    x, y, test_size=0.3, random_state=0, stratify=y
+  )
+  known = np.isin(y_train, _KNOWN)
+  model = estimator.OpenSetClassifier().fit(x_train[known], y_train[known])
+  ours = report.Evaluation(model, x_test, y_test)
+  closed = linear_model.LogisticRegression(max_iter=1000)
+  chances = closed.fit(x_train[known] / 16, y_train[known]).predict_proba(x_test / 16)
+  guess, doubt = chances.argmax(axis=1), -chances.max(axis=1)
+  theirs = report.shown(metrics.open_set_metrics(y_test, guess, guess, doubt, _KNOWN))
+
+  print(f"Trained on the digits 0 to 5, and tested on {len(y_test)} images of all ten.")
+  print()
+  lines = {k: f"{v}   {theirs[k]}" for k, v in report.shown(ours.measured).items()}
+  outputs.show({"": "aosr    closed-set (logistic regression)", **lines})
+
+  said, unseen = model.predict(x_test), ours.unknown
+  rejected = said == model.unknown_label_
+  strips = {
+    "Known digits, accepted (with the predicted class)": ~unseen & ~rejected,
+    "Unseen digits, rejected": unseen & rejected,
+    "Known digits, wrongly rejected": ~unseen & rejected,
+    "Unseen digits, wrongly accepted": unseen & ~rejected,
+  }
+  pictures = x_test.reshape(-1, 8, 8, 1) / 16
+  captions = np.where(rejected, "?", said.astype(str))
+  return plots.plot_images(
+    {name: pictures[rows] for name, rows in strips.items()},
+    captions={name: list(captions[rows]) for name, rows in strips.items()},
+  )
+
+
+def _moons() -> figure.Figure:
+  x, y = toy_sets.make_moons(2000, noise=0.1, random_state=0)
+  model = estimator.OpenSetClassifier(known_rejection=0.01).fit(x, y)
+  predictors = {
+    "Closed-set: every point gets a class": lambda x: model.predict_proba(x).argmax(1),
+    "Open-set, at 1% known rejection": model.predict,
+  }
+  return plots.plot_regions(predictors, x, y)
+
+
+def demo(flags: options.Flags) -> None:
+  """Prints the digits' metrics, and writes two pictures."""
+  folder = pathlib.Path(flags.output_dir)
+  folder.mkdir(parents=True, exist_ok=True)
+  pictures = {folder / "digits.png": _digits, folder / "double_moon.png": _moons}
+  for path in pictures:
+    outputs.check_writable(str(path))
+  for path, draw in pictures.items():
+    with atomic.replacing(path) as file:
+      draw().savefig(file, format="png", dpi=120)
+  print("\nWrote", " and ".join(map(str, pictures)))

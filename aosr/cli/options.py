@@ -127,7 +127,7 @@ COMMANDS: dict[str, tuple[str, ...]] = {
   "evaluate": (
     "Measure a model on labelled rows; labels it has not seen count as unknown.",
     "model data",
-    "label normal against report json known_rejection",
+    "label groups normal against report json known_rejection",
     _READING,
   ),
   "calibrate": (

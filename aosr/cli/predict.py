@@ -1,6 +1,8 @@
 """`aosr predict`."""
 
+import itertools
 import pathlib
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +12,7 @@ import pandas as pd
 from aosr import answers, messages
 from aosr.cli import opening, options, outputs
 from aosr.evaluation import promises
-from aosr.insight import false_alerts
+from aosr.insight import false_alerts, known
 from aosr.readers import csv_output, datasets, h5ad
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
@@ -100,10 +102,15 @@ def predict(flags: options.Flags) -> None:
       )
   model = opening.model(flags.model, flags, quickly=not flags.explain)
   chunks = datasets.chunks(opening.source(flags, model, every_row=True))
+  first = next(chunks)
   results: Results = (
-    (chunk.ids, _answers(model, chunk.x, flags.explain, flags.sets)) for chunk in chunks
+    (chunk.ids, _answers(model, chunk.x, flags.explain, flags.sets))
+    for chunk in itertools.chain([first], chunks)
   )
   if level is not None:
     results = _by_false_discovery(model, results, level)
   accepted, rejected = _write(results, flags.output, flags.data)
-  outputs.note(_verdict(model, level, rejected, accepted + rejected))
+  total = accepted + rejected
+  outputs.note(_verdict(model, level, rejected, total))
+  if said := known.scale_warning(model, first.x, rejected / max(total, 1)):
+    warnings.warn(said, stacklevel=1)

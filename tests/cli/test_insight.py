@@ -155,6 +155,14 @@ def test_monitor_sets_its_status(run):
   run(f"{line} --baseline=today.csv")
 
 
+def test_monitor_names_a_column_that_went_empty(run):
+  frame(n=800, seed=2).assign(d="").to_csv("empty.csv", index=False)
+  line = "monitor --model=m.aosr --data=empty.csv"
+  assert list(json.loads(run(f"{line} --json", 3).out)["missing"]) == ["d"]
+  said = run(line, 3).out
+  assert "missing values" in said and "Unknown share" not in said
+
+
 def test_arrays_with_numeric_labels_take_a_named_group(aosr_command):
   x, y = samples.blobs()
   np.savez("train.npz", x=x, y=y)

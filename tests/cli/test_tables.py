@@ -124,6 +124,27 @@ def test_evaluate_says_when_the_promise_is_broken(run):
   assert json.loads(run(f"{line}test.csv").out)["warning"] is None
 
 
+def test_evaluate_finds_the_group_that_is_rejected_most(run):
+  site = np.where(np.arange(len(TEST)) % 5 == 0, "noisy", "calm")
+  TEST.assign(site=site, d=TEST["d"] + 9 * (site == "noisy")).to_csv(
+    "t.csv", index=False
+  )
+  line = "evaluate --model=m.aosr --data=t.csv --groups=site"
+  found = json.loads(run(f"{line} --json").out)
+  noisy, calm = found["groups"]
+  assert (noisy["group"], noisy["known_rows"]) == ("noisy", 30)
+  assert (
+    noisy["measured_known_rejection"] > 0.8 > 0.15 > calm["measured_known_rejection"]
+  )
+  assert "unknown_recall" in found["intervals"] and "noisy" in run(line).out
+
+
+def test_predict_says_when_the_scale_differs(run):
+  TEST.assign(**100 * TEST[[*"abcd"]]).to_csv("raw.csv", index=False)
+  assert "another scale" in run("predict --model=m.aosr --data=raw.csv").err
+  assert "another scale" not in run("predict --model=m.aosr --data=test.csv").err
+
+
 def test_evaluate_calibrate_and_inspect(run):
   line = "evaluate --data=test.csv --json --model="
   found = json.loads(run(f"{line}m.aosr --report=r.html").out)
@@ -181,7 +202,7 @@ def test_one_class_needs_no_label_column(run):
   assert (found == np.where(TEST["kind"] == "Na", "Na", "unknown")).mean() > 0.9
   line = "evaluate --model=c.aosr --data=test.csv"
   assert "--label" in run(line, 1).err
-  assert "ccuracy" not in run(f"{line} --label=kind").out
+  assert json.loads(run(f"{line} --label=kind --json").out)["unknown_recall"] > 0.9
 
 
 def test_numpy_files_and_numeric_labels(run):
