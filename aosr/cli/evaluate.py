@@ -1,4 +1,4 @@
-"""`aosr evaluate`, and `aosr demo`, which does the same on data that needs no download."""
+"""`aosr evaluate`, and `aosr demo`, which evaluates on built-in data."""
 
 import json
 import pathlib
