@@ -11,7 +11,7 @@ from sklearn import manifold, preprocessing, utils
 from aosr import atomic
 from aosr.evaluation import pages, plots
 from aosr.inputs import wide
-from aosr.insight import discovering, scanning
+from aosr.insight import discovering, grouping, known, scanning
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
@@ -23,7 +23,7 @@ _HEADER |= {"probably": "probably", "reason": "what sets it apart"}
 
 def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
   """Lays sets of scaled rows out in the plane, with neighbours near each other."""
-  points = batch.class_space(np.concatenate(clouds))
+  points = grouping.ClassSpace.of(batch)(np.concatenate(clouds))
   # Far rows are drawn in, and copies apart, or they would fill the picture.
   lengths = np.linalg.norm(points, axis=1, keepdims=True)
   points = preprocessing.normalize(points) * np.log1p(lengths)
@@ -37,30 +37,29 @@ def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarr
 
 def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
   """Draws the first groups among the known classes that most rows are closest to."""
-  classes, known = batch.fitted.classes, {}
-  if batch.fitted.model.detector.references is not None:
+  classes, named = batch.fitted.classes, {}
+  if references := known.references(batch.fitted):
     closest = batch.decisions.best_known[found.groups >= 0]
     counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
-    references = batch.references()
-    known = {plots.literal(classes[c], 18): references[c] for c in shown}
+    named = {plots.literal(classes[c], 18): references[c] for c in shown}
   groups = [
     batch.scaled_of(scanning.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
     for g in found.summary.index[:_MOST_MAPPED]
   ]
-  clouds = [scanning.some(rows, _POINTS_EACH) for rows in known.values()] + groups
+  clouds = [scanning.some(rows, _POINTS_EACH) for rows in named.values()] + groups
   fig = figure.Figure((9, 6), layout="constrained")
   axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])
   marks = []
   for i, points in enumerate(_positions(batch, clouds)):
-    is_known = i < len(known)
+    is_known = i < len(named)
     color = plots.KNOWN if is_known else plots.UNKNOWN
-    kind = {0: "known classes", len(known): "groups, by number"}.get(i)
+    kind = {0: "known classes", len(named): "groups, by number"}.get(i)
     axes.scatter(*points.T, s=18, color=color, alpha=0.45, linewidths=0, label=kind)
     middle = points[np.linalg.norm(points - np.median(points, 0), axis=1).argmin()]
     style = {"size": 8} if is_known else {"size": 10, "weight": "bold"}
-    name = [*known, *map(str, range(len(groups)))][i]
+    name = [*named, *map(str, range(len(groups)))][i]
     marks.append((name, middle, style | {"color": color}))
   axes.margins(0.08)
   fig.legend(frameon=False, loc="outside lower center", ncols=2, markerscale=2)

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn import metrics
 
 from aosr.detector import calibration
-from aosr.insight import known, scanning, space
+from aosr.insight import grouping, known, scanning
 
 LEVEL = 0.01
 # A few far rows stand out below the first thresholds, and a slight shift of all rows
@@ -135,7 +135,7 @@ def densest_cluster(
     counts = np.array([len(own) for own in references])
     if known.has_means(fitted):
       counts = np.minimum(_ROWS_PER_MEAN * counts, fitted.reports["class_counts"])
-      spread = space.lost_spread(references)
+      spread = grouping.lost_spread(references)
   else:
     odd = scanning.some(before.scaled, round(len(before.scaled) * before.sampled_share))
     earlier, mix = np.r_[before.accepted, odd], before.by_class() / len(before)

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_extraction import text
 
 from aosr.fitted import Fitted
-from aosr.insight import attribution, grouping, movement, phrasing, scanning
+from aosr.insight import explaining, grouping, movement, phrasing, scanning
 
 MOVED = "a known class that has moved"
 _TYPICAL = 8
@@ -41,15 +41,13 @@ def discover(fitted: Fitted, x: Any) -> Discovery:
   return among(scanning.Batch.of(fitted, x))
 
 
-def members(batch: scanning.Batch) -> list[np.ndarray]:
-  """Returns the positions of each group's rows, the largest group first."""
-  groups = grouping.group(batch)
-  return [batch.rejected[groups == g] for g in range(groups.max(initial=-1) + 1)]
-
-
 def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
-  found, groups, moved = members(batch), np.full(len(batch), -1), np.zeros(0, bool)
+  found, groups, moved = (
+    grouping.members(batch),
+    np.full(len(batch), -1),
+    np.zeros(0, bool),
+  )
   if found:
     moved = movement.Movement.of(batch).have_moved(found)
   found = [found[g] for g in np.argsort(moved, kind="stable")]
@@ -62,7 +60,7 @@ def among(batch: scanning.Batch) -> Discovery:
   if batch.texts is not None and found:
     for reason, words in zip(reasons, _words(batch.texts, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
-  if attribution.Comparer(batch.fitted).fields:
+  if explaining.Comparer(batch.fitted).fields:
     reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
   summary = {
     "size": np.array([len(rows) for rows in found], int),
@@ -105,13 +103,13 @@ def _phrases(
 
   Those that raise its scores most come first.
   """
-  compare, wording = attribution.Comparer(batch.fitted), phrasing.Wording(batch.fitted)
+  compare, wording = explaining.Comparer(batch.fitted), phrasing.Wording(batch.fitted)
 
   def of(rows: np.ndarray, best_class: int) -> dict[Any, str]:
     rows = scanning.some(rows, _MEMBERS_EXPLAINED)
     _, features, effects = compare(batch.inputs[rows], batch.scaled_of(rows))
     mean, said = effects.mean(axis=0), {}
-    [responsible] = attribution.responsible(mean[None])
+    [responsible] = explaining.responsible(mean[None])
     for i in np.argsort(-mean, kind="stable"):
       field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
       middle = np.sort(values)[len(rows) // 2]
@@ -120,7 +118,7 @@ def _phrases(
       is_plain = not (field.opaque or value == "" or pd.isna(value))
       if not wording.is_usual(i, value, best_class) and (is_plain or i in responsible):
         said[wording.name(i, value)] = wording.phrase(i, value, best_class)
-      if len(said) == attribution.MOST_NAMED:
+      if len(said) == explaining.MOST_NAMED:
         break
     return said
 

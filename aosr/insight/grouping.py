@@ -1,42 +1,124 @@
-"""Grouping rejected rows into candidate classes. `docs/discovery.md` has the method."""
+"""Clustering rejected rows into candidate classes. `docs/discovery.md` has the method.
+
+The model's own space is made to tell known from unknown. Two whitening steps make new
+classes compact in it: one shrinks the directions in which a known class varies, and the
+other those in which neighbours among the rejected rows differ.
+"""
+
+import dataclasses
+from typing import Self
 
 import numpy as np
-from sklearn import metrics
-from sklearn import neighbors as search
+from scipy import sparse
+from sklearn import cluster, decomposition, metrics
+from sklearn.neighbors import NearestNeighbors
 
-from aosr.insight import pieces, scanning, space
+from aosr.insight import known, scanning
 
 _LEAST_ROWS = 8
 _MOST_CLUSTERED = 4000
-_COMPANIONS = 4
-_FRINGE_NEIGHBORS = 7
+_WIDEST_WHITENED, _COMPONENTS = 256, 32
+_COMPANIONS, _FRINGE_NEIGHBORS = 4, 7
+_SIGNALS = 64
+_NARROW_ANGLE = 0.2  # As a cosine distance, seen from the known classes.
+_MERGE_DISTANCE = 0.5
+_LEAST_COHESION = 0.7  # The share of a group's links that stay within it.
 _LEAST_APART = 0.5  # The share of a grouped row's neighbours that are rejected.
 _CHUNK_ENTRIES = 2**22
+_TINY = 1e-12
 
 
-def group(batch: scanning.Batch) -> np.ndarray:
-  """Returns each rejected row's group, numbered by falling size, or -1."""
+def _whitening(steps: np.ndarray, shrinkage: float) -> np.ndarray:
+  """Returns the matrix that evens out the second moments of `steps`."""
+  values, vectors = np.linalg.eigh(steps.T @ steps / len(steps))
+  return vectors / np.sqrt(values.clip(0) + shrinkage * values.mean() + _TINY)
+
+
+def _nearest_others(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the distances to each row's nearest other rows, and their positions."""
+  search = NearestNeighbors(n_neighbors=min(count, len(rows) - 1), algorithm="brute")
+  return search.fit(rows).kneighbors()
+
+
+def lost_spread(references: list[np.ndarray]) -> float:
+  """Estimates how far rows lie from the means that stand for them, given by class.
+
+  In many dimensions, that is as far as one mean of three rows lies from the next.
+  """
+  steps = [_nearest_others(rows, 1)[0] for rows in references if len(rows) > 1]
+  return float(np.median(np.concatenate(steps))) if steps else 0.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ClassSpace:
+  """Centred on the known classes, which are round in it. Call it on scaled rows.
+
+  Attributes:
+    center: The mean of the known classes.
+    matrix: Whitens a class, unless there are too many features to estimate it.
+    diameter: The usual distance between two rows of one known class.
+  """
+
+  center: np.ndarray
+  matrix: np.ndarray | None
+  diameter: float
+
+  @classmethod
+  def of(cls, batch: scanning.Batch) -> Self:
+    """Fits the space to the references. Without any, the batch stands in as a class."""
+    classes = known.references(batch.fitted) or [
+      np.r_[batch.accepted, scanning.some(batch.scaled, _MOST_CLUSTERED)]
+    ]
+    width, most, matrix = classes[0].shape[1], max(map(len, classes)), None
+    means = np.array([rows.mean(axis=0, dtype=float) for rows in classes])
+    steps = [rows - mean for rows, mean in zip(classes, means, strict=True)]
+    if width <= _WIDEST_WHITENED:
+      balanced = np.concatenate([np.resize(rows, (most, width)) for rows in steps])
+      # More features leave each direction less well estimated.
+      matrix = _whitening(balanced, 0.05 + (width / 64) ** 2)
+      steps = [rows @ matrix for rows in steps]
+    variance = np.mean([np.sum(rows**2) / len(rows) for rows in steps])
+    variance += lost_spread(steps) ** 2 if known.has_means(batch.fitted) else 0
+    return cls(means.mean(axis=0), matrix, float(np.sqrt(2 * variance)))
+
+  def __call__(self, scaled: np.ndarray) -> np.ndarray:
+    centered = scaled - self.center
+    return centered if self.matrix is None else centered @ self.matrix
+
+  def reach(self, points: np.ndarray) -> np.ndarray:
+    """Returns how far away a row's classmates may be. Distant classes may be wide."""
+    return np.maximum(1.2 * self.diameter, np.linalg.norm(points, axis=1) / 4)
+
+
+def members(batch: scanning.Batch) -> list[np.ndarray]:
+  """Returns the positions of each group's rows, the largest group first."""
+  groups = _groups(batch)
+  found = [batch.rejected[groups == g] for g in np.unique(groups[groups >= 0])]
+  return sorted((r for r in found if len(r) >= _LEAST_ROWS), key=len, reverse=True)
+
+
+def _groups(batch: scanning.Batch) -> np.ndarray:
+  """Returns each rejected row's cluster, or -1."""
   groups = np.full(len(batch.rejected), -1)
   if len(groups) < _LEAST_ROWS:
     return groups
-  classes = batch.class_space
-  sampled = scanning.sample(len(groups), _MOST_CLUSTERED)
-  points = classes(batch.scaled[sampled])
-  to_companions = space.nearest_others(points, _COMPANIONS)[0][:, -1]
-  has_company = to_companions <= _reach(classes, points)
+  space, sampled = ClassSpace.of(batch), scanning.sample(len(groups), _MOST_CLUSTERED)
+  points = space(batch.scaled[sampled])
+  has_company = _nearest_others(points, _COMPANIONS)[0][:, -1] <= space.reach(points)
   if has_company.sum() < _LEAST_ROWS:
     return groups
 
   points, rows = points[has_company], sampled[has_company]
-  projection = space.local_projection(points)
+  projection = _local_projection(points)
   local = points @ projection
   class_size = len(batch) / len(batch.fitted.classes) * len(sampled) / len(groups)
-  neighbors = space.nearest_others(local, _neighbor_count(class_size, len(points)))[1]
-  apart = _apartness(batch, sampled, rows)
-  cut = _without_fringes(batch, apart, pieces.cut(neighbors))
-  closest = batch.decisions.best_known[batch.rejected[rows]]
-  found = pieces.merge(cut, points, neighbors, closest, classes, class_size)
-  found = np.where(apart >= _LEAST_APART, pieces.settle(found, neighbors), -1)
+  found = _clusters(points, local, class_size)
+  # A known class's fringe lies among accepted rows. The more of the rejected rows
+  # chance accounts for, the further apart a cluster must lie.
+  apart = _rejected_neighbors(batch, sampled, rows)
+  by_chance = min(1.0, (batch.fitted.rule.rate or 0) * len(batch) / len(groups))
+  is_fringe = _cluster_means(found, apart) < 0.3 + 0.6 * by_chance
+  found[is_fringe | (apart < _LEAST_APART)] = -1
   groups[rows] = found
 
   # Each row outside the sample follows the nearest one inside, if that is within reach.
@@ -44,24 +126,63 @@ def group(batch: scanning.Batch) -> np.ndarray:
   step = max(1, _CHUNK_ENTRIES // points.shape[1])
   for start in range(0, len(rest) if found.max() >= 0 else 0, step):
     rows = rest[start : start + step]
-    others = classes(batch.scaled[rows])
+    others = space(batch.scaled[rows])
     nearest = metrics.pairwise_distances_argmin(others @ projection, local)
     gap = np.linalg.norm(others - points[nearest], axis=1)
-    groups[rows] = np.where(gap <= _reach(classes, others), found[nearest], -1)
-  return _by_size(groups)
+    groups[rows] = np.where(gap <= space.reach(others), found[nearest], -1)
+  return groups
 
 
-def _reach(classes: space.ClassSpace, points: np.ndarray) -> np.ndarray:
-  """Returns how far away a row's classmates may be. Distant classes may be wide."""
-  return np.maximum(1.2 * classes.diameter, np.linalg.norm(points, axis=1) / 4)
+def _local_projection(rows: np.ndarray) -> np.ndarray:
+  """Returns a matrix of up to 32 columns that brings neighbours among `rows` closer."""
+  if rows.shape[1] <= _COMPONENTS:
+    matrix = np.eye(rows.shape[1])
+  else:
+    with np.errstate(invalid="ignore"):  # Copies of one row have no variance to share.
+      pca = decomposition.PCA(min(_COMPONENTS, len(rows)), random_state=0)
+      matrix = pca.fit(rows).components_.T
+  rows = rows @ matrix
+  steps = np.concatenate(rows[:, None] - rows[_nearest_others(rows, 3)[1]])
+  # Long steps are shortened, or a few far rows would decide the whole space.
+  lengths = np.linalg.norm(steps, axis=1, keepdims=True)
+  steps /= np.maximum(lengths, np.median(lengths) + _TINY)
+  return matrix @ _whitening(steps, 0.1)
 
 
-def _neighbor_count(class_size: float, points: int) -> int:
-  """Grows with the rows, but stays well below the likely size of a class."""
-  return int(np.clip(min(np.sqrt(points) / 2.4, class_size / 7), 4, 21))
+def _clusters(points: np.ndarray, local: np.ndarray, class_size: float) -> np.ndarray:
+  """Clusters by average linkage, on diffusion distances in the neighbour graph.
+
+  Random signals spread along the links for long enough to fill a class of the likely
+  size, so rows of one cloud end up alike, however dense it is.
+  """
+  n, k = len(local), int(np.clip(min(np.sqrt(len(local)) / 2.4, class_size / 7), 4, 21))
+  neighbors = _nearest_others(local, k)[1]
+  links = np.ones(n * k), neighbors.ravel(), np.arange(n + 1) * k
+  graph = sparse.csr_array(links, (n, n))
+  graph = (graph + graph.T) / 2 + sparse.eye_array(n)
+  balance = sparse.diags_array(graph.sum(axis=1) ** -0.5)
+  graph = balance @ graph @ balance
+  signals = np.random.default_rng(0).normal(size=(n, _SIGNALS))
+  for _ in range(int(np.ceil(min(class_size, n) / (2 * k)))):
+    signals = graph @ signals
+  # Rows in nearly one direction merge more readily, or a large class would be split.
+  angles = metrics.pairwise.cosine_distances(points.astype(np.float32))
+  distances = metrics.pairwise.cosine_distances(signals.astype(np.float32))
+  distances *= np.minimum(angles / _NARROW_ANGLE, 1)
+  found = cluster.AgglomerativeClustering(
+    None, metric="precomputed", linkage="average", distance_threshold=_MERGE_DISTANCE
+  ).fit_predict(distances)
+  within = np.mean(found[neighbors] == found[:, None], axis=1)
+  return np.where(_cluster_means(found, within) >= _LEAST_COHESION, found, -1)
 
 
-def _apartness(
+def _cluster_means(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+  """Returns, for each row, the mean of the values in its cluster."""
+  index = np.unique(labels, return_inverse=True)[1]
+  return (np.bincount(index, values) / np.bincount(index))[index]
+
+
+def _rejected_neighbors(
   batch: scanning.Batch, sampled: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
   """Returns the share of each row's nearest neighbours that are rejected too.
@@ -72,35 +193,9 @@ def _apartness(
     rows: Some of those.
   """
   everyone = np.concatenate([batch.scaled[sampled], batch.accepted])
-  index = search.NearestNeighbors(n_neighbors=_FRINGE_NEIGHBORS + 1, algorithm="brute")
-  around = index.fit(everyone).kneighbors(batch.scaled[rows])[1][:, 1:]
+  search = NearestNeighbors(n_neighbors=_FRINGE_NEIGHBORS + 1, algorithm="brute")
+  around = search.fit(everyone).kneighbors(batch.scaled[rows])[1][:, 1:]
   # Each neighbour stands for as many rows as its sample leaves out.
   rejected = (around < len(sampled)).sum(axis=1) * len(batch.rejected) / len(sampled)
   accepted = (around >= len(sampled)).sum(axis=1) / batch.sampled_share
   return rejected / (rejected + accepted)
-
-
-def _without_fringes(
-  batch: scanning.Batch, apart: np.ndarray, cut: np.ndarray
-) -> np.ndarray:
-  """Drops the pieces that lie among accepted rows, as a known class's fringe does.
-
-  The more of the rejected rows chance accounts for, the more apart a piece must be.
-  """
-  inside = pieces.members(cut)
-  by_chance = min(1.0, (batch.fitted.rule.rate or 0) * len(batch) / len(batch.rejected))
-  is_apart = apart @ inside / inside.sum(axis=0) >= 0.3 + 0.6 * by_chance
-  return _renumbered(cut, np.flatnonzero(is_apart))
-
-
-def _by_size(groups: np.ndarray) -> np.ndarray:
-  sizes = np.bincount(groups[groups >= 0])
-  order = np.argsort(-sizes, kind="stable")
-  return _renumbered(groups, order[sizes[order] >= _LEAST_ROWS])
-
-
-def _renumbered(labels: np.ndarray, kept: np.ndarray) -> np.ndarray:
-  """Numbers the `kept` labels from 0, in their order. Every other becomes -1."""
-  numbers = np.full(labels.max() + 2, -1)
-  numbers[kept] = np.arange(len(kept))
-  return numbers[labels]

@@ -9,8 +9,8 @@ from aosr import messages
 from aosr.fitted import Fitted
 from aosr.insight import (
   alarms,
-  attribution,
-  discovering,
+  explaining,
+  grouping,
   known,
   movement,
   phrasing,
@@ -181,7 +181,7 @@ def _class_shares(
 
 
 def _rejections(
-  batch: scanning.Batch, compare: attribution.Comparer
+  batch: scanning.Batch, compare: explaining.Comparer
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the rejected rows as shares of all: by closest class, and by column."""
   by_class = (batch.by_class() - batch.by_class(accepted=True)) / len(batch)
@@ -189,7 +189,7 @@ def _rejections(
   rows = scanning.some(batch.rejected, _ROWS_EXPLAINED)
   if compare.fields and len(rows):
     effects = compare(batch.inputs[rows], batch.scaled_of(rows)).effects
-    first = attribution.responsible(effects)[:, 0]
+    first = explaining.responsible(effects)[:, 0]
     np.add.at(by_column, first[first >= 0], by_class.sum() / len(rows))
   return by_class, by_column
 
@@ -218,7 +218,7 @@ def _diagnosed(
   state: State, change: movement.Movement, before: scanning.Batch | None
 ) -> State:
   """Adds the cause of an excess of odd rows, and its classes and columns."""
-  batch, compare = change.batch, attribution.Comparer(change.batch.fitted)
+  batch, compare = change.batch, explaining.Comparer(change.batch.fitted)
   columns = [field.name for field in compare.fields]
   by_class, by_column = _rejections(batch, compare)
   if before is None:
@@ -226,7 +226,7 @@ def _diagnosed(
     usual_by_column = np.full(len(columns), change.expected / max(len(columns), 1))
   else:
     usual_by_class, usual_by_column = _rejections(before, compare)
-  groups, (names, _, gaps) = discovering.members(batch), _gaps(batch)
+  groups, (names, _, gaps) = grouping.members(batch), _gaps(batch)
   changed = [name in state.missing for name in names]
   with_gaps = gaps[batch.rejected][:, changed].any(axis=1).sum()
   gaps_explain = with_gaps > len(batch.rejected) / 2

@@ -1,7 +1,7 @@
 """Evidence that the known classes have moved, rather than that new ones have come.
 
 New classes add rows and leave the known ones as they were. Drift takes rows away from
-where the known classes were. `docs/discovery.md` says on which data it was tuned.
+where the known classes were. Ordinary rows are those with a p-value above 0.2.
 """
 
 import dataclasses
@@ -17,8 +17,8 @@ _ORDINARY, _TYPICAL = 0.2, 0.6  # Known rows' p-values are as often between as a
 _LEAST_ORDINARY = 0.1  # The share of ordinary rows that their p-values need to speak.
 _PARTLY_ORDINARY = 0.4  # Half of the usual share.
 _SAME_MIX = 0.75  # The share of rows that would not have to change class.
-_SOME_LEAN, _CLEAR_LEAN = 2.0, 2.6  # Standard errors.
-_PILING_UP, _FILLING_IN = -1.2, 3.5
+_SOME_SHIFT, _CLEAR_SHIFT = 2.0, 2.6  # Standard errors.
+_SHARES_WORSE, _SHARES_RESTORED = -1.2, 3.5
 _LOSS_LEVEL = 0.05
 _LEFT_IF_UNDER, _GONE_IF_UNDER = 0.6, 1 / 3  # Of a class's usual accepted rows.
 
@@ -67,10 +67,10 @@ class Movement:
     """The share of the usual accepted rows that shrunken classes lack."""
     return float(self._lost @ self.mix)
 
-  def _lean(self) -> tuple[float, float]:
-    """Returns how far the ordinary rows' p-values lean low, in standard errors.
+  def _shift(self) -> tuple[float, float]:
+    """Returns how far the ordinary rows' p-values have fallen, in standard errors.
 
-    Beside it is how far they would, if a shift of all scores had made the excess.
+    Beside it is how far they would have, if a shift of all scores had made the excess.
     """
     p_values, held = self.ranks.p_values, max(self.ranks.sizes)
     low, middle, high = np.bincount(
@@ -84,11 +84,11 @@ class Movement:
     above = stats.norm.sf(cuts + shift)
     return np.log(rows[0] / rows[1]) / error, np.log(above[0] / above[1] - 1) / error
 
-  def _filling(self) -> float:
+  def _deviance_drop(self) -> float:
     """Returns how much the odd rows bring the classes' shares back to the usual ones.
 
     Moved rows fill in what their classes lack, and new ones pile up beside some class.
-    It is a fall in deviance, in rough standard errors.
+    It is in rough standard errors.
     """
     best, classes = self.batch.decisions.best_known, len(self.mix)
     ordinary = best[self.ranks.p_values > _ORDINARY]
@@ -99,11 +99,11 @@ class Movement:
       return special.rel_entr(shares, self.mix).sum() - by_chance
 
     without, whole = divergence(ordinary), divergence(best)
-    filling = (without - whole) * len(ordinary) / np.sqrt(classes)
+    drop = (without - whole) * len(ordinary) / np.sqrt(classes)
     # A fall says little if the shares stay far off, or each class kept most rows.
     kept = np.bincount(ordinary, minlength=classes) / (len(ordinary) * self.mix)
     is_telling = whole < without / 2 and kept.min() < _LEFT_IF_UNDER
-    return filling if is_telling else min(filling, 0.0)
+    return drop if is_telling else min(drop, 0.0)
 
   @functools.cached_property
   def is_drift(self) -> bool | None:
@@ -112,14 +112,14 @@ class Movement:
       # Known classes that have all moved still come in their usual shares.
       shares = self.batch.by_class() / len(self.batch)
       return True if np.minimum(shares, self.mix).sum() >= _SAME_MIX else None
-    filling = self._filling()
+    drop = self._deviance_drop()
     # As many rows may have left some classes as are rejected.
-    if filling > _FILLING_IN or self.more / 2 < self.lost_share < 2 * self.more:
+    if drop > _SHARES_RESTORED or self.more / 2 < self.lost_share < 2 * self.more:
       return True
-    lean, if_shifted = self._lean()
-    if filling < _PILING_UP or lean < max(_SOME_LEAN, if_shifted / 2):
+    shift, if_drifted = self._shift()
+    if drop < _SHARES_WORSE or shift < max(_SOME_SHIFT, if_drifted / 2):
       return False
-    return True if lean >= _CLEAR_LEAN else None
+    return True if shift >= _CLEAR_SHIFT else None
 
   def have_moved(self, groups: list[np.ndarray]) -> np.ndarray:
     """Says of each group of rejected rows whether it is probably a known class."""

@@ -11,7 +11,6 @@ from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
 from aosr.inputs import columns, conforming, finding, twins
-from aosr.insight import known, space
 from aosr.training import running
 
 _ACCEPTED_SAMPLE = 20_000
@@ -129,17 +128,6 @@ class Batch:
   def scaled_of(self, rows: np.ndarray) -> np.ndarray:
     """Returns rejected rows in the model's space, given their positions in `x`."""
     return self.scaled[np.searchsorted(self.rejected, rows)]
-
-  def references(self) -> list[np.ndarray]:
-    """Returns each class's references; without any, the batch stands in as one."""
-    return known.references(self.fitted) or [
-      np.concatenate([self.accepted, some(self.scaled, _ACCEPTED_SAMPLE)])
-    ]
-
-  @functools.cached_property
-  def class_space(self) -> space.ClassSpace:
-    """The space in which the known classes are round."""
-    return space.ClassSpace.of(self.references(), known.has_means(self.fitted))
 
 
 def sample(count: int, most: int) -> np.ndarray:
