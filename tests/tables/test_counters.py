@@ -62,7 +62,7 @@ def test_a_counter_is_left_out_unless_it_is_marked(name):
 
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_a_measurement_is_kept(name):
-  for seed in range(10):
+  for seed in range(20):
     assert (
       len(column_types.fit_columns(training_rows(name, MEASUREMENTS[name], seed))) == 2
     )
