@@ -25,7 +25,7 @@ _EXPORTS = {
   "networks.convnets": ("ImageClassifier",),
   "networks.dinov2": ("load_pretrained",),
   "estimator": ("OpenSetClassifier", "load"),
-  "training.sweeps": ("sweep",),
+  "streaming": ("sweep",),
   "predictor": ("load_predictor",),
   "training.batches": ("Batches",),
   "training.checkpoints": ("Checkpoint",),

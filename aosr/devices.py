@@ -1,4 +1,4 @@
-"""Where arrays live. Work is data-parallel."""
+"""Where arrays and compiled programs live. Work is data-parallel."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr import hosts, programs
-from aosr.programs import Function
+from aosr import hosts
 
+Function = Callable[..., Any]
 AXIS = "devices"
 _USUAL_MEMORY = 2**32  # For a device that does not say, such as a CPU.
+_MOST_PROGRAMS = 40  # Those of about eight fits.
 
 
 def local() -> tuple[Any, ...]:
@@ -24,9 +25,20 @@ def count() -> int:
   return len(local())
 
 
-def share(total: int) -> int:
-  """Returns this process's part of `total` rows, rounded up to fill its devices."""
-  return -(-total // (hosts.count() * count())) * count()
+@functools.lru_cache(_MOST_PROGRAMS)
+def _program(transform: Function, fn: Function, *signature: Any) -> Function:
+  # JAX keeps a program for as long as its function lives, so each gets its own.
+  return transform(functools.wraps(fn)(lambda *arguments: fn(*arguments)))
+
+
+def call(transform: Function, fn: Function, *arguments: Any) -> Any:
+  """Returns `transform(fn)(*arguments)`, for a transform such as `jax.jit`.
+
+  Only the latest programs are kept, or a process that fits models of ever new shapes
+  would run out of memory, or of memory maps.
+  """
+  leaves, structure = jax.tree.flatten(arguments)
+  return _program(transform, fn, structure, *map(np.shape, leaves))(*arguments)
 
 
 def _over_all(fn: Function) -> Function:
@@ -54,12 +66,12 @@ def _over_local(fn: Function) -> Function:
 
 def collective(fn: Function) -> Function:
   """Maps `fn` over the devices of all processes; inside it `AXIS` names them."""
-  return functools.partial(programs.call, _over_all, fn)
+  return functools.partial(call, _over_all, fn)
 
 
 def on_local(fn: Function) -> Function:
   """Maps `fn` over this process's devices alone."""
-  return functools.partial(programs.call, _over_local, fn)
+  return functools.partial(call, _over_local, fn)
 
 
 def is_cpu() -> bool:

@@ -1,14 +1,16 @@
-"""Streaming rows through a row-wise function on the local devices."""
+"""Mapping a pure function over many rows, or many settings, on the local devices."""
 
 import collections
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from aosr import devices, progress
+from aosr import devices, messages, progress
 
 _ACCELERATOR_FACTOR = 8
 _LIVE_ARRAYS = 16  # The memory must hold this many of a batch's largest array.
@@ -118,3 +120,42 @@ class RowMap:
         bar.update(count)
       done += jax.tree.map(devices.joined, list(pending))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:total], *done)
+
+
+@functools.lru_cache(maxsize=32)
+def _swept(fn: Callable[..., Any], chunk_size: int | None) -> Callable[..., Any]:
+  if chunk_size is None:
+    return jax.vmap(lambda row: fn(**row))
+  return lambda rows: jax.lax.map(lambda row: fn(**row), rows, batch_size=chunk_size)
+
+
+def sweep(
+  fn: Callable[..., Any], /, *, chunk_size: int | None = None, **values: ArrayLike
+) -> Any:
+  """Runs a pure function once for each setting, in one compilation.
+
+  The runs are vmapped within a device, and mapped across the local devices.
+
+  Args:
+    fn: Takes one keyword for each entry of `values`, and returns a pytree of arrays.
+    chunk_size: The most runs that a device holds in memory at once; by default all.
+    **values: Arrays of one length N, such as seeds, keys and hyper-parameters. Run i
+      gets entry i of each.
+
+  Returns:
+    What `fn` returns, with a leading axis of N on every array.
+  """
+  arrays = {name: jax.numpy.asarray(value) for name, value in values.items()}
+  lengths = {name: x.shape[0] if x.ndim else 0 for name, x in arrays.items()}
+  runs = max(lengths.values(), default=0)
+  if runs == 0 or set(lengths.values()) != {runs}:
+    raise messages.InputError(
+      f"sweep needs non-empty arrays of one length; got {lengths}."
+    )
+  if chunk_size is not None and chunk_size < 1:
+    raise messages.InputError(f"chunk_size must be at least 1, not {chunk_size}.")
+  each = -(-runs // devices.count())
+  index = devices.split(np.minimum(np.arange(each * devices.count()), runs - 1))
+  dealt = {name: x[index] for name, x in arrays.items()}
+  results = devices.on_local(_swept(fn, chunk_size))(dealt)
+  return jax.tree.map(lambda x: devices.joined(x)[:runs], results)

@@ -126,9 +126,9 @@ def execute(
       "python": platform.python_version(),
       "devices": [device.device_kind for device in jax.devices()],
     }
+    _write(folder / "settings.json", json.dumps(vars(config) | machine, indent=1))
     with progress.shown():
       run(config)
-    _write(folder / "settings.json", json.dumps(vars(config) | machine, indent=1))
   except (flags.Error, ValueError, OSError) as error:
     sys.exit(f"error: {error}")
 

@@ -14,10 +14,13 @@ Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
-  """Returns the softmax cross-entropy of each row, `[n]`."""
+  """Returns each row's softmax cross-entropy, `[n]`; NaN if its label has no logit."""
   chosen = labels[:, None] == jnp.arange(logits.shape[1])[None]
+  is_stray = ~chosen.any(axis=1, keepdims=True)
+  # As a factor, the NaN reaches the gradient too.
+  log_shares = jax.nn.log_softmax(logits) * jnp.where(is_stray, jnp.nan, 1)
   # JAX 0.10 miscompiles Optax's version of this in a wide `vmap` on a CPU.
-  return -jnp.sum(jax.nn.log_softmax(logits), axis=1, where=chosen)
+  return -jnp.sum(log_shares, axis=1, where=chosen | is_stray)
 
 
 def _risk(
@@ -34,6 +37,7 @@ def _risk(
   labels = jnp.full(rows, outputs - 1) if labels is None else labels
   weights = jnp.ones(rows, logits.dtype) if weights is None else weights
   chex.assert_shape([labels, weights], (rows,))  # [n, 1] would broadcast silently.
+  labels = jnp.where(reductions.row_mask(logits, mask) > 0, labels, 0)
   losses = (loss or cross_entropy)(logits, labels)
   chex.assert_shape(losses, (rows,))
   weighted = jax.lax.stop_gradient(weights) * losses
@@ -61,7 +65,7 @@ def proxy_risk(
 
   Args:
     known_logits: Shape `[n, C+1]`.
-    labels: Class indices below C, `[n]`.
+    labels: Class indices below C, `[n]`. One with no logit makes the risk NaN.
     auxiliary_logits: Shape `[m, C+1]`.
     weights: Usually `L^-` of the ratio, `[m]`. They carry no gradient.
     gamma: The auxiliary domain's normaliser, computed once over all of T.

@@ -6,13 +6,13 @@ of any length share two compiled shapes, and little work is spent on padding.
 
 import bisect
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aosr.detector.encoding import Array
-from aosr.networks import operations, transformer
+from aosr.networks import operations
 from aosr.networks.operations import Params
 
 SLOTS = 16  # The most texts in a row.
@@ -100,24 +100,14 @@ def pack(texts: list[list[int]], longest: int) -> Iterator[tuple[Packed, np.ndar
     yield Packed(tokens, positions, slots), owners
 
 
-def in_rows(
-  run: Callable[[Packed], np.ndarray], texts: list[list[int]], longest: int
-) -> np.ndarray:
-  """Returns each text's embedding, given a function that `embed`s packed rows."""
-  found: dict[int, np.ndarray] = {}
-  for rows, owners in pack(texts, longest):
-    found |= dict(zip(owners[owners >= 0], run(rows)[owners >= 0], strict=True))
-  return np.array([found[index] for index in range(len(texts))])
-
-
 def _through(config: Config, blocks: Params, x: Array, slots: Array) -> Array:
   """Passes tokens through some of the layers, in their order."""
   same_text = slots[:, :, None] == slots[:, None, :]
   for name in layer_names(config):
     if block := blocks.get(name):
-      x = x + transformer.attention(x, block, config.heads, same_text)
+      x = x + operations.attention(x, block, config.heads, same_text)
       x = operations.layer_norm(x, block["norm1"], config.epsilon)
-      x = x + transformer.feed_forward(x, block)
+      x = x + operations.feed_forward(x, block)
       x = operations.layer_norm(x, block["norm2"], config.epsilon)
   return x
 

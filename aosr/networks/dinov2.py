@@ -1,15 +1,15 @@
 """DINOv2 (Oquab et al., 2023), with its published preprocessing and weights."""
 
 import dataclasses
-import functools
 import json
+import pathlib
 from typing import Any, Self
 
 import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Encoding
-from aosr.networks import operations, pixels, published, runners, transformer
+from aosr.networks import operations, pixels, published, runners
 from aosr.networks.operations import Params
 
 NAME = "dinov2-small"
@@ -20,7 +20,6 @@ SOURCE = published.Source(
   megabytes=88,
   alternative="Or train from scratch, with encoder='small' (--encoder=small).",
 )
-_BATCH_ROWS = 4
 _USUAL = {
   "model_type": "dinov2",
   "num_register_tokens": 0,
@@ -103,11 +102,15 @@ def embed(config: Config, params: Params, images: Array) -> Array:
   x = xp.concat([token, x], axis=1)
   for layer in range(config.layers):
     block = params[f"layer{layer}"]
-    y = transformer.attention(norm(x, block["norm1"]), block, config.heads)
+    y = operations.attention(norm(x, block["norm1"]), block, config.heads)
     x = x + y * block["layer_scale1"]
-    y = transformer.feed_forward(norm(x, block["norm2"]), block)
+    y = operations.feed_forward(norm(x, block["norm2"]), block)
     x = x + y * block["layer_scale2"]
   return norm(x[:, 0, :], params["layernorm"])
+
+
+def _features(config: Config, params: Params, images: Array) -> tuple[Array]:
+  return (embed(config, params, images),)
 
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
@@ -162,45 +165,27 @@ class PretrainedEncoder(published.Encoder):
   takes = "images"
   name = NAME
   source = SOURCE
+  what = "DINOv2's"
+  config_type = Config
 
-  @functools.cached_property
-  def _map(self) -> runners.Runner:
-    prepare = functools.partial(preprocess, self.config)
-    return runners.in_jax(embed, self.config, self.params, _BATCH_ROWS, prepare)
+  def prepare(self, x: np.ndarray) -> np.ndarray:
+    """Resizes the images."""
+    return preprocess(self.config, x)
+
+  def _network(self) -> tuple[runners.Network, Any, Params]:
+    return _features, self.config, self.params
+
+  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
+    return Encoding(*run(x, description))
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
-    return self._map(images, description)
-
-  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
-    """Returns the embeddings."""
-    return Encoding(self._map(x, description))
-
-  def encode_in_numpy(self, x: np.ndarray) -> Encoding:
-    """Returns the same without JAX."""
-
-    def one(image: np.ndarray) -> Encoding:
-      return Encoding(embed(self.config, self.params, preprocess(self.config, image)))
-
-    return runners.in_numpy(one, x, 1)
+    return self.encode(images, description).features
 
   @classmethod
-  def restore(cls, state: dict[str, Any]) -> Self:
-    """Inverts `state`."""
-    saved = state["config"].items()
-    fields: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in saved}
-    return cls(Config(**fields), state["params"])
-
-  @classmethod
-  def load(cls, folder: published.Folder = None) -> Self:
-    """Reads the published files from `folder`, or from the model hub."""
-    *settings, weights = cls.files(folder)
-    try:
-      config = _config(*(json.loads(path.read_bytes()) for path in settings))
-      return cls(config, published.read_params(weights, _RENAMES))
-    except (OSError, KeyError, ValueError) as error:
-      raise messages.InputError(
-        f"{weights.parent} does not hold DINOv2's {', '.join(SOURCE.files)} ({error})."
-      ) from error
+  def _read(cls, paths: list[pathlib.Path]) -> Self:
+    *settings, weights = paths
+    config = _config(*(json.loads(path.read_bytes()) for path in settings))
+    return cls(config, published.read_params(weights, _RENAMES))
 
 
 def load_pretrained(folder: published.Folder = None) -> PretrainedEncoder:

@@ -1,5 +1,6 @@
 """A user's own Flax module, Linen or NNX, as the encoder of a Linen network."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -82,6 +83,7 @@ class _FromNnx(nn.Module):
   """Holds an NNX module's variables, and calls a copy of the module that has them."""
 
   split: Callable[[], tuple[Any, Any, Variables]]
+  axis_name: str | None = None
 
   @nn.compact
   def __call__(self, x: jax.Array, train: bool) -> Any:
@@ -101,6 +103,13 @@ class _FromNnx(nn.Module):
 
     module = _nnx().merge(graph, jax.tree.map_with_path(current, state))
     module.train() if train else module.eval()
+    if self.axis_name is not None:
+      norms = _nnx().BatchNorm
+      module.set_attributes(
+        lambda _, layer: isinstance(layer, norms),
+        axis_name=self.axis_name,
+        raise_if_not_found=False,
+      )
     arguments: dict[str, Any] = _switches(_arguments(module), train)
     if "rngs" in _arguments(module):
       arguments["rngs"] = _nnx().Rngs(self.make_rng("dropout") if train else 0)
@@ -110,6 +119,19 @@ class _FromNnx(nn.Module):
       for name in own["batch_stats"]:
         held[name].value = after[name]
     return features
+
+
+def synchronized(axis_name: str | None) -> contextlib.AbstractContextManager[None]:
+  """Makes each Flax `BatchNorm` take its statistics over all devices of that axis."""
+
+  def call(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    layer = context.module
+    if isinstance(layer, nn.BatchNorm | _FromNnx) and layer.axis_name is None:
+      object.__setattr__(layer, "axis_name", axis_name)  # It is this pass's own copy.
+    return method(*args, **kwargs)
+
+  is_alone = axis_name is None or jax.lax.axis_size(axis_name) == 1
+  return contextlib.nullcontext() if is_alone else nn.intercept_methods(call)
 
 
 class Own:

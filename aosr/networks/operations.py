@@ -2,6 +2,7 @@
 
 Where the array API standard lacks a step, or ONNX has one operator for it, the step
 dispatches on its first argument, and `storage/onnx_encoders` registers that operator.
+Saved models hold the names of the layers.
 """
 
 import functools
@@ -94,3 +95,34 @@ def convolve(x: Array, kernel: Array, stride: int, padding: list[Any]) -> Array:
   padded = np.pad(x, [(0, 0), *padding, (0, 0)])
   windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape[:2], (1, 2))
   return np.tensordot(windows[:, ::stride, ::stride], kernel, ((4, 5, 3), (0, 1, 2)))
+
+
+def attention(x: Array, block: Params, heads: int, visible: Array = None) -> Array:
+  """Returns multi-head self-attention over tokens `[n, length, width]`.
+
+  Args:
+    x: The tokens.
+    block: The layers `query`, `key`, `value` and `dense`.
+    heads: Their number divides the width.
+    visible: `[n, length, length]`; whether one token attends to another. By default
+      all do.
+  """
+  xp, (width,) = x.__array_namespace__(), block["dense"]["bias"].shape
+  size = width // heads
+
+  def by_head(name: str) -> Array:
+    projected = reshape(dense(x, block[name]), 2, (heads, size))
+    return xp.permute_dims(projected, (0, 2, 1, 3))
+
+  logits = matmul(by_head("query"), by_head("key").mT) / size**0.5
+  if visible is not None:
+    logits = xp.where(visible[:, None, :, :], logits, -xp.inf)
+  mixed = matmul(softmax(logits), by_head("value"))
+  mixed = xp.permute_dims(mixed, (0, 2, 1, 3))
+  return dense(reshape(mixed, 2, (width,)), block["dense"])
+
+
+def feed_forward(x: Array, block: Params) -> Array:
+  """Returns the dense layers `fc1` and `fc2`, with the exact GELU between them."""
+  hidden = gelu(dense(x, block["fc1"]))
+  return dense(hidden, block["fc2"])

@@ -4,11 +4,12 @@ import dataclasses
 import pathlib
 import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from aosr import messages
+from aosr.networks import runners
 
 Folder = str | pathlib.Path | None
 
@@ -49,38 +50,54 @@ def download(source: Source, name: str) -> pathlib.Path:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Encoder:
-  """A frozen network. A subclass adds `load`, `encode` and `restore`.
-
-  To run without JAX, it also has `encode_in_numpy`. What only a fit needs is imported
-  on demand, since the predictor has NumPy alone.
-  """
+class Encoder(runners.Encoder):
+  """A frozen network. A subclass has `config_type`, and `_read` for its files."""
 
   takes: ClassVar[str]  # "images" or "text".
   name: ClassVar[str]
   source: ClassVar[Source]
-  config: Any  # A dataclass. Saved models hold its fields by name.
+  what: ClassVar[str]  # The models that it can read.
+  config_type: ClassVar[type]  # A dataclass. Saved models hold its fields by name.
+  config: Any
   params: dict[str, Any] = dataclasses.field(repr=False)
 
   @classmethod
-  def files(cls, folder: Folder) -> list[pathlib.Path]:
-    """Returns the paths of its files, having said what they may cost."""
+  def _read(cls, paths: list[pathlib.Path]) -> Self:
+    """Reads the source's files, or raises `OSError`, `KeyError` or `ValueError`."""
+    raise NotImplementedError
+
+  @classmethod
+  def load(cls, folder: Folder = None) -> Self:
+    """Reads the published files from `folder`, or from the model hub."""
     from aosr import progress
 
-    cost = f"{cls.source.megabytes} MB to download, unless cached"
+    source = cls.source
+    cost = f"{source.megabytes} MB to download, unless cached"
     origin = f"from {folder}" if folder else cost
     progress.note(f"Using the pretrained encoder {cls.name} ({origin}).")
-    if folder:
-      return [pathlib.Path(folder, name) for name in cls.source.files]
-    return [download(cls.source, name) for name in cls.source.files]
-
-  def __getstate__(self) -> dict[str, Any]:  # What is cached holds devices.
-    return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    paths = [
+      pathlib.Path(folder, name) if folder else download(source, name)
+      for name in source.files
+    ]
+    try:
+      return cls._read(paths)
+    except (OSError, KeyError, ValueError) as error:
+      names = ", ".join(source.files)
+      raise messages.InputError(
+        f"{paths[-1].parent} does not hold {cls.what} {names} ({error})."
+      ) from error
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved."""
     config = dataclasses.asdict(self.config)
     return {"kind": self.name, "config": config, "params": self.params}
+
+  @classmethod
+  def restore(cls, state: dict[str, Any], **more: Any) -> Self:
+    """Inverts `state`."""
+    saved = state["config"].items()
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in saved}
+    return cls(cls.config_type(**fields), state["params"], **more)
 
 
 def require(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> None:

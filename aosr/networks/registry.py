@@ -1,18 +1,44 @@
 """Every encoder by name: how to get one for a fit, and back from a saved model."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
-from aosr import messages
-from aosr.detector.encoding import Encoder
-from aosr.networks import architectures, dinov2, functions, joined, sentences, trained
+import numpy as np
 
-# Each is a `Encoder` that also has `takes` (the kind of input), `load(folder)`
-# and `restore(state)`. Its name here is the `kind` in its state.
+from aosr import messages
+from aosr.detector.encoding import Encoder, Encoding
+from aosr.networks import architectures, dinov2, joined, pixels, sentences, trained
+
+# Each is a `published.Encoder`. Its name here is the `kind` in its state.
 PRETRAINED: dict[str, Any] = {
   "dinov2-small": dinov2.PretrainedEncoder,
   "minilm": sentences.MiniLM,
   "minilm-multilingual": sentences.MultilingualMiniLM,
 }
+_FUNCTION_ROWS = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FunctionEncoder:
+  """A user's frozen function, from a batch of float images to features."""
+
+  function: Callable[[np.ndarray], Any]
+
+  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
+    """Calls the function a batch at a time, and checks what it returns."""
+    starts = range(0, max(len(x), 1), _FUNCTION_ROWS)
+    batches = (np.asarray(x[start : start + _FUNCTION_ROWS]) for start in starts)
+    features = np.concatenate([self.function(pixels.unit_range(b)) for b in batches])
+    if features.ndim != 2 or len(features) != len(x) or not np.isfinite(features).all():
+      raise messages.InputError(
+        "encoder must return one row of finite features for each input."
+      )
+    return Encoding(features)
+
+  def state(self) -> dict[str, Any]:
+    """Returns the function's name; its code is not saved."""
+    return {"kind": "function", "network": messages.described(self.function)}
 
 
 def names() -> tuple[str, ...]:
@@ -40,14 +66,15 @@ def takes(encoder: Any) -> str:
 
 
 def _for_rows(encoder: Any) -> Encoder:
-  return joined.TextAndColumns(encoder) if encoder.takes == "text" else encoder
+  is_text = isinstance(encoder, sentences.SentenceEncoder)
+  return joined.TextAndColumns(encoder) if is_text else encoder
 
 
 def frozen(encoder: Any, folder: Any) -> Encoder:
   """Returns a pretrained encoder by name, or else wraps a user's function."""
   if is_pretrained(encoder):
     return _for_rows(PRETRAINED[encoder].load(folder))
-  return functions.FunctionEncoder(encoder)
+  return FunctionEncoder(encoder)
 
 
 def restore(
@@ -64,20 +91,17 @@ def restore(
     raise messages.InputError(
       "This model needs no encoder of yours; leave the argument out."
     )
-  if state is None:
-    return None
+  if state is None or own is None:
+    return _for_rows(restore_without_jax(state, shape))
   if state["kind"] == "function":
-    return functions.FunctionEncoder(own)
-  if state["kind"] == "trained":
-    return trained.restore(state, own, shape)
-  return _for_rows(PRETRAINED[state["kind"]].restore(state))
+    return FunctionEncoder(own)
+  return trained.with_module(trained.named(state), own, shape)
 
 
 def restore_without_jax(state: dict[str, Any] | None, shape: tuple[int, ...]) -> Any:
-  """Rebuilds a saved encoder for NumPy or ONNX; None if it is the user's own code."""
-  if state is None:
+  """Rebuilds one of aosr's encoders, for any runtime; None for the user's own code."""
+  if state is None or state.get("network", "").startswith(messages.CUSTOM):
     return None
-  if state["kind"] in PRETRAINED:
-    return PRETRAINED[state["kind"]].restore(state)
-  is_built_in = state.get("network") in architectures.NETWORKS
-  return trained.named(state) if is_built_in else None
+  if state["kind"] == "trained":
+    return trained.named(state)
+  return PRETRAINED[state["kind"]].restore(state)

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable
+import pathlib
 from typing import Any, Self
 
 import numpy as np
 
-from aosr import messages
-from aosr.detector.encoding import Encoding
+from aosr.detector.encoding import Array, Encoding
 from aosr.networks import bert, published, runners, tokens
+from aosr.networks.operations import Params
 
 _FILES = (
   "config.json",
@@ -22,6 +22,8 @@ _FILES = (
 )
 _RENAMES = {
   r".*(pooler\..*|position_ids)": "",
+  r"LayerNorm\.gamma": "LayerNorm.weight",
+  r"LayerNorm\.beta": "LayerNorm.bias",
   r"_embeddings\.weight": "_embeddings",
   r"embeddings\.LayerNorm": "norm",
   r"attention\.output\.LayerNorm": "norm1",
@@ -42,8 +44,13 @@ _USUAL = {
 # By their names in sentence-transformers 6, and before it.
 _POOLINGS = {"mean": "mean", "cls": "first"}
 _POOLINGS |= {"pooling_mode_mean_tokens": "mean", "pooling_mode_cls_token": "first"}
+# The settings of `tokenizer_config.json` that overrule those of a `BertNormalizer`.
+_NORMALIZER = {
+  "do_lower_case": "lowercase",
+  "strip_accents": "strip_accents",
+  "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _TEXTS_AT_ONCE = 2048  # Bounds the memory for tokens and slots.
-_BATCH_ROWS = 4  # More are hardly faster, and one text alone costs a whole batch.
 _BLAS_ROWS = 4  # NumPy multiplies 12 tokens a quarter faster than 11.
 
 
@@ -53,6 +60,17 @@ def _pooling(settings: dict[str, Any]) -> str:
   if len(modes) != 1 or modes[0] not in _POOLINGS:
     raise ValueError(f"it pools by {modes}")
   return _POOLINGS[modes[0]]
+
+
+def _processing(settings: dict[str, Any]) -> dict[str, Any]:
+  """Returns the tokenizer's arguments, if they do no more than pad and cut the end."""
+  by_input = settings.get("processing_kwargs") or {}
+  arguments = by_input.get("common", {}) | by_input.get("text", {})
+  for name, value in arguments.items():
+    cuts = name == "truncation" and value in (True, "longest_first")
+    if not cuts and name not in ("max_length", "padding", "pad_to_multiple_of"):
+      raise ValueError(f"its processing_kwargs set {name} to {value!r}")
+  return arguments
 
 
 def _config(files: dict[str, Any]) -> bert.Config:
@@ -67,6 +85,7 @@ def _config(files: dict[str, Any]) -> bert.Config:
     published.require(pooling, {"include_prompt": True})
   positions = model["max_position_embeddings"]
   limit = limits.get("max_seq_length") or tokenizer.get("model_max_length", positions)
+  limit = _processing(limits).get("max_length") or limit
   return bert.Config(
     width=model["hidden_size"],
     hidden=model["intermediate_size"],
@@ -81,15 +100,20 @@ def _config(files: dict[str, Any]) -> bert.Config:
 
 
 def _definition(files: dict[str, Any]) -> bytes:
-  """Returns `tokenizer.json`, with what the other files say of the letters' case."""
+  """Returns `tokenizer.json`, with what the other files say of case and accents."""
   definition, settings = files["tokenizer.json"], files["tokenizer_config.json"]
   steps = [definition["normalizer"]] if definition.get("normalizer") else []
-  if steps and steps[0]["type"] == "BertNormalizer" and "do_lower_case" in settings:
-    steps[0]["lowercase"] = settings["do_lower_case"]
+  if steps and steps[0]["type"] == "BertNormalizer":
+    steps[0] |= {_NORMALIZER[k]: v for k, v in settings.items() if k in _NORMALIZER}
   if files["sentence_bert_config.json"].get("do_lower_case"):
     steps = [{"type": "Lowercase"}, *steps]
     definition["normalizer"] = {"type": "Sequence", "normalizers": steps}
   return json.dumps(definition, ensure_ascii=False).encode()
+
+
+def _embed(config: bert.Config, params: Params, rows: Array) -> tuple[Array]:
+  """Embeds packed rows that are stacked, `[n, 3, length]`."""
+  return (bert.embed(config, params, bert.Packed(*rows.swapaxes(0, 1))),)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -97,6 +121,8 @@ class SentenceEncoder(published.Encoder):
   """A BERT, and its `tokenizer.json`. A subclass names one published model."""
 
   takes = "text"
+  what = "a sentence-transformers BERT with mean or first-token pooling, as"
+  config_type = bert.Config
   definition: bytes = dataclasses.field(repr=False)
 
   @property
@@ -109,81 +135,61 @@ class SentenceEncoder(published.Encoder):
     """Maps texts to their token ids."""
     return tokens.Tokenizer(self.definition, self.config.max_tokens, self.config.prompt)
 
-  @functools.cached_property
-  def _map(self) -> runners.Runner:
-    return runners.in_jax(bert.embed, self.config, self.params, _BATCH_ROWS)
+  def _network(self) -> tuple[runners.Network, Any, Params]:
+    return _embed, self.config, self.params
 
-  def _embedded(
-    self, x: Any, embed: Callable[[list[list[int]]], np.ndarray]
-  ) -> Encoding:
+  def _embedded(self, run: runners.Runner, texts: list[list[int]]) -> np.ndarray:
+    longest = self.config.max_tokens
+    if (
+      run == self._in_numpy
+    ):  # Nothing is compiled, so a row may be as short as its texts.
+      longest = min(longest, -(-sum(map(len, texts)) // _BLAS_ROWS) * _BLAS_ROWS)
+    embeddings = np.empty((len(texts), self.width), np.float32)
+    for rows, owners in bert.pack(texts, longest):
+      (slots,) = run(np.stack(rows, axis=1))
+      embeddings[owners[owners >= 0]] = slots[owners >= 0]
+    return embeddings
+
+  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
     """Tokenizes the texts a part at a time, and warns of what could not be read."""
     embeddings = np.empty((len(x), self.width), np.float32)
     unreadable = cut = 0
-    for first in range(0, len(x), _TEXTS_AT_ONCE):
+    firsts: Any = range(0, len(x), _TEXTS_AT_ONCE)
+    if description:
+      from aosr import progress  # The predictor lacks tqdm.
+
+      firsts = progress.bar(description, len(firsts), firsts)
+    for first in firsts:
       part = slice(first, first + _TEXTS_AT_ONCE)
       texts, are_cut = self.tokenizer.split(x[part])
       cut += sum(are_cut)
       unreadable += sum(map(self.tokenizer.is_unreadable, texts))
-      embeddings[part] = embed(texts)
+      embeddings[part] = self._embedded(run, texts)
     tokens.warn_if_unreadable(unreadable, len(x))
     tokens.warn_if_cut(cut, len(x))
     return Encoding(embeddings)
-
-  def encode(self, x: Any, description: str | None = None) -> Encoding:
-    """Returns the embeddings of a sequence of strings."""
-    from aosr import progress
-
-    def embed(texts: list[list[int]]) -> np.ndarray:
-      embeddings = bert.in_rows(self._map, texts, self.config.max_tokens)
-      bar.update(len(texts))
-      return embeddings
-
-    with progress.bar(description, len(x)) as bar:
-      return self._embedded(x, embed)
-
-  def encode_in_numpy(self, x: Any) -> Encoding:
-    """Returns the same without JAX."""
-
-    def run(rows: bert.Packed) -> np.ndarray:
-      each = zip(*(array[:, None] for array in rows), strict=True)
-      packed = (bert.Packed(*row) for row in each)
-      return np.concatenate([bert.embed(self.config, self.params, p) for p in packed])
-
-    def embed(texts: list[list[int]]) -> np.ndarray:
-      # Nothing is compiled, so a row need be no longer than its texts.
-      needed = -(-sum(map(len, texts)) // _BLAS_ROWS) * _BLAS_ROWS
-      return bert.in_rows(run, texts, min(needed, self.config.max_tokens))
-
-    return self._embedded(x, embed)
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved, with the tokenizer."""
     return super().state() | {"tokenizer": np.frombuffer(self.definition, np.uint8)}
 
   @classmethod
-  def restore(cls, state: dict[str, Any]) -> Self:
+  def restore(cls, state: dict[str, Any], **more: Any) -> Self:
     """Inverts `state`."""
-    config = bert.Config(**state["config"])
-    return cls(config, state["params"], state["tokenizer"].tobytes())
+    return super().restore(state, definition=state["tokenizer"].tobytes())
 
   @classmethod
-  def load(cls, folder: published.Folder = None) -> Self:
-    """Reads the published files from `folder`, or from the model hub."""
-    *paths, weights = cls.files(folder)
-    try:
-      contents = [json.loads(path.read_bytes()) for path in paths]
-      files = dict(zip(_FILES[:-1], contents, strict=True))
-      for name in _OPTIONAL_FILES:
-        path = weights.with_name(name)
-        files[name] = json.loads(path.read_bytes()) if path.exists() else {}
-      config, definition = _config(files), _definition(files)
-      encoder = cls(config, published.read_params(weights, _RENAMES), definition)
-      encoder.tokenizer([])  # A damaged one fails here.
-    except (OSError, KeyError, ValueError) as error:
-      raise messages.InputError(
-        f"{weights.parent} does not hold a sentence-transformers BERT with mean or "
-        f"first-token pooling, as {', '.join(_FILES)} ({error})."
-      ) from error
+  def _read(cls, paths: list[pathlib.Path]) -> Self:
+    *settings, weights = paths
+    contents = [json.loads(path.read_bytes()) for path in settings]
+    files = dict(zip(_FILES[:-1], contents, strict=True))
+    for name in _OPTIONAL_FILES:
+      path = weights.with_name(name)
+      files[name] = json.loads(path.read_bytes()) if path.exists() else {}
+    config, definition = _config(files), _definition(files)
+    encoder = cls(config, published.read_params(weights, _RENAMES), definition)
+    # A damaged tokenizer, or weights by other names, fail here.
+    encoder._embedded(encoder._in_numpy, encoder.tokenizer([""]))
     return encoder
 
 

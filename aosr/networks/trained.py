@@ -11,28 +11,35 @@ from aosr.detector.encoding import Array, Encoding
 from aosr.networks import architectures, pixels, runners
 from aosr.networks.operations import Params
 
-_BATCH_ROWS = 64
 _NUMPY_PIXELS = 2**13  # Of one batch. NumPy copies every window of a convolution.
 
 
+def _in_flax(encoder: Any, variables: Params) -> Any:
+  from aosr.networks import convnets  # The predictor has no Flax.
+
+  return convnets.ImageClassifier(encoder, len(variables["params"]["logits"]["bias"]))
+
+
 def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array, ...]:
-  """Runs a Flax network, or one by its name, on `x` and perhaps its mirror image."""
+  """Runs a network on `x`, and perhaps its mirror image. In JAX, Flax runs it."""
   network, mirror = how
-  if isinstance(network, str):
-    run = functools.partial(architectures.describe, network, variables)
+  if x.__array_namespace__().__name__ == "jax.numpy":
+    run = functools.partial(_in_flax(network, variables).apply, method="describe")
   else:
-    run = functools.partial(network.apply, variables, method="describe")
+    run = functools.partial(architectures.describe, network)
   if not mirror:
-    return run(x)
-  return tuple((a + b) / 2 for a, b in zip(run(x), run(x[:, :, ::-1, :]), strict=True))
+    return run(variables, x)
+  views = (run(variables, view) for view in (x, x[:, :, ::-1, :]))
+  return tuple((a + b) / 2 for a, b in zip(*views, strict=True))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TrainedEncoder:
+class TrainedEncoder(runners.Encoder):
   """A network trained on the user's images.
 
   Attributes:
-    network: The `ImageClassifier`, with its C+1 logits. Without JAX, its name.
+    network: The `ImageClassifier`, with its C+1 logits; or if it was loaded and is
+      built in, its name.
     variables: Its Flax variables.
     mean: Of each channel, over the training images.
     deviation: Likewise.
@@ -47,6 +54,7 @@ class TrainedEncoder:
   deviation: np.ndarray
   mirror: bool
   fine_tuned: bool = False
+  _jax_rows = 64
 
   def standardize(self, images: np.ndarray) -> np.ndarray:
     """Returns the network's inputs."""
@@ -57,19 +65,20 @@ class TrainedEncoder:
     lines /= np.tile(self.deviation, width)
     return lines.reshape(images.shape)
 
-  @functools.cached_property
-  def _map(self) -> runners.Runner:
-    how = self.network, self.mirror
-    return runners.in_jax(_describe, how, self.variables, _BATCH_ROWS, self.standardize)
+  prepare = standardize
 
-  def __getstate__(self) -> dict[str, Any]:  # What is cached holds devices.
-    return {name: value for name, value in vars(self).items() if name != "_map"}
+  def _network(self) -> tuple[runners.Network, Any, Params]:
+    encoder = getattr(self.network, "encoder", self.network)
+    return _describe, (encoder, self.mirror), self.variables
+
+  def _numpy_rows(self, x: np.ndarray) -> int:
+    return max(1, _NUMPY_PIXELS // (x.shape[1] * x.shape[2]))
 
   def describe(
     self, images: np.ndarray, description: str | None = None
   ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the logits, the features and the texture statistics."""
-    return self._map(images, description)
+    return self._in_jax(images, description)
 
   def _encoding(self, logits: Array, features: Array, texture: Array) -> Encoding:
     if not self.fine_tuned:
@@ -77,26 +86,18 @@ class TrainedEncoder:
     xp = logits.__array_namespace__()
     return Encoding(xp.concat([features, texture], axis=1), logits)
 
-  def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
-    """Returns the features, and once it is fine-tuned the logits."""
-    return self._encoding(*self.describe(x, description))
+  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
+    return self._encoding(*run(x, description))
 
   def forward(self, variables: Params, x: Array) -> Encoding:
-    """Returns the same of standardised images, given variables in their library."""
+    """Encodes standardised images, given variables in their library."""
     return self._encoding(*_describe((self.network, self.mirror), variables, x))
-
-  def encode_in_numpy(self, x: np.ndarray) -> Encoding:
-    """Returns the same without JAX."""
-    rows = max(1, _NUMPY_PIXELS // (x.shape[1] * x.shape[2]))
-    return runners.in_numpy(
-      lambda images: self.forward(self.variables, self.standardize(images)), x, rows
-    )
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved. Of a user's module that is the name, and not the code."""
     return {
       "kind": "trained",
-      "network": messages.described(self.network.encoder),
+      "network": messages.described(getattr(self.network, "encoder", self.network)),
       "variables": self.variables,
       "mean": self.mean,
       "deviation": self.deviation,
@@ -106,27 +107,19 @@ class TrainedEncoder:
 
 
 def named(state: dict[str, Any]) -> TrainedEncoder:
-  """Inverts `state` without JAX, so the network is only a name."""
+  """Inverts `state`, with the network as its name."""
   fields = dataclasses.fields(TrainedEncoder)
   return TrainedEncoder(**{field.name: state[field.name] for field in fields})
 
 
-def restore(
-  state: dict[str, Any], module: Any, shape: tuple[int, ...]
+def with_module(
+  saved: TrainedEncoder, module: Any, shape: tuple[int, ...]
 ) -> TrainedEncoder:
-  """Inverts `state`, given the user's module if it had one, and one image's shape."""
+  """Gives a loaded encoder the user's module, which takes images of that shape."""
   import jax
 
-  from aosr.networks import convnets
-
-  variables = state["variables"]
-  outputs = len(variables["params"]["logits"]["bias"])
-  encoder = state["network"] if module is None else module
-  network = convnets.ImageClassifier(encoder, outputs)
-  if module is not None:
-    fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
-    if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, variables):
-      raise messages.InputError(
-        "The encoder's layers do not match the saved variables."
-      )
-  return named(state | {"network": network})
+  network = _in_flax(module, saved.variables)
+  fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
+  if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, saved.variables):
+    raise messages.InputError("The encoder's layers do not match the saved variables.")
+  return dataclasses.replace(saved, network=network)

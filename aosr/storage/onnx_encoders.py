@@ -35,7 +35,13 @@ def _look_up(table: ndx.Array, indices: ndx.Array) -> ndx.Array:
 
 @operations.matmul.register
 def _matmul(a: ndx.Array, b: ndx.Array) -> ndx.Array:
-  return _call(operators.matmul, a, b)
+  dtype = ndx.result_type(a, b := ndx.asarray(b))
+  return _call(operators.matmul, ndx.astype(a, dtype), ndx.astype(b, dtype))
+
+
+# ndonnx's own `@` adds uint8 arrays, which ONNX Runtime 1.20 cannot. Only the command
+# that exports imports this module, so no program of a user's sees the change.
+ndx.Array.__matmul__ = _matmul  # type: ignore[assignment, method-assign]
 
 
 @operations.layer_norm.register

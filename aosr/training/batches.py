@@ -5,11 +5,12 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
-from aosr import devices, hosts
+from aosr import devices, hosts, messages
 from aosr.networks import lazy_rows
 from aosr.training import steps
 
@@ -36,6 +37,22 @@ def augment(images: np.ndarray, rng: np.random.Generator, mirror: bool) -> np.nd
   return images.reshape(-1, channels).take(lines[:, :, None] + columns[:, None], axis=0)
 
 
+def _padded(batch: steps.Batch) -> steps.Batch:
+  """Repeats rows until they fill the devices. The repeats add nothing to the risk."""
+
+  def pad(x: np.ndarray, mode: Any) -> np.ndarray:
+    lacking = -x.shape[1] % devices.count()
+    widths = [(0, 0), (0, lacking)] + [(0, 0)] * (x.ndim - 2)
+    return np.pad(x, widths, mode) if lacking else x
+
+  weights = batch.weights
+  if weights is not None:  # The risk divides by the number of rows, repeats included.
+    weights = pad(weights, "constant")
+    weights = weights * (weights.shape[1] / batch.weights.shape[1])
+  repeated = jax.tree.map(lambda x: pad(x, "wrap"), batch)
+  return repeated.replace(weights=weights, known_mask=pad(batch.known_mask, "constant"))
+
+
 @dataclasses.dataclass(eq=False)
 class Batches:
   """This process's training rows, and how to batch them.
@@ -45,8 +62,8 @@ class Batches:
     labels: Their class indices.
     seed: The source of all randomness.
     auxiliary: Rows of T, or None for closed-set training.
-    weights: Their weights. Rows are drawn in proportion to them, and then all carry the
-      mean weight.
+    weights: Their weights, 1 by default. Rows are drawn in proportion to them, and then
+      all carry the mean weight.
     batch_size: Rows of S in a step, over all devices.
     auxiliary_batch_size: Rows of T in a step.
     transform: Maps rows and a random generator to network inputs.
@@ -63,7 +80,14 @@ class Batches:
 
   def __post_init__(self) -> None:
     self._order = functools.lru_cache(2)(self._shuffle)
-    self._cumulative = np.cumsum([] if self.weights is None else self.weights, 0, float)
+    rows = 0 if self.auxiliary is None else len(self.auxiliary)
+    weights = np.ones(rows) if self.weights is None else self.weights
+    if np.shape(weights) != (rows,):
+      raise messages.InputError(
+        f"weights must have one value for each of the {rows} auxiliary rows, not the "
+        f"shape {np.shape(weights)}."
+      )
+    self._cumulative = np.cumsum(weights, 0, float)
 
   def _rng(self, *stream: int) -> np.random.Generator:
     return np.random.default_rng([self.seed, hosts.index(), *stream])
@@ -75,7 +99,7 @@ class Batches:
 
   def take(self, first: int, count: int) -> steps.Batch:
     """Returns `count` batches from step `first` on, shaped `[count, rows, ...]`."""
-    size, rng = devices.share(self.batch_size), self._rng(1, first)
+    size, rng = hosts.share(self.batch_size), self._rng(1, first)
     period = len(self.known) * -(-4096 // len(self.known))
     cycles, places = np.divmod(np.arange(first * size, (first + count) * size), period)
     i = np.concatenate([self._order(c)[places[cycles == c]] for c in np.unique(cycles)])
@@ -84,7 +108,7 @@ class Batches:
     known = self.transform(np.asarray(self.known[i]), rng)
     parts = [known, self.labels[i], None, None, mask]
     if self.auxiliary is not None:
-      draws = rng.random(count * devices.share(self.auxiliary_batch_size))
+      draws = rng.random(count * hosts.share(self.auxiliary_batch_size))
       j, parts[3] = steps.draw_by_weight(self._cumulative, draws)
       parts[2] = self.transform(np.asarray(self.auxiliary[j]), rng)
     return steps.Batch(
@@ -98,7 +122,8 @@ class Batches:
     """
 
     def dealt(first: int) -> steps.Batch:
-      return jax.tree.map(lambda x: devices.split(x, 1), self.take(first, count))
+      batch = _padded(self.take(first, count))
+      return jax.tree.map(lambda x: devices.split(x, 1), batch)
 
     if self.known.ndim == 2:
       return map(dealt, range(start, stop, count))

@@ -3,11 +3,12 @@
 import collections
 import functools
 import time
+from typing import Any
 
 import jax
 import numpy as np
 
-from aosr import devices, messages, programs, progress
+from aosr import devices, messages, progress
 from aosr.training import batches, checkpoints, steps
 
 _DENSE_STEPS_PER_CALL = 100
@@ -20,21 +21,19 @@ _jit_quickly = functools.partial(
 
 
 def _one_step(
-  objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch
+  objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch, i: Any = 0
 ) -> steps.TrainState:
-  batch = jax.tree.map(lambda x: x[0], chunk)
+  batch = jax.tree.map(lambda x: x[i], chunk)
   return steps.train_step(objective, state, batch, devices.AXIS)
 
 
 def _many_steps(
   objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch
 ) -> steps.TrainState:
-  def step(i: jax.Array, state: steps.TrainState) -> steps.TrainState:
-    batch = jax.tree.map(lambda x: x[i], chunk)
-    return steps.train_step(objective, state, batch, devices.AXIS)
-
   count = jax.numpy.minimum(len(chunk.known), objective.steps - state.step)
-  return jax.lax.fori_loop(0, count, step, state)
+  return jax.lax.fori_loop(
+    0, count, lambda i, s: _one_step(objective, s, chunk, i), state
+  )
 
 
 def train(
@@ -65,7 +64,7 @@ def train(
     fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
     stride, advance = int(np.clip(fitting, 1, _DENSE_STEPS_PER_CALL)), _many_steps
   origin = jax.random.key(data.seed), objective, example, variables
-  state = programs.call(_jit_quickly, steps.initial_state, *origin)
+  state = devices.call(_jit_quickly, steps.initial_state, *origin)
   if checkpoint is not None:
     state = checkpoint.restore(state)
   start, total = int(state.step), int(np.asarray(objective.steps))
@@ -90,6 +89,7 @@ def train(
     state = devices.unreplicate(state)
   if not all(np.isfinite(x).all() for x in jax.tree.leaves(state.variables)):
     raise messages.InputError(
-      "Training diverged to NaN or infinity. Lower learning_rate or mu."
+      "Training diverged to NaN or infinity. Lower learning_rate or mu, and check that "
+      "the network has a logit for every label."
     )
   return state.variables

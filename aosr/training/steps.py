@@ -5,14 +5,16 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from aosr.core import reductions, risks
+from aosr.networks import modules
 
 Variables = dict[str, Any]
 CONSTANTS = "aosr_constants"  # A collection of variables that no step changes.
@@ -85,6 +87,8 @@ class Objective:
     loss: The risk's loss; cross-entropy by default.
     optimizer: Returns an Optax optimiser of unit rate.
     weight_decay: Decoupled, and on top of the optimiser's own.
+    dtype: What the network computes in while it trains, such as `"bfloat16"`. The
+      variables, the optimiser and the risk keep their own precision.
   """
 
   network: nn.Module = struct.field(pytree_node=False)
@@ -98,6 +102,7 @@ class Objective:
   loss: risks.Loss | None = struct.field(False, default=None)
   optimizer: Callable[[], Any] = struct.field(False, default=adam)
   weight_decay: ArrayLike | None = None
+  dtype: DTypeLike | None = struct.field(False, default=None)
 
 
 @struct.dataclass
@@ -137,6 +142,15 @@ def initial_state(
   return TrainState(variables, optimizer, step_key, jnp.int32(0), jnp.float32(0))
 
 
+def _cast(tree: Any, dtype: DTypeLike | None) -> Any:
+  """Converts the floats alone, since a network's inputs may be indices."""
+
+  def cast(x: jax.Array) -> jax.Array:
+    return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+  return tree if dtype is None else jax.tree.map(cast, tree)
+
+
 def gradients(
   objective: Objective, state: TrainState, batch: Batch, axis_name: str | None = None
 ) -> tuple[Any, tuple[Variables, jax.Array]]:
@@ -154,14 +168,16 @@ def gradients(
   rows = [x for x in (batch.known, batch.auxiliary) if x is not None]
 
   def risk(params: Any) -> tuple[jax.Array, Any]:
-    logits, statistics = objective.network.apply(
-      {**state.variables, "params": params},
-      jnp.concatenate(rows),
-      train=True,
-      rngs={"dropout": key},
-      mutable=[name for name in state.variables if name not in ("params", CONSTANTS)],
-    )
-    known, auxiliary = jnp.split(logits, [len(batch.known)])
+    params, x = _cast((params, jnp.concatenate(rows)), objective.dtype)
+    with modules.synchronized(axis_name):
+      logits, statistics = objective.network.apply(
+        {**state.variables, "params": params},
+        x,
+        train=True,
+        rngs={"dropout": key},
+        mutable=[name for name in state.variables if name not in ("params", CONSTANTS)],
+      )
+    known, auxiliary = jnp.split(reductions.as_float(logits), [len(batch.known)])
     if batch.auxiliary is None:
       value = mean((objective.loss or risks.cross_entropy)(known, batch.labels))
     else:
@@ -237,20 +253,23 @@ def train_head(
     known: Shape `[n, d]`.
     labels: Class indices, `[n]`.
     auxiliary: Shape `[m, d]`, or None for closed-set training.
-    weights: Shape `[m]`. Rows are drawn in proportion to them.
+    weights: Shape `[m]`; 1 by default. Rows are drawn in proportion to them.
     batch_size: Rows of S, and of T, in each step.
 
   Returns:
     The network's variables.
   """
   init_key, batch_key = jax.random.split(key)
-  cumulative = None if weights is None else jnp.cumsum(weights)
+  rows = 0 if auxiliary is None else len(auxiliary)
+  weights = jnp.ones(rows) if weights is None else weights
+  chex.assert_shape(weights, (rows,))
+  cumulative = jnp.cumsum(weights)
 
   def step(number: jax.Array, state: TrainState) -> TrainState:
     draws = jax.random.uniform(jax.random.fold_in(batch_key, number), (2, batch_size))
     i = (draws[0] * len(known)).astype(jnp.int32)
     batch = Batch(known[i], labels[i])
-    if auxiliary is not None and cumulative is not None:
+    if auxiliary is not None:
       j, mean_weight = draw_by_weight(cumulative, draws[1])
       batch = dataclasses.replace(batch, auxiliary=auxiliary[j], weights=mean_weight)
     return train_step(objective, state, batch)

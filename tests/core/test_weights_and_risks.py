@@ -78,6 +78,16 @@ def test_weights_carry_no_gradient_and_shapes_are_checked(risk):
     risk(*ROWS[:3], ROWS[3][:, None])
 
 
+@pytest.mark.parametrize("risk", RISKS)
+@pytest.mark.parametrize("label", [-1, 4])
+def test_a_label_out_of_range_gives_nan_unless_it_is_masked(risk, label):
+  labels, mask = np.r_[label, ROWS[1][1:]], np.arange(8) > 0
+  value, gradient = jax.value_and_grad(risk)(ROWS[0], labels, *ROWS[2:])
+  assert np.isnan(value) and np.isnan(gradient[0]).all()
+  masked = risk(ROWS[0], labels, *ROWS[2:], known_mask=mask)
+  np.testing.assert_allclose(masked, risk(ROWS[0][1:], labels[1:], *ROWS[2:]), 1e-6)
+
+
 def test_a_custom_loss_and_a_sweep_over_mu():
   def zero_one(logits, labels):
     return (logits.argmax(1) != labels).astype(float)

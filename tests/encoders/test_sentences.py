@@ -5,6 +5,7 @@ import warnings
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.numpy
 from scipy import special
 
 from aosr import archive, messages
@@ -110,6 +111,33 @@ def test_the_case_and_the_prompt_follow_the_files_and_are_saved(tiny, tmp_path):
     ids("card")
 
 
+def test_accents_and_the_tokenizers_arguments_follow_the_files(tiny, tmp_path):
+  samples.write_minilm(tmp_path)
+  assert tiny.tokenizer(["thé"]) == tiny.tokenizer(["the"])
+  rewrite(tmp_path / "tokenizer_config.json", lambda _: {"strip_accents": False})
+  arguments = {"processing_kwargs": {"text": {"max_length": 5, "truncation": True}}}
+  rewrite(tmp_path / "sentence_bert_config.json", lambda c: c | arguments)
+  accented, long = sentences.MiniLM.load(tmp_path).tokenizer(["thé", "my " * 9])
+  assert (accented, long) == ([2, 1, 3], [2, 4, 4, 4, 3])
+
+
+def test_weights_are_read_by_their_older_names_or_refused(tiny, tmp_path):
+  tensors = samples.write_minilm(tmp_path)
+
+  def renamed(scale, bias):
+    def name(key):
+      return key.replace("Norm.weight", scale).replace("Norm.bias", bias)
+
+    older = {name(key): value for key, value in tensors.items()}
+    safetensors.numpy.save_file(older, tmp_path / "model.safetensors")
+    return sentences.MiniLM.load(tmp_path)
+
+  found = embed(renamed("Norm.gamma", "Norm.beta"), TEXTS)
+  np.testing.assert_array_equal(found, embed(tiny, TEXTS))
+  with pytest.raises(messages.InputError, match="does not hold"):
+    renamed("Norm.g", "Norm.b")
+
+
 def test_texts_that_are_cut_are_counted(tiny):
   with warnings.catch_warnings(action="error"):
     embed(tiny, ["my " * 94])  # With its two marks, it just fits.
@@ -184,6 +212,11 @@ def test_a_saved_encoder_needs_no_other_file(tiny, tmp_path):
     ("1_Pooling/config.json", lambda _: {"pooling_mode": ["cls", "mean"]}, "pools by"),
     ("config.json", lambda c: c | {"position_embedding_type": "relative_key"}, "relat"),
     ("config_sentence_transformers.json", lambda _: {"truncate_dim": 8}, "truncate"),
+    (
+      "sentence_bert_config.json",
+      lambda _: {"processing_kwargs": {"common": {"add_special_tokens": False}}},
+      "add_special_tokens",
+    ),
     ("tokenizer.json", lambda c: c | {"model": {"type": "?"}}, "does not hold"),
   ],
 )

@@ -1,4 +1,7 @@
+import chex
+import jax
 import numpy as np
+import pytest
 
 import aosr
 from aosr.training import batches
@@ -35,3 +38,15 @@ def test_augmentation_shifts_and_mirrors(rng):
   ):
     _, row, column, _ = np.nonzero(batches.augment(images, rng, mirror))
     assert (set(row), set(column)) == (set(range(8, 13)), set(columns))
+
+
+def test_auxiliary_rows_without_weights_weigh_1(rng):
+  x, y = rng.normal(size=(9, 2)).astype(np.float32), np.arange(9) % 2
+  objective, key = aosr.Objective(aosr.Head(3, ()), 3, 0.1), jax.random.key(0)
+  for run in (
+    lambda *t: aosr.Batches(x, y, 0, *t).take(0, 2),
+    lambda *t: aosr.train_head(key, objective, x, y, *t),
+  ):
+    chex.assert_trees_all_equal(run(x[:5] + 4), run(x[:5] + 4, np.ones(5)))
+    with pytest.raises((ValueError, AssertionError)):
+      run(x[:5], np.ones(4))

@@ -14,11 +14,12 @@ import numpy as np
 import pytest
 from jax import export
 from jax.extend import backend
+from jax.flatten_util import ravel_pytree
 
 import aosr
-from aosr import devices, programs, streaming
+from aosr import devices, streaming
 from aosr.core import cross_validation
-from aosr.networks import convnets, dinov2
+from aosr.networks import convnets, dinov2, runners
 from aosr.training import steps
 from tests import samples
 from tests.training import worker
@@ -68,6 +69,52 @@ def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request
   assert devices.count() == 4
   for a, b, tolerance in zip(one, results(), (2e-3, 1e-5, 1e-5, 2e-3), strict=True):
     np.testing.assert_allclose(a, b, tolerance, tolerance)
+
+
+def test_batches_that_do_not_fill_the_devices_train_alike(request):
+  objective = aosr.Objective(aosr.Head(4, (8,)), 6, 0.1)
+  data = aosr.Batches(X, Y, 0, X + 3, np.arange(32.0) / 9, 7, 2)
+  expected = aosr.train(objective, data)
+  request.getfixturevalue("four_devices")
+  chex.assert_trees_all_close(aosr.train(objective, data), expected, atol=1e-4)
+
+
+def test_a_network_trains_in_bfloat16():
+  x, y = samples.stripes(16)
+  batch = steps.Batch(x / np.float32(255), y)
+  objective = aosr.Objective(aosr.ImageClassifier("tiny", 4), 9, 0.1)
+  halved = objective.replace(dtype="bfloat16")
+  state = jax.jit(steps.initial_state)(KEY, objective, batch.known)
+  step = jax.jit(steps.gradients)
+  lines = step.lower(halved, state, batch).as_text().splitlines()
+  products = [s for s in lines if re.search("stablehlo.(convolution|dot_general)", s)]
+  assert products and all(s.endswith("xbf16>") for s in products)
+  found, expected = (ravel_pytree(step(o, state, batch)) for o in (halved, objective))
+  assert {x.dtype for x in jax.tree.leaves(step(halved, state, batch))} == {X.dtype}
+  assert np.corrcoef(found[0], expected[0])[0, 1] > 0.95
+
+
+def test_encoders_leave_the_highest_precision_to_distances():
+  def text(run):
+    return jax.jit(streaming._apply).lower(run._fn, X, np.ones(1, bool)).as_text()
+
+  encoder = runners.in_jax(lambda _, kernel, x: x @ kernel, None, X.T, 4)
+  distances = streaming.RowMap(jax.tree_util.Partial(lambda x: x @ x.T), 4)
+  assert "[HIGH, HIGH]" in text(encoder) and "[HIGHEST, HIGHEST]" in text(distances)
+
+
+def test_a_sweep_in_chunks_holds_few_runs_at_once():
+  sizes = []
+
+  def square(x):
+    record = lambda x: sizes.append(x.size) or x  # noqa: E731
+    return jax.pure_callback(record, x, x, vmap_method="broadcast_all") ** 2
+
+  found = aosr.sweep(square, x=np.arange(7.0), chunk_size=3)
+  np.testing.assert_array_equal(found, np.arange(7) ** 2)
+  assert sorted(sizes) == [1, 3, 3]
+  with pytest.raises(ValueError, match="at least 1"):
+    aosr.sweep(square, x=np.arange(7.0), chunk_size=0)
 
 
 def test_a_sweep_compiles_once_and_equals_a_loop(four_devices):
@@ -247,8 +294,8 @@ def test_programs_of_ever_new_shapes_do_not_pile_up_and_the_users_stay(monkeypat
 
   users = jax.jit(doubled)
   users(1.0)
-  few = functools.lru_cache(4)(programs._program.__wrapped__)
-  monkeypatch.setattr(programs, "_program", few)
+  few = functools.lru_cache(4)(devices._program.__wrapped__)
+  monkeypatch.setattr(devices, "_program", few)
   live = []
   for size in np.repeat(range(1, 17), 2):
     assert np.sum(np.asarray(devices.on_local(doubled)(np.ones((1, size))))) == 2 * size

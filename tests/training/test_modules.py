@@ -1,7 +1,9 @@
 """A user's own Flax module as the encoder."""
 
+import functools
 import sys
 
+import chex
 import flax.linen as nn
 import jax
 import numpy as np
@@ -119,6 +121,20 @@ def test_an_nnx_module_and_its_linen_twin_take_the_same_step():
 
   for a, b in zip(step(modern), step(Twin().bind(twin)), strict=True):
     np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("is_nnx", [False, True])
+def test_batch_norm_spans_the_devices(is_nnx):
+  module = nnx_module()
+  module.dropout.rate = 0
+  network, variables = started(module if is_nnx else Twin())
+  state = steps.TrainState(variables, None, jax.random.key_data(KEY), 0, 0)
+  batch = steps.Batch(X[:8] / np.float32(255), Y[:8])
+  step = functools.partial(steps.gradients, aosr.Objective(network, 1, 1), state)
+  shards = jax.tree.map(lambda x: x.reshape(4, 2, *x.shape[1:]), batch)
+  found = jax.pmap(lambda shard: step(shard, "i"), "i")(shards)
+  first = jax.tree.map(lambda x: np.asarray(x)[0], found)
+  chex.assert_trees_all_close(first, jax.jit(step)(batch), atol=1e-4)
 
 
 def test_training_starts_from_the_weights_that_a_module_has(monkeypatch):
