@@ -1,7 +1,8 @@
-"""DINOv2 (Oquab et al., 2023), with its published preprocessing and weights."""
+"""DINOv2 (Oquab et al., 2023), with its published weights."""
 
 import dataclasses
 import json
+import math
 import pathlib
 from typing import Any, Self
 
@@ -9,7 +10,15 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Encoding
-from aosr.networks import operations, pixels, published, runners
+from aosr.networks import (
+  bert,
+  lazy_rows,
+  operations,
+  patches,
+  pixels,
+  published,
+  runners,
+)
 from aosr.networks.operations import Params
 
 NAME = "dinov2-small"
@@ -20,6 +29,8 @@ SOURCE = published.Source(
   megabytes=88,
   alternative="Or train from scratch, with encoder='small' (--encoder=small).",
 )
+_REFERENCES = "reference_patches"  # Their name among the parameters.
+_PICTURES_AT_ONCE = 256  # Their patch tokens take 100 MB.
 _USUAL = {
   "model_type": "dinov2",
   "num_register_tokens": 0,
@@ -34,7 +45,15 @@ _RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-  """The architecture and the preprocessing. The defaults are DINOv2-small's."""
+  """The architecture and the preprocessing. The defaults are DINOv2-small's.
+
+  Attributes:
+    shortest_edge: A picture is scaled to this, and its centre is cut out. With None,
+      as `load` has it, the whole picture is stretched to the size of `crop`.
+    crop: The height and the width that the network gets.
+    patch_layer: Patch tokens are taken after this many layers. Those of the last layers
+      say less about their own place in the picture.
+  """
 
   width: int = 384
   layers: int = 12
@@ -43,11 +62,12 @@ class Config:
   patch: int = 14
   grid: int = 37
   epsilon: float = 1e-6
-  shortest_edge: int = 256
+  shortest_edge: int | None = 256
   crop: tuple[int, ...] = (224, 224)
   resample: int = 3
   mean: tuple[float, ...] = (0.485, 0.456, 0.406)
   deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
+  patch_layer: int = 9
 
 
 def _cubic_resampler(source: int, target: int) -> np.ndarray:
@@ -67,7 +87,7 @@ def _cubic_resampler(source: int, target: int) -> np.ndarray:
   return matrix
 
 
-def _patches(config: Config, x: Array) -> Array:
+def _cut(config: Config, x: Array) -> Array:
   """Cuts images into patches, `[n, patches, values]`. A remainder is left out."""
   xp, size = x.__array_namespace__(), config.patch
   tall, wide = (side // size for side in x.shape[1:3])
@@ -86,8 +106,8 @@ def _positions(config: Config, learnt: Array, sides: tuple[int, ...]) -> Array:
   return xp.reshape(operations.matmul(xp.asarray(wide), lines), (-1, config.width))
 
 
-def embed(config: Config, params: Params, images: Array) -> Array:
-  """Maps cropped images `[n, h, w, 3]`, from 0 to 255, to their class token."""
+def _tokens(config: Config, params: Params, images: Array) -> tuple[Array, Array]:
+  """Returns the class token, and the patch tokens at length 1, line by line."""
   xp, learnt = images.__array_namespace__(), params["position_embeddings"]
 
   def norm(x: Array, layer: Params) -> Array:
@@ -96,7 +116,7 @@ def embed(config: Config, params: Params, images: Array) -> Array:
   mean, deviation = np.array([config.mean, config.deviation], np.float32)
   x = (xp.astype(images, xp.float32) / 255 - xp.asarray(mean)) / xp.asarray(deviation)
   kernel = xp.reshape(params["projection"]["kernel"], (-1, config.width))
-  x = operations.dense(_patches(config, x), params["projection"] | {"kernel": kernel})
+  x = operations.dense(_cut(config, x), params["projection"] | {"kernel": kernel})
   x = x + _positions(config, learnt[0, 1:, :], images.shape[1:3])
   token = xp.zeros_like(x[:, :1, :]) + params["cls_token"] + learnt[:, :1, :]
   x = xp.concat([token, x], axis=1)
@@ -106,7 +126,22 @@ def embed(config: Config, params: Params, images: Array) -> Array:
     x = x + y * block["layer_scale1"]
     y = operations.feed_forward(norm(x, block["norm2"]), block)
     x = x + y * block["layer_scale2"]
-  return norm(x[:, 0, :], params["layernorm"])
+    if layer < config.patch_layer:
+      local = x[:, 1:, :]
+  last = params["layernorm"]
+  return norm(x[:, 0, :], last), bert.unit_length(norm(local, last))
+
+
+def embed(config: Config, params: Params, images: Array) -> Array:
+  """Maps resized images `[n, h, w, 3]`, from 0 to 255, to their class token.
+
+  If `params` has reference patches, each patch's distance from them follows.
+  """
+  token, local = _tokens(config, params, images)
+  if _REFERENCES not in params:
+    return token
+  distances = patches.distances(params[_REFERENCES], local)
+  return images.__array_namespace__().concat([token, distances], axis=1)
 
 
 def _features(config: Config, params: Params, images: Array) -> tuple[Array]:
@@ -114,7 +149,7 @@ def _features(config: Config, params: Params, images: Array) -> tuple[Array]:
 
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
-  """Resizes and crops images, to uint8 in colour."""
+  """Resizes images as the config says, to uint8 in colour."""
   from PIL import Image  # A predictor that is given embeddings does without.
 
   pixels.check_layout(images.shape)
@@ -127,10 +162,10 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
       "DINOv2 takes uint8 pixels, or floats from 0 to 1. Convert them, or train from "
       f"scratch with {messages.option('encoder', 'small')}."
     )
-  size = [
-    int(side * config.shortest_edge / min(height, width)) for side in (width, height)
-  ]
   tall, wide = config.crop
+  size = [wide, tall]
+  if edge := config.shortest_edge:
+    size = [int(side * edge / min(height, width)) for side in (width, height)]
   top, left = (size[1] - tall) // 2, (size[0] - wide) // 2
   out = np.empty((count, tall, wide, 3), np.uint8)
   for i, values in enumerate((images * 255).round().clip(0, 255).astype(np.uint8)):
@@ -151,11 +186,12 @@ def _config(model: Any, images: Any) -> Config:
     patch=model["patch_size"],
     grid=model["image_size"] // model["patch_size"],
     epsilon=model["layer_norm_eps"],
-    shortest_edge=images["size"]["shortest_edge"],
+    shortest_edge=None,
     crop=(images["crop_size"]["height"], images["crop_size"]["width"]),
     resample=images["resample"],
     mean=tuple(images["image_mean"]),
     deviation=tuple(images["image_std"]),
+    patch_layer=math.ceil(0.75 * model["num_hidden_layers"]),
   )
 
 
@@ -181,6 +217,35 @@ class PretrainedEncoder(published.Encoder):
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self.encode(images, description).features
 
+  def embeddings_and_patches(
+    self, images: lazy_rows.Rows, description: str | None = None
+  ) -> tuple[np.ndarray, lazy_rows.LazyRows]:
+    """Returns the class tokens and, from the same pass, the patch tokens on disk."""
+    from aosr import progress
+
+    config, count = self.config, len(images)
+    run = runners.in_jax(_tokens, config, self.params, self._jax_rows, self.prepare)
+    embeddings = np.empty((count, config.width), np.float32)
+    spool = lazy_rows.Spool((count, math.prod(self._grid), config.width), np.float16)
+    firsts = range(0, count, _PICTURES_AT_ONCE)
+    for first in progress.bar(description, len(firsts), firsts):
+      part = slice(first, first + _PICTURES_AT_ONCE)
+      embeddings[part], spool[first] = run(images[part])
+    return embeddings, spool.rows()
+
+  def with_references(self, references: np.ndarray) -> Self:
+    """Returns an encoder whose features end with each patch's distance from these."""
+    return dataclasses.replace(self, params=self.params | {_REFERENCES: references})
+
+  @property
+  def _grid(self) -> tuple[int, ...]:
+    return tuple(side // self.config.patch for side in self.config.crop)
+
+  def split(self, features: Array) -> tuple[Array, Array]:
+    """Parts such features into embeddings, and distances `[n, rows, columns]`."""
+    width = self.config.width
+    return features[:, :width], operations.reshape(features[:, width:], 1, self._grid)
+
   @classmethod
   def _read(cls, paths: list[pathlib.Path]) -> Self:
     *settings, weights = paths
@@ -190,6 +255,8 @@ class PretrainedEncoder(published.Encoder):
 
 def load_pretrained(folder: published.Folder = None) -> PretrainedEncoder:
   """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
+
+  It sees the whole of each picture, stretched to 224 by 224.
 
   Args:
     folder: Holds the model's `config.json`, `preprocessor_config.json` and

@@ -89,7 +89,8 @@ def _preprocessed(config: dinov2.Config, images: ndx.Array) -> ndx.Array:
       "with --embeddings."
     )
   sides = images.dynamic_shape[1:3]
-  sizes = sides * config.shortest_edge // ndx.min(sides)
+  edge = config.shortest_edge
+  sizes = sides * edge // ndx.min(sides) if edge else ndx.asarray(list(config.crop))
   x = ndx.permute_dims(ndx.astype(images, ndx.float32), (0, 3, 1, 2))
   for axis in (1, 0):
     shape = ndx.where(ndx.arange(4) == axis + 2, sizes[axis], x.dynamic_shape)

@@ -99,7 +99,7 @@ def test_encoders_leave_the_highest_precision_to_distances():
     return jax.jit(streaming._apply).lower(run._fn, X, np.ones(1, bool)).as_text()
 
   encoder = runners.in_jax(lambda _, kernel, x: x @ kernel, None, X.T, 4)
-  distances = streaming.RowMap(jax.tree_util.Partial(lambda x: x @ x.T), 4)
+  distances = streaming.RowMap(jax.tree_util.Partial(lambda k, x: x @ k, X.T), 4)
   assert "[HIGH, HIGH]" in text(encoder) and "[HIGHEST, HIGHEST]" in text(distances)
 
 
