@@ -62,7 +62,7 @@ class Encoder:
     """Makes an encoding of `x`, with `run` for the network."""
     raise NotImplementedError
 
-  def prepare(self, x: np.ndarray) -> np.ndarray:
+  def prepare(self, x: np.ndarray, /) -> np.ndarray:
     """Makes the network's inputs of one batch, on the host."""
     return x
 

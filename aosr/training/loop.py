@@ -59,6 +59,7 @@ def train(
   # Convolutions inside a compiled loop are many times slower on a CPU.
   dense = data.known.ndim == 2
   example = data.transform(np.asarray(data.known[:1]), np.random.default_rng(0))
+  advance: devices.Function
   stride, advance = 1, _one_step
   if dense:
     fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
