@@ -22,6 +22,7 @@ from experiments import harness, image_sets, intents, runs, table_sets
 
 TABLES = table_sets.REAL_TABLES
 TEXTS = ("banking77", "clinc150", "stackoverflow")
+EMBEDDINGS = table_sets.EMBEDDINGS
 PHOTOS = ("caltech30", "flowers17")
 _LEAST_REJECTED = 20
 _PURITY = 0.8
@@ -30,6 +31,9 @@ _SPOILED_BY = 10  # Standard deviations.
 _FALSE_DISCOVERY = 0.1
 _DRIFTED = "nsl_kdd"  # Its known test rows are unlike its training rows.
 _BATCH_ROWS, _NEW_ROWS = 500, 25
+_SIBLING_ROWS = 50
+_ABSORBED = 0.5  # The share of a sibling's rows that one known class accepts.
+_NO_CLASS = (intents.OUT_OF_SCOPE, "-1")
 _MOSTLY_REJECTED = 0.8
 _NEAR_THE_SHARE = 0.02 + 1e-9
 _WITHHELD_SHARES = {"one class": 0.2, "all classes": 0.4}
@@ -39,7 +43,9 @@ _MOVED_COLUMNS = 1 / 16
 # Each figure's part, its whole, and its form.
 _WATCHED = {
   "alarms on clean batches": ("clean alarms", "clean", "{:.1%}"),
-  "the same, against a baseline": ("baseline alarms", "clean", "{:.1%}"),
+  "the same, against a baseline": ("baseline alarms", "baseline", "{:.1%}"),
+  "alarms on a sibling as 10%": ("sibling alarms", "sibling", "{:.1%}"),
+  "the class that absorbs it is named first": ("sibling named", "sibling", "{:.1%}"),
   "alarms on one new class as 5%": ("mixed alarms", "mixed", "{:.1%}"),
   "its cause is new classes": ("mixed called new", "mixed alarms", "{:.1%}"),
   "its share is within .02": ("share near", "mixed", "{:.1%}"),
@@ -62,15 +68,16 @@ class Config(runs.Config):
   """The default recipe at a known rejection of 5%.
 
   Attributes:
-    sets: Tables and texts. It may name the photos too.
-    draws: For each set and seed, how many clean batches to monitor, and how many with
-      one new class.
+    sets: Tables and texts. It may name the photos and CLINC150's embeddings too.
+    draws: For each set and seed, how many batches of each kind to monitor.
+    measures: "all", or "alarms" for only the false ones and those on sibling intents.
     work_dir: Keeps the embeddings; by default the output folder does.
     epochs: The passes in the open-set stage; 0 leaves the recipe's own.
   """
 
   sets: tuple[str, ...] = (*TABLES, *TEXTS)
   draws: int = 10
+  measures: str = "all"
   work_dir: str = ""
   epochs: float = 0.0
 
@@ -195,21 +202,41 @@ class Traffic:
   def _rows(self, *parts: np.ndarray) -> Any:
     return utils._safe_indexing(self._x, np.concatenate(parts))
 
-  def clean(self, draws: int) -> Iterator[dict[str, float]]:
-    """Yields the alarms on known rows. A small set has only one batch to give."""
-    for _ in range(draws if len(self._known) > _BATCH_ROWS else 1):
-      rows = self._rng.permutation(self._known)
-      size = min(_BATCH_ROWS, len(rows) // 2)
-      now, before = self._rows(rows[:size]), self._rows(rows[size : 2 * size])
-      yield {
-        "clean": 1,
-        "clean alarms": self._model.monitor(self._rows(rows[:_BATCH_ROWS])).alarm,
-        "baseline alarms": self._model.monitor(now, before).alarm,
-      }
+  def clean(self, draws: int, has_drifted: bool) -> Iterator[dict[str, float]]:
+    """Yields the alarms on known rows. Drifted ones need a baseline to be clean."""
+    size = min(_BATCH_ROWS, len(self._known) // 2)
+    for _ in range(draws):
+      now, before = map(self._rows, np.split(self._some(self._known, 2 * size), 2))
+      yield {"baseline": 1, "baseline alarms": self._model.monitor(now, before).alarm}
+      if not has_drifted:
+        yield {"clean": 1, "clean alarms": self._model.monitor(now).alarm}
+
+  def sibling(self, draws: int, unused: table_sets.Part) -> Iterator[dict[str, float]]:
+    """Yields the alarms on a class that a known one absorbs, as 10% of 500 rows.
+
+    Its rows are `unused` ones of the training part, since a test part has too few.
+    """
+    x, y = unused
+    answers = self._model.predict_frame(x)
+    taken_for = answers["best_known"].where(~answers["is_unknown"])
+    counts = pd.crosstab(y, taken_for)
+    sizes = pd.Series(y).value_counts()[counts.index]
+    siblings = counts[
+      (counts.max(axis=1) >= _ABSORBED * sizes) & (sizes >= _SIBLING_ROWS)
+    ]
+    if siblings.empty or len(self._known) < 2 * _BATCH_ROWS:
+      return
+    for name in np.resize(self._rng.permutation(siblings.index), draws):
+      known = self._some(self._known, 2 * _BATCH_ROWS - _SIBLING_ROWS)
+      new = x[self._some(np.flatnonzero(y == name), _SIBLING_ROWS)]
+      now = self._rng.permutation(np.r_[self._rows(known[_BATCH_ROWS:]), new])
+      state = self._model.monitor(now, self._rows(known[:_BATCH_ROWS]))
+      named = list(state.class_shares)[:1] == [siblings.loc[name].idxmax()]
+      yield {"sibling": 1, "sibling alarms": state.alarm, "sibling named": named}
 
   def one_new_class(self, draws: int, odd: np.ndarray) -> Iterator[dict[str, float]]:
     """Yields what is seen of a mostly rejected class as 5% of 500 rows."""
-    names = np.setdiff1d(self._y[self._unknown].astype(str), [intents.OUT_OF_SCOPE])
+    names = np.setdiff1d(self._y[self._unknown].astype(str), _NO_CLASS)
     classes = [np.flatnonzero(self._y.astype(str) == name) for name in names]
     classes = [
       rows
@@ -223,7 +250,7 @@ class Traffic:
       x = self._rows(self._some(classes[drawn], _NEW_ROWS), known)
       state = self._model.monitor(x)
       flagged = self._model.is_unknown(x, false_discovery=_FALSE_DISCOVERY)
-      error = abs(state.unknown_share - _NEW_ROWS / _BATCH_ROWS)
+      error = abs((state.unknown_share or 0) - _NEW_ROWS / _BATCH_ROWS)
       yield {
         "mixed": 1,
         "mixed alarms": state.alarm,
@@ -259,25 +286,25 @@ def _measure(config: Config, name: str) -> Iterator[runs.Record]:
     trains, seen = np.isin(y, known), np.isin(y_test, known)
     model = aosr.OpenSetClassifier(epochs=config.epochs or None, random_state=seed)
     model.fit(x[trains], y[trains])
-    odd, found = model.is_unknown(x_test), model.discover(x_test)
-    unseen = ~seen & (y_test.astype(str) != intents.OUT_OF_SCOPE)
-    record: runs.Record = {"seed": seed, "method": "default", "runs": 1}
-    record |= judge(found.groups[odd], y_test[odd], unseen[odd]) | marks(found, seen)
-    record["offered"] = int(len(model.discover(x_test[seen]).summary) > 0)
     rng = np.random.default_rng(seed)
-    if name in TABLES:
-      record |= spoil(model, x_test[seen], rng)
-    if name == _DRIFTED:
-      normal = x_test[y_test == "normal"]
-      record["normal flows called new"] = int(
-        model.monitor(normal).cause == "new classes"
-      )
-    elif config.draws:
-      traffic = Traffic(model, (x_test, y_test), seen, rng)
-      mixed = traffic.one_new_class(config.draws, odd)
-      batches = [*traffic.clean(config.draws), *mixed, *traffic.causes()]
-      record |= pd.DataFrame(batches, dtype=float).sum().to_dict()
-    yield record
+    traffic = Traffic(model, (x_test, y_test), seen, rng)
+    counts: list[Any] = [{"runs": 1}, *traffic.clean(config.draws, name == _DRIFTED)]
+    if name in (*TEXTS, *EMBEDDINGS):
+      counts += traffic.sibling(config.draws, (x[~trains], y[~trains]))
+    if config.measures != "alarms":
+      odd, found = model.is_unknown(x_test), model.discover(x_test)
+      unseen = ~seen & ~np.isin(y_test.astype(str), _NO_CLASS)
+      counts += [judge(found.groups[odd], y_test[odd], unseen[odd]), marks(found, seen)]
+      counts += [{"offered": not model.discover(x_test[seen]).summary.empty}]
+      if name in TABLES:
+        counts += [spoil(model, x_test[seen], rng)]
+      if name == _DRIFTED:
+        cause = model.monitor(x_test[y_test == "normal"]).cause
+        counts += [{"normal flows called new": cause == "new classes"}]
+      elif config.draws:
+        counts += [*traffic.one_new_class(config.draws, odd), *traffic.causes()]
+    sums = pd.DataFrame(counts, dtype=float).sum().to_dict()
+    yield {"seed": seed, "method": "default"} | sums
 
 
 def _table(cells: pd.DataFrame) -> str:
@@ -287,7 +314,8 @@ def _table(cells: pd.DataFrame) -> str:
 
 def _tables(results: pd.DataFrame) -> dict[str, str]:
   counted = results.drop(columns=["set", "seed", "method"]).astype(float)
-  kinds = dict.fromkeys(TEXTS, "all texts") | dict.fromkeys(PHOTOS, "all photos")
+  kinds = dict.fromkeys((*TEXTS, *EMBEDDINGS), "all texts")
+  kinds |= dict.fromkeys(PHOTOS, "all photos")
   names = results["set"]
   keys = (
     names,
@@ -304,6 +332,14 @@ def _tables(results: pd.DataFrame) -> dict[str, str]:
   def count(whole: str) -> pd.Series:
     return sums.get(whole, 0 * sums["runs"]).map(lambda n: f" of {n:.0f}" if n else "")
 
+  watched = pd.DataFrame(
+    {
+      name: ratio(part, whole, form) + count(whole)
+      for name, (part, whole, form) in _WATCHED.items()
+    }
+  )
+  if "classes" not in sums:
+    return {"Watching": _table(watched.loc[:, (watched != "").any()])}
   cells = {
     "classes": sums["classes"].astype(int),
     "found": ratio("found", "classes", "{:.1%}"),
@@ -312,10 +348,6 @@ def _tables(results: pd.DataFrame) -> dict[str, str]:
     "known rows alone give a group": ratio("offered", "runs", "{:.0%}"),
     "spoiled column named first": ratio("blamed", "spoiled", "{:.1%}"),
   }
-  watched = {
-    name: ratio(part, whole, form) + count(whole)
-    for name, (part, whole, form) in _WATCHED.items()
-  }
   marked = sums[["known groups", "known marked", "new groups", "new marked"]].astype(
     int
   )
@@ -323,7 +355,7 @@ def _tables(results: pd.DataFrame) -> dict[str, str]:
   return {
     "Discovering and explaining": _table(pd.DataFrame(cells)),
     "Marking moved classes": _table(marked[marked.index.isin([_DRIFTED, *summed])]),
-    "Watching": _table(pd.DataFrame(watched).loc[summed].T),
+    "Watching": _table(watched.loc[summed].T),
   }
 
 
@@ -332,9 +364,9 @@ def run(config: Config) -> None:
   with warnings.catch_warnings():
     warnings.simplefilter("ignore", UserWarning)  # Of the cells spoiled on purpose.
     measure = functools.partial(_measure, config)
-    results = runs.results(config, measure, (*Config.sets, *PHOTOS)).reset_index(
-      drop=True
-    )
+    results = runs.results(
+      config, measure, (*Config.sets, *EMBEDDINGS, *PHOTOS)
+    ).reset_index(drop=True)
   harness.save_results(config, results, _tables(results))
 
 

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from experiments import discovery, harness, intents
+from experiments import discovery, harness, intents, table_sets
 
 
 def test_a_class_is_found_by_a_group_that_is_four_fifths_its_own():
@@ -37,15 +37,25 @@ def test_the_binary_finds_explains_and_watches(tmp_path):
   assert "| all | 2 | 100.0% |" in (tmp_path / "tables.md").read_text()
 
 
-def test_the_binary_takes_the_intents_embeddings(tmp_path, monkeypatch, rng):
-  y = np.arange(500) % 5
+def test_the_binary_finds_an_intent_that_its_sibling_absorbs(
+  tmp_path, monkeypatch, rng
+):
+  y = np.arange(2000) % 5
+  known = table_sets.known_classes("banking77", y, seed=0)
+  centers = 8 * np.eye(5)
+  centers[np.setdiff1d(y, known)[0]] = centers[known[0]]
   parts = [
-    intents.Part(8 * np.eye(5)[y] + rng.normal(size=(len(y), 5)), y, y.astype(str))
+    intents.Part(centers[y] + rng.normal(size=(len(y), 5)), y, y.astype(str))
     for _ in ("train", "val", "test")
   ]
+  # The class is rare in traffic, so that 50 more rows stand out.
+  parts[2] = intents.Part(
+    *(np.r_[f[y != known[0]], f[y != known[0]]] for f in parts[2])
+  )
   monkeypatch.setattr(intents, "load", lambda config, name: parts)
-  flags = f"--output_dir={tmp_path} --sets=banking77 --seeds=1 --draws=1 --epochs=20"
-  argv = ["discovery", *flags.split()]
+  flags = f"--output_dir={tmp_path} --sets=banking77 --seeds=1 --draws=2 --epochs=20"
+  argv = ["discovery", *flags.split(), "--measures=alarms"]
   harness.execute("discovery", discovery.PRESETS, discovery.run, argv)
   [record] = json.loads((tmp_path / "results.json").read_text())
-  assert (record["classes"], record["found"]) == (2, 2)
+  assert (record["sibling named"], record["baseline alarms"]) == (2, 0)
+  assert "100.0% of 2" in (tmp_path / "tables.md").read_text()
