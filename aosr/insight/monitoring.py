@@ -46,7 +46,7 @@ class State:
     advice: What has changed, and what to do next.
     missing: The columns whose share of missing values has changed, each with its usual
       share and its share now.
-    class_shares: Likewise, the classes whose share of the accepted rows has changed
+    class_shares: Likewise, the best known classes whose share of the rows has changed
       since the baseline.
   """
 
@@ -107,7 +107,7 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
   tests = len(of_odd_rows) + (1 if before is None else 2)
   level = alarms.LEVEL / tests
   of_missing, missing = _missing_values(batch, before, ranks, level)
-  of_classes, class_shares = _class_shares(batch, before, ranks.worth, level)
+  of_classes, class_shares = _class_shares(batch, before, level)
   chance = min(*of_odd_rows, of_missing, of_classes)
   state = State(
     alarm=bool(chance <= level),
@@ -166,16 +166,16 @@ def _missing_values(
 
 
 def _class_shares(
-  batch: scanning.Batch, before: scanning.Batch | None, worth: float, level: float
+  batch: scanning.Batch, before: scanning.Batch | None, level: float
 ) -> tuple[float, Changed]:
-  """Tests each class's share of the accepted rows, and returns the least chance."""
+  """Tests each best known class's share of the rows, and returns the least chance."""
   if before is None:
     return 1.0, {}
-  earlier, counts = before.by_class(accepted=True), batch.by_class(accepted=True)
-  usual, now = earlier / max(earlier.sum(), 1), counts / max(counts.sum(), 1)
-  chances = alarms.share_chances(
-    usual, worth * earlier.sum(), now, worth * counts.sum()
-  )
+  # Runs in the training file say nothing of these rows, but the user's groups do.
+  held = batch.fitted.calibration
+  worth = min(batch.worth, before.worth, held.worth if held.groups else 1.0)
+  usual, now = before.by_class() / len(before), batch.by_class() / len(batch)
+  chances = alarms.share_chances(usual, worth * len(before), now, worth * len(batch))
   classes = batch.fitted.classes.tolist()
   return chances.min(), _changed(classes, usual, now, chances <= level)
 
