@@ -1,4 +1,4 @@
-"""`aosr fit` and `aosr calibrate`, which save a model."""
+"""`aosr fit`, `aosr calibrate` and `aosr embed`, which save what they make of rows."""
 
 import dataclasses
 import functools
@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import estimator, messages
+from aosr import atomic, estimator, messages
 from aosr.cli import opening, options, outputs
-from aosr.inputs import labels, pictures
+from aosr.inputs import cells, labels, pictures, texts
 from aosr.inputs.dataset import Dataset
-from aosr.networks import dinov2
+from aosr.networks import dinov2, registry
 from aosr.readers import datasets, labelled, table_rows
-from aosr.readers.sources import Source
+from aosr.readers.sources import Layout, Source
 from aosr.training import image_defaults
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir encoder"
@@ -119,3 +119,40 @@ def calibrate(flags: options.Flags) -> None:
   data = labelled.to_calibrate(opening.source(flags, model))
   model.calibrate(data.x, data.y, groups=data.groups).save(flags.output)
   outputs.show(outputs.summary(model) | {"Saved": flags.output})
+
+
+def _texts(data: Dataset, spec: str | None) -> np.ndarray:
+  if (column := texts.find(data.x, table_rows.text_column(data, spec))) is None:
+    raise messages.InputError(
+      "Say which column is the text, with --text, or names pictures, with --images: "
+      f"{messages.listed(data.x.columns)}."
+    )
+  return cells.as_text(data.x[column]).to_numpy(object)
+
+
+def embed(flags: options.Flags) -> None:
+  """Writes `x`, and `y` and `files` where the source has them."""
+  if not flags.output.lower().endswith(".npz"):
+    raise messages.InputError(f"--output must end in .npz, unlike {flags.output}.")
+  outputs.check_writable(flags.output, *options.inputs(flags))
+  is_images = datasets.holds_images(opening.source(flags))
+  layout = Layout(shape=pictures.PRETRAINED_SHAPE if is_images else None)
+  data = datasets.read(opening.source(flags, labelled=bool(flags.label), layout=layout))
+  if isinstance(data.x, pd.DataFrame):
+    kind, x = "text", _texts(data, flags.text)
+  elif len(data.x.shape) == 4:
+    kind, x = "images", data.x
+  else:
+    raise messages.InputError(f"{flags.data[0]} holds neither images nor text.")
+  names = [name for name in registry.PRETRAINED if registry.takes(name) == kind]
+  if flags.encoder not in (None, *names):
+    raise messages.InputError(f"--encoder must be {' or '.join(names)} for this input.")
+  encoder = registry.PRETRAINED[flags.encoder or names[0]].load(flags.encoder_weights)
+  arrays = {"x": encoder.encode(x, "Encoding").features}
+  if data.y is not None and (data.y.astype(str) != "").any():
+    arrays["y"] = np.array(data.y.tolist())  # Objects would need pickle.
+  if data.ids.shape[1]:
+    arrays["files"] = np.array(datasets.names(data), str)
+  with atomic.replacing(flags.output) as file:
+    np.savez(file, **arrays)  # type: ignore[arg-type]
+  outputs.note(f"Wrote {len(x):,} embeddings to {flags.output}.")

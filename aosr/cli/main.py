@@ -27,8 +27,13 @@ _ENDINGS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP
 _CACHE, _CACHE_BYTES = "JAX_COMPILATION_CACHE_DIR", 2**28
 _CACHE_FAILURE = re.compile(r"Error \w+ persistent compilation cache entry for '(.*?)'")
 # A command is the function of its name, in the module of its name or in this one.
-_MODULES = {"calibrate": "fit", "monitor": "discover", "export": "inspect"}
-_MODULES |= {"demo": "evaluate"}
+_MODULES = {
+  "calibrate": "fit",
+  "embed": "fit",
+  "demo": "evaluate",
+  "monitor": "discover",
+  "export": "inspect",
+}
 
 
 def _turn_on_cache() -> None:

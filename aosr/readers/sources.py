@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from aosr import answers
 from aosr.inputs import pictures
-from aosr.readers import decoding, depths, frames
+from aosr.readers import decoding, frames
 
 _STORED = ("label", "ids", "groups", "one_class", "images", "names")
 
@@ -38,7 +38,7 @@ class Layout:
   features: Sequence[str] = ()
   usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
   shape: pictures.Shape | None = None
-  levels: depths.Levels | None = None
+  levels: decoding.Levels | None = None
   classes: Any = None
 
   @classmethod
@@ -55,7 +55,7 @@ class Layout:
       usual={column.name: column.fill for column in columns or ()},
       shape=pictures.PRETRAINED_SHAPE if pretrained else model.input_shape_,
       # Format 1 stores no levels, and reads all deep pictures in one way.
-      levels=model.metadata_.get("levels", depths.FIXED_LEVELS if stored else {}),
+      levels=model.metadata_.get("levels", decoding.FIXED_LEVELS if stored else {}),
       classes=model.classes_,
     )
 

@@ -96,7 +96,7 @@ def dataset(x: Any, table: pd.DataFrame, found: Layout, labelled: bool) -> Datas
 def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
   """Yields a table's rows in order, in at least one chunk.
 
-  If the layout has features, `x` has every column, since a model finds its own by name.
+  `x` also has any columns beside the layout's features, since a model finds its own.
   """
   layout, label = source.layout, source.label or source.layout.label
   expected = layout.features or [
@@ -107,10 +107,11 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
     found = layout_of(source, names)
     ignored = required(source.ignore, names, "--ignore")
     numeric = required(source.numeric, names, "--numeric")
-    features = needed = _present(layout.features, names)
-    if not needed:
-      others = {found.label, found.groups, *found.ids, *ignored}
-      features = [name for name in names if name not in others]
+    features = _present(layout.features, names)
+    taken = {found.label, found.groups, *found.ids, *ignored, *features}
+    others = [name for name in names if name not in taken]
+    if not features:
+      features, others = others, []
       columns.check_width(len(features))
     places = spelling.locate(list(layout.usual), names)
     sizes = zip(places, layout.usual.values(), strict=True)
@@ -120,6 +121,5 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
       chunk.columns = names
       x = numbers.plain(chunk[features])
       x = x.assign(**{n: column_types.measured(x[n]) for n in numeric if n in x})
-      if needed:
-        x = pd.concat([x, chunk.drop(columns=features)], axis=1)
+      x = pd.concat([x, chunk[others]], axis=1) if others else x
       yield dataset(x, chunk, found, source.labelled)
