@@ -39,6 +39,7 @@ setuptools.setup(
       "ipykernel",
       "mypy",
       "nbclient",
+      "polars",
       "pytest>=8.2",
       "pytest-xdist",
       "ruff",

@@ -6,6 +6,7 @@ from typing import Any
 __version__ = "1.0.0"
 
 _EXPORTS = {
+  "training.default": ("fit_default",),
   "training.heads": ("Head",),
   "core.exact": ("kulsif",),
   "core.image_samplers": ("image_sampler",),

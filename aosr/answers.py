@@ -31,7 +31,7 @@ def _with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
 
 
 class Answers:
-  """A fitted model's methods and attributes. A subclass says how rows are scored."""
+  """A fitted model's methods and attributes."""
 
   known_rejection: float | None
   calibration: str
@@ -42,16 +42,21 @@ class Answers:
   class_counts_: np.ndarray
   pool_unknown_share_: float | None
 
+  _in_numpy = False
+
   def _adopt(self, fitted: Fitted) -> None:
     self._state, self._calibration = fitted, fitted.calibration
-    self._schema, self._model = fitted.schema, fitted.model
     self.classes_, self.unknown_label_ = fitted.classes, fitted.unknown_label
     for name, value in fitted.reports.items():
       setattr(self, f"{name}_", value)
 
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     """Returns the arrays that `reduce` makes of the outputs for `x`."""
-    raise NotImplementedError
+    state = self._state
+    found = state.collect(
+      x, state.kind.check(x), lambda c: reduce(c.outputs), self._in_numpy
+    )
+    return tuple(found)
 
   def _rule(self) -> Rule:
     return Rule.of(self.known_rejection, self.calibration)
@@ -158,7 +163,7 @@ class Answers:
   @property
   def classifier_(self) -> Any:
     """The user's own classifier, trained; or None."""
-    return self._state.guarded and self._state.guarded.classifier
+    return self._state.guard and self._state.guard.classifier
 
   @property
   def calibration_counts_(self) -> np.ndarray:
@@ -173,7 +178,7 @@ class Answers:
   @property
   def input_shape_(self) -> tuple[int, ...]:
     """The shape of one training input: `(d,)` or `(h, w, c)`."""
-    return self._schema.shape
+    return self._state.kind.shape
 
   @property
   def n_features_in_(self) -> int:
@@ -183,13 +188,13 @@ class Answers:
   @property
   def feature_names_in_(self) -> np.ndarray:
     """The column names, if it was fitted on a DataFrame."""
-    if self._schema.names is None:
+    if self._state.kind.names is None:
       raise AttributeError(
         "feature_names_in_: the model was not fitted on a DataFrame."
       )
-    return np.array(self._schema.names, object)
+    return np.array(self._state.kind.names, object)
 
   @property
   def categories_(self) -> dict[str, list[str]]:
     """The values of each DataFrame column read as categories."""
-    return {c.name: c.categories for c in self._schema.columns or () if c.categories}
+    return {c.name: c.categories for c in self._state.kind.columns if c.categories}

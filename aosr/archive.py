@@ -14,7 +14,7 @@ import numpy as np
 
 from aosr import atomic, messages
 
-VERSION = 3
+VERSION = 4
 _MANIFEST, _CHECKSUM, _ARRAY = "manifest.json", "sha256", "$array"
 
 

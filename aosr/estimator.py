@@ -9,16 +9,17 @@ import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
-from aosr import answers, atomic, calibrating, fitting, planning, progress
+from aosr import answers, atomic, progress
+from aosr import fit as fit_lib
 from aosr.detector import promise
 from aosr.detector.encoding import Outputs
 from aosr.fitted import Fitted
-from aosr.inputs import conforming, image_sources, labels
+from aosr.inputs import arguments, image_sources, labels
+from aosr.inputs.dataset import Dataset
 from aosr.insight import discovering, explaining, false_alerts, monitoring
 from aosr.networks import registry
+from aosr.parts import Part
 from aosr.storage import models
-from aosr.training import running
-from aosr.training.parts import Part
 
 _NO_X = {"x": metadata_routing.UNUSED}
 
@@ -39,9 +40,10 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       be changed after `fit`. None is the paper's argmax rule, with no promise.
     calibration: "overall", or "per_class" to keep the promise within every class.
     calibration_fraction: The share of rows held out to calibrate. By default a tenth,
-      up to 2,500 rows; a fifth of small data; more, up to half, if the rate needs it.
+      up to 2,500 rows, or more if the rate needs it. Small sets and rows in runs hold
+      none out, and calibrate on folds.
     independent: Whether rows are independent draws. If not, `fit` looks for copies,
-      near copies and runs, and calibrates on rows that have no relative in training.
+      near copies and runs, and calibrates on rows that are new to the model.
     keep_rows: Whether the model keeps exact training rows, and saves their ids and
       texts. If not, it keeps means of three rows or more.
     unknown_label: By default -1 for numeric labels and "unknown" for text.
@@ -61,7 +63,8 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     mu: A factor on the proxy risk's unknown term.
     feedback_gain: The authors' beta: it steers mu by the share of rows rejected.
     drop_fraction: The authors' t: the share of isolation-forest weights set to 0.
-    head_widths: The head's hidden layers.
+    head_widths: The hidden layers of a dense head. Setting this, `epochs`,
+      `learning_rate` or `batch_size` asks for one, in place of the closed form.
     epochs: Passes over the known rows in the open-set stage.
     encoder_epochs: Passes in the closed-set training of an image encoder, or in
       tuning a text encoder. 0 keeps a text encoder frozen.
@@ -193,11 +196,15 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       held_out: `(x, y)` or `(x, y, groups)`: rows to calibrate on. All of `x` trains.
       ids: What `explain` is to call each row, with those of `add`.
     """
-    extras = {"unlabeled": unlabeled, "unknown": unknown, "groups": groups}
-    extras |= {"add": add, "held_out": held_out, "ids": ids}
+    params, data = self.get_params(deep=False), Dataset(x, y, groups, ids)
+    extras = {
+      "unlabeled": unlabeled,
+      "unknown": unknown,
+      "add": add,
+      "held_out": held_out,
+    }
     with progress.shown(self.verbose):
-      plan = planning.plan(self.get_params(deep=False), x, y, **extras)
-      self._adopt(fitting.fit(plan))
+      self._adopt(fit_lib.fit(arguments.check(params, data, **extras), params))
     return self
 
   def calibrate(self, x: Any, y: Any = None, *, groups: Any = None) -> Self:
@@ -206,16 +213,15 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     `groups` is as in `fit`. Without it, rows are taken to be as closely related as the
     groups of the last calibration were, if that had any.
     """
-    validation.check_is_fitted(self)
-    rows = planning.calibration_rows(self._schema, self.classes_, x, y, groups)
-    rule, counts = self._rule(), fitting.counts(rows.labels, self.classes_)
+    fitted = self._fitted()
+    data = arguments.calibration_rows(Dataset(x, y, groups), self.classes_)
+    rule, counts = self._rule(), fit_lib.counts(data.y, self.classes_)
     promise.check_counts(rule, self.classes_, counts)
     promise.check_mix(rule, self.classes_, counts, self.class_counts_)
-    params, guarded = self.get_params(deep=False), self._state.guarded
     with progress.shown(self.verbose):
-      found = calibrating.measure(self._model, rows, params, guarded, self.classes_)
+      found = fit_lib.calibrate(fitted, data)
     self._calibration = promise.as_related_as(self._calibration, found)
-    promise.check_groups(rule, self._calibration)
+    promise.check_resolution(rule, self._calibration)
     return self
 
   def __sklearn_tags__(self) -> Any:
@@ -226,8 +232,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
-      inputs, shares = conforming.conform(self._schema, x), self._state.probabilities(x)
-      return running.collect(self._model, inputs, lambda _, out: reduce(out), shares)
+      return super()._map(x, reduce)
 
   def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:
     """Returns `p_value <= known_rejection`. It can gate a classifier of your own.
@@ -287,7 +292,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. `docs/format.md` says what it holds."""
     fitted = self._fitted()
-    if fitted.examples and not self._state.params["keep_rows"]:
+    if fitted.examples and not (fitted.holds_rows and self.keep_rows):
       nameless = dataclasses.replace(fitted.examples, names=None)
       fitted = dataclasses.replace(fitted, examples=nameless)
     models.save(path, fitted)
@@ -301,7 +306,12 @@ def of(fitted: Fitted) -> OpenSetClassifier:
 
 
 def load(
-  path: atomic.Path, *, encoder: Any = None, scoring: Any = None, classifier: Any = None
+  path: atomic.Path,
+  *,
+  encoder: Any = None,
+  scoring: Any = None,
+  classifier: Any = None,
+  probabilities: str | None = None,
 ) -> OpenSetClassifier:
   """Opens a saved model. No code in the file is run.
 
@@ -310,6 +320,7 @@ def load(
     encoder: Your own Flax module or function, if the model was fitted with one.
     scoring: As it was given to the estimator, if it held a term of your own.
     classifier: Your own trained classifier, if the model guards one.
+    probabilities: In its place, the prefix of the columns that will hold its answers.
   """
   terms = scoring if isinstance(scoring, tuple | list) else [scoring]
   saved = models.load(
@@ -317,7 +328,7 @@ def load(
     restore_encoder=lambda state, shape: registry.restore(state, encoder, shape),
     own_terms=list(filter(callable, terms)),
   )
-  saved = models.with_classifier(saved, classifier)
+  saved = models.with_classifier(saved, classifier, probabilities)
   params: dict[str, Any]
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}

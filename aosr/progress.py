@@ -6,8 +6,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-import tqdm
-
 _shown = contextvars.ContextVar("shown", default=False)
 
 
@@ -21,8 +19,10 @@ def shown(show: bool = True) -> Iterator[None]:
     _shown.reset(token)
 
 
-def bar(description: str | None, total: int | None, items: Any = None) -> tqdm.tqdm:
+def bar(description: str | None, total: int | None, items: Any = None) -> Any:
   """Returns a bar to update, or to iterate for `items`. It needs a description."""
+  import tqdm  # The predictor needs only NumPy.
+
   in_notebook = "ipykernel" in type(sys.stderr).__module__
   watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
   hidden = description is None or not (_shown.get() and watched)

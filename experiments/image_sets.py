@@ -11,6 +11,7 @@ import pandas as pd
 from sklearn import linear_model, preprocessing
 
 import aosr
+from aosr import evaluation
 from aosr.evaluation import comparison, methods, plots
 from aosr.readers import image_files, numpy_files, unknown_sets
 from experiments import harness, runs, summaries
@@ -76,9 +77,9 @@ def _cosine_neighbor(trial: comparison.Trial) -> comparison.Predictor:
   """The nearest training embedding by angle, and its class."""
   references = preprocessing.normalize(trial.inputs(trial.x))
 
-  def predict(x: np.ndarray) -> comparison.Prediction:
+  def predict(x: np.ndarray) -> evaluation.Prediction:
     cosines = preprocessing.normalize(trial.inputs(x)) @ references.T
-    return comparison.Prediction(trial.labels[cosines.argmax(1)], -cosines.max(1))
+    return evaluation.Prediction(trial.labels[cosines.argmax(1)], -cosines.max(1))
 
   return predict
 
@@ -88,10 +89,10 @@ def _linear_probe(trial: comparison.Trial) -> comparison.Predictor:
   model = linear_model.LogisticRegression(max_iter=1000)
   model.fit(trial.inputs(trial.x), trial.labels)
 
-  def predict(x: np.ndarray) -> comparison.Prediction:
+  def predict(x: np.ndarray) -> evaluation.Prediction:
     logits = model.decision_function(trial.inputs(x))
     logits = np.c_[-logits, logits] if logits.ndim == 1 else logits
-    return comparison.Prediction(logits.argmax(1), -logits.max(1))
+    return evaluation.Prediction(logits.argmax(1), -logits.max(1))
 
   return predict
 

@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn import linear_model, metrics, preprocessing
 
 import aosr
-from aosr import atomic
+from aosr import atomic, evaluation
 from aosr.evaluation import baselines, comparison, report
 from aosr.inputs import labels
 from aosr.networks import registry
@@ -111,7 +111,7 @@ def _logistic_regression(validation: Part) -> comparison.Method:
     )
     truth = labels.indices(trial.classes, y)
     best = max(models, key=lambda model: model.score(x, truth))
-    return lambda rows: comparison.Prediction(
+    return lambda rows: evaluation.Prediction(
       best.predict(rows), -best.predict_proba(rows).max(axis=1)
     )
 
@@ -119,11 +119,11 @@ def _logistic_regression(validation: Part) -> comparison.Method:
 
 
 def _nearest_by_cosine(rows: np.ndarray, classes: np.ndarray) -> comparison.Predictor:
-  def predict(x: np.ndarray) -> comparison.Prediction:
+  def predict(x: np.ndarray) -> evaluation.Prediction:
     nearest, distance = metrics.pairwise_distances_argmin_min(
       preprocessing.normalize(x), preprocessing.normalize(rows)
     )
-    return comparison.Prediction(classes[nearest], distance)
+    return evaluation.Prediction(classes[nearest], distance)
 
   return predict
 
@@ -136,9 +136,9 @@ def _nearest_mean(trial: comparison.Trial) -> comparison.Predictor:
 def methods(config: Config, validation: Part) -> dict[str, comparison.Method]:
   """Returns the default, the usual scores of a network, and three on the embeddings."""
   return {
-    "default": comparison.recipe(epochs=config.epochs or None),
-    "keep_rows": comparison.recipe(epochs=config.epochs or None, keep_rows=True),
-    **{name: comparison.scorer(score) for name, score in baselines.BASELINES.items()},
+    "default": evaluation.recipe(epochs=config.epochs or None),
+    "keep_rows": evaluation.recipe(epochs=config.epochs or None, keep_rows=True),
+    **{name: evaluation.scorer(score) for name, score in baselines.BASELINES.items()},
     "logistic_regression": _logistic_regression(validation),
     "cosine_neighbor": lambda trial: _nearest_by_cosine(trial.x, trial.labels),
     "cosine_class_mean": _nearest_mean,

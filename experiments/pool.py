@@ -2,8 +2,7 @@
 
 The pool's known rows are 30% of the training rows, which every fit then goes without.
 Its unknown rows come from the training part of the other classes, never from the test.
-So where rows come in runs, the pool shares the training rows' runs. One more fit says
-so, with `independent=True`.
+So where rows come in runs, the pool shares the training rows' runs.
 """
 
 import dataclasses
@@ -18,7 +17,7 @@ from experiments import harness, image_sets, runs, table_sets
 
 @dataclasses.dataclass(frozen=True)
 class Config(runs.Config):
-  """The methods are the four fits.
+  """The methods are the three fits.
 
   Attributes:
     sets: Any of `experiments.tabular`'s sets, or mnist as images.
@@ -51,17 +50,14 @@ def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
   clean = np.flatnonzero(known & pooled)
   mixed = np.r_[clean, rng.permutation(np.flatnonzero(~known))[: len(clean) // 4]]
   fits = {
-    "no pool": (None, False),
-    "20% unknown": (mixed, False),
-    "the same, independent": (mixed, True),
-    "no unknowns": (clean, False),
+    "no pool": None,
+    "20% unknown": mixed,
+    "no unknowns": clean,
   }
   records = []
-  for title, (rows, independent) in runs.chosen(config, fits).items():
+  for title, rows in runs.chosen(config, fits).items():
     pool = None if rows is None else x.take(rows, axis=0)
-    model = aosr.OpenSetClassifier(
-      random_state=seed, epochs=config.epochs or None, independent=independent
-    )
+    model = aosr.OpenSetClassifier(random_state=seed, epochs=config.epochs or None)
     model.fit(x[known & ~pooled], y[known & ~pooled], unlabeled=pool)
     auroc = metrics.auroc(~np.isin(y_test, classes), model.unknown_score(x_test))
     share = model.pool_unknown_share_
@@ -72,7 +68,7 @@ def _one(config: Config, name: str, seed: int) -> list[dict[str, Any]]:
 
 
 def run(config: Config) -> None:
-  """Fits four times for each set and split."""
+  """Fits three times for each set and split."""
 
   def measure(name: str) -> list[runs.Record]:
     return [r for seed in config.seed_range() for r in _one(config, name, seed)]

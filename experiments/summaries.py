@@ -20,6 +20,8 @@ _TITLES = {
 _TITLES_AT_A_RATE = {
   "macro_f1": "Macro-F1",
   "measured_known_rejection": "Known rejection",
+  "unknown_recall": "Unknowns caught",
+  "possible_recall": "Unknowns that the test rows' own threshold would catch",
 }
 
 

@@ -33,11 +33,12 @@ PARQUET = (
 # Each has a column `split`: earlier rows, and then later ones or another run.
 TIMED = ("gas_drift", "tennessee_eastman")
 # These are in the order of their collection: by mouse, speaker, writer or year.
-ORDERED = ("mice_protein", "vowel", *TIMED, "digits", "wine", "yeast")
+LOGGED = ("rfid_older_people", "touch_keystrokes", "wall_robot", "wisdm_features")
+ORDERED = ("mice_protein", "vowel", *TIMED, "digits", "wine", "yeast", *LOGGED)
 REAL_TABLES = ("letter", "dry_bean", "digits", "iris", "wine", *PARQUET)
 EMBEDDINGS = ("clinc25", "clinc50", "clinc75")
 GENERATED = ("heavy_tailed", "unbalanced")
-ALL = (*REAL_TABLES, *TIMED, *EMBEDDINGS, *GENERATED, "fashion_pca")
+ALL = (*REAL_TABLES, *TIMED, *LOGGED, *EMBEDDINGS, *GENERATED, "fashion_pca")
 _KNOWN_PERCENT = 60
 _TEST_SHARE = 0.3
 Part = tuple[Any, np.ndarray]  # An array or a DataFrame, and its labels.
@@ -72,8 +73,9 @@ def _whole(config: harness.Config, name: str) -> Part:
     file = folder / "Dry_Bean_Dataset.csv"
     x, y = labelled(pd.read_csv(file, sep=None, engine="python"), "Class")
     return x.to_numpy(float), y
-  if name in (*PARQUET, *TIMED):
-    return labelled(pd.read_parquet(folder / f"tables/{name}.parquet"), "label")
+  if name in (*PARQUET, *TIMED, *LOGGED):  # A fit is not told of the groups.
+    frame = pd.read_parquet(folder / f"tables/{name}.parquet")
+    return labelled(frame.drop(columns="group", errors="ignore"), "label")
   if name in ("digits", "iris", "wine"):
     return getattr(datasets, f"load_{name}")(return_X_y=True)
   if name == "fashion_pca":

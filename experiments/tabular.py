@@ -1,6 +1,5 @@
 """The default recipe on tables and embeddings: against baselines, or part by part."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from typing import Any
 from sklearn import pipeline, preprocessing
 
 from aosr.evaluation import comparison, methods
+from aosr.recipes import KERNEL_TERMS
 from experiments import harness, runs, summaries, table_sets
 
 
@@ -38,9 +38,13 @@ _PROTOCOLS = "shuffled", "later", "kept"
 _CHANGES: dict[str, dict[str, Any]] = {
   "mu=0": {"mu": 0.0},
   "no weights": {"weighting": "none"},
-  "KuLSIF on the features": {"weighting": "kulsif"},
   "U is the box": {"sampler": "box"},
   "standard scaling": {"scaling": "standard"},
+  "a dense head": {"head_widths": (128, 128)},
+  **{
+    f"no {term} term": {"scoring": [other for other in KERNEL_TERMS if other != term]}
+    for term in KERNEL_TERMS
+  },
 }
 
 
@@ -66,28 +70,14 @@ def rivals(
   return {name: method for name, method in every.items() if name not in left_out}
 
 
-def _without(model: Any, term: Any, trial: comparison.Trial) -> comparison.Predictor:
-  """The fitted model with one term of its score left out. Nothing is refitted."""
-  detector = model._model.detector
-  others = [other for other in detector.terms if other is not term]
-  changed = copy.copy(model)
-  changed._model = dataclasses.replace(
-    model._model, detector=dataclasses.replace(detector, terms=others)
-  )
-  return functools.partial(methods.answer, changed)
-
-
 def parts(epochs: float, trial: comparison.Trial) -> dict[str, comparison.Method]:
   """Returns the default, and a method for each change to it."""
   usual: dict[str, Any] = {"epochs": epochs or None}
-  model = trial.fit("default", usual)
+  changed = {title: methods.recipe(**usual, **part) for title, part in _CHANGES.items()}
   return {
     "default": methods.recipe(**usual),
-    **{title: methods.recipe(**usual, **part) for title, part in _CHANGES.items()},
-    **{
-      f"no {term.name} term": functools.partial(_without, model, term)
-      for term in model._model.detector.terms
-    },
+    "paper": methods.recipe("theory"),
+    **changed,
   }
 
 

@@ -118,7 +118,7 @@ def _warm(path: pathlib.Path, texts: Sequence[str]) -> dict[str, float]:
   from aosr.storage import onnx_graphs
 
   fitted = models.load_without_jax(path)
-  encoder: Any = fitted.model.classifier.encoder
+  encoder: Any = fitted.kind.encoder
   session = _session(onnx_graphs.build(fitted).SerializeToString())
 
   def exported(texts: Sequence[str]) -> Any:

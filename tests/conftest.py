@@ -52,13 +52,7 @@ def loopback_only(monkeypatch):
 @pytest.fixture(scope="session")
 def fitted():
   """The default recipe on three blobs. Copy it before changing it."""
-  return aosr.OpenSetClassifier(epochs=40).fit(*samples.blobs())
-
-
-@pytest.fixture(scope="session")
-def quickly_fitted():
-  """`samples.QUICK` on the same blobs: the model that tests compare changes with."""
-  return aosr.OpenSetClassifier(**samples.QUICK).fit(*samples.blobs())
+  return aosr.OpenSetClassifier().fit(*samples.blobs())
 
 
 @pytest.fixture

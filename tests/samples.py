@@ -13,7 +13,6 @@ from aosr.networks import dinov2
 
 ROOT = pathlib.Path(__file__).parents[1]
 CENTERS = 6 * np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0.7, 0.7, 0.7, 0.7]])
-QUICK = {"epochs": 8}
 QUICK_IMAGES = {
   "encoder_epochs": 12,
   "epochs": 3,

@@ -10,7 +10,7 @@ from scipy import stats
 import aosr
 from aosr.detector import calibration, promise
 from aosr.detector.encoding import Encoding, Outputs
-from aosr.inputs import finding, holdout
+from aosr.inputs import finding, splits
 from tests import samples
 
 RATES = (0.01, 0.05, 0.1)
@@ -33,7 +33,7 @@ def _assert_on_target(measured, calibration_rows, shared_rows=np.inf):
 def split(labels, groups=None, fraction=None, per_class=False):
   units = np.arange(len(labels)) if groups is None else groups
   relatives, rule = finding.Relatives.of_units(units), calibration.Rule(0.05, per_class)
-  return holdout.split(rng_of(0), labels, relatives, fraction, rule)
+  return splits.hold_out(rng_of(0), labels, relatives, fraction, rule)
 
 
 def outputs_of(scores):
@@ -53,9 +53,7 @@ def test_scores_keep_the_promise_over_many_draws(rng):
 def test_fits_over_many_seeds_keep_the_promise():
   measured = []
   for seed in range(8):
-    model = aosr.OpenSetClassifier(random_state=seed, **samples.QUICK).fit(
-      *samples.blobs(seed=seed)
-    )
+    model = aosr.OpenSetClassifier(random_state=seed).fit(*samples.blobs(seed=seed))
     measured.append(_rates(model, samples.blobs(2000, seed=100 + seed)[0]))
   _assert_on_target(measured, 120)
 
@@ -80,9 +78,7 @@ def _unbalanced(n, seed):
 
 
 def test_per_class_calibration_protects_a_rare_wide_class():
-  model = aosr.OpenSetClassifier(calibration="per_class", **samples.QUICK).fit(
-    *_unbalanced(600, 0)
-  )
+  model = aosr.OpenSetClassifier(calibration="per_class").fit(*_unbalanced(600, 0))
   assert model.calibration_counts_.min() >= 19
   found = {"overall": [], "per_class": []}
   for seed in range(1, 41):
@@ -100,7 +96,7 @@ def test_per_class_calibration_protects_a_rare_wide_class():
 def test_too_few_rows_warn():
   x, y = samples.blobs()
   with pytest.warns(UserWarning, match="at least 999 .*nothing will be rejected"):
-    model = aosr.OpenSetClassifier(known_rejection=0.001, **samples.QUICK).fit(x, y)
+    model = aosr.OpenSetClassifier(known_rejection=0.001).fit(x, y)
     assert not model.is_unknown(x + 100).any()
   assert model.rejection_interval() == (0, 0)
   with pytest.raises(ValueError, match="known classes, and 3 are not"):
@@ -130,12 +126,12 @@ def test_a_class_mix_far_from_trainings_warns(fitted, recwarn):
 def test_a_model_that_learned_nothing_warns(rng):
   x, y = samples.blobs()
   with pytest.warns(UserWarning, match="no better than the commonest class"):
-    aosr.OpenSetClassifier(**samples.QUICK).fit(x, rng.permutation(y))
+    aosr.OpenSetClassifier().fit(x, rng.permutation(y))
 
 
 def test_tied_decisions_survive_another_machines_rounding(rng):
   x, y = samples.answers(600, 0, 4)
-  model = aosr.OpenSetClassifier(known_rejection=0.3, **samples.QUICK).fit(x, y)
+  model = aosr.OpenSetClassifier(known_rejection=0.3).fit(x, y)
   fitted = model._fitted()
   _, outputs = fitted.model(Encoding(x))  # In NumPy, not in JAX.
   for shift in (-1e-4, 1e-4):
@@ -162,8 +158,8 @@ def test_groups_aim_at_the_rate_however_alike_their_rows_are(shared, per_class, 
   assert np.mean(covered) > 0.85
 
 
-def test_calibrate_takes_groups_and_does_not_forget_them(quickly_fitted):
-  model, (x, y) = copy.copy(quickly_fitted), samples.blobs(100, seed=1)
+def test_calibrate_takes_groups_and_does_not_forget_them(fitted):
+  model, (x, y) = copy.copy(fitted), samples.blobs(100, seed=1)
   rows = rng_of(0).permutation(1000) // 10
   alone = model.calibrate(x[rows], y[rows]).rejection_interval()
   grouped = model.calibrate(x[rows], y[rows], groups=rows).rejection_interval()
@@ -174,10 +170,8 @@ def test_calibrate_takes_groups_and_does_not_forget_them(quickly_fitted):
 
 def test_held_out_rows_calibrate_and_all_of_x_trains():
   (x, y), later = samples.blobs(480), samples.blobs(120, seed=1)
-  model = aosr.OpenSetClassifier(keep_rows=True, **samples.QUICK).fit(
-    x, y, held_out=later
-  )
-  assert len(model._model.detector.references.rows()) == 480
+  model = aosr.OpenSetClassifier(keep_rows=True).fit(x, y, held_out=later)
+  assert len(model._state.model.detector.references.rows()) == 480
   expected = copy.copy(model).calibrate(*later)
   np.testing.assert_array_equal(model.p_value(x), expected.p_value(x))
   with pytest.raises(ValueError, match="calibration_fraction would be ignored"):
@@ -188,23 +182,21 @@ def test_a_category_that_only_calibration_rows_have_is_unseen():
   x, y = samples.blobs()
   kinds = np.where(np.arange(600) == split(y)[1][0], "rare", ["a", "b"] * 300)
   frame = pd.DataFrame(x[:, :2]).assign(kind=kinds)
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y)
+  model = aosr.OpenSetClassifier().fit(frame, y)
   assert model.categories_ == {"kind": ["a", "b"]}
 
 
-def test_few_groups_warn_and_widen_the_interval(quickly_fitted):
-  (x, y), groups = samples.blobs(21), np.arange(630) // 30
+def test_few_groups_warn_and_widen_the_interval(fitted):
+  (x, y), groups = samples.blobs(9), np.arange(630) // 70
   x = x[groups] + rng_of(0).normal(0, 0.1, (630, 4))
   with pytest.warns(UserWarning, match=r"only \d group"):
-    model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y[groups], groups=groups)
-  assert model.rejection_interval()[1] > 2 * quickly_fitted.rejection_interval()[1]
+    model = aosr.OpenSetClassifier().fit(x, y[groups], groups=groups)
+  assert model.rejection_interval()[1] > 2 * fitted.rejection_interval()[1]
 
 
 def test_added_rows_train_and_never_calibrate():
   (x, y), (new, _) = samples.blobs(), samples.blobs(120, seed=1, classes=[3])
-  model = aosr.OpenSetClassifier(epochs=40, keep_rows=True).fit(
-    x, y, add=(new[:60], [3] * 60)
-  )
+  model = aosr.OpenSetClassifier(keep_rows=True).fit(x, y, add=(new[:60], [3] * 60))
   assert model.calibration_counts_.sum() == model.calibration_counts_[:3].sum() == 120
   assert np.mean(model.predict(new[60:]) == 3) > 0.8
   fitted = model._fitted()
@@ -219,16 +211,18 @@ def test_rows_needed(rate, needed):
   assert calibration.Rule(rate, False).rows_needed == needed
 
 
-def test_calibration_rows_inform_nothing_else():
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_calibration_rows_inform_nothing_else(form):
   x, y = samples.blobs()
   _, held = split(y)
   spoiled = x.copy()
   spoiled[held] += 50
   a, b = (
-    aosr.OpenSetClassifier(**samples.QUICK).fit(rows, y, unlabeled=x + 1)
+    aosr.OpenSetClassifier().fit(form(rows), y, unlabeled=x + 1)
     for rows in (x, spoiled)
   )
-  np.testing.assert_array_equal(a.unknown_score(x), b.unknown_score(x))
+  new = pd.DataFrame(x).mask(x < 0) if form is pd.DataFrame else x
+  np.testing.assert_array_equal(a.unknown_score(new), b.unknown_score(new))
   assert not np.allclose(a.p_value(x), b.p_value(x))
 
 

@@ -15,9 +15,9 @@ import pytest
 from packaging import requirements
 
 import aosr
+from aosr import recipes
 from aosr.cli import main
 from aosr.networks import published
-from aosr.training import settings
 from experiments import harness
 from tests import samples
 
@@ -60,14 +60,14 @@ def hub(tmp_path_factory):
 @pytest.fixture
 def brief_fits(monkeypatch):
   """Cuts every fit to 60 steps and a small T, so that the examples need not."""
-  resolve = settings.resolve
+  sized = recipes.Recipe.sized
 
-  def brief(params, schema, rows, *rest):
-    full = resolve(params, schema, rows, *rest)
+  def brief(recipe, rows, *rest):
+    full = sized(recipe, rows, *rest)
     epochs = min(full.epochs, 60 * full.batch_size / rows)
     return dataclasses.replace(full, epochs=epochs, num_auxiliary=384)
 
-  monkeypatch.setattr(settings, "resolve", brief)
+  monkeypatch.setattr(recipes.Recipe, "sized", brief)
 
 
 @pages

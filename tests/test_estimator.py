@@ -13,6 +13,7 @@ from sklearn import datasets, exceptions, model_selection, pipeline, preprocessi
 
 import aosr
 from aosr import evaluation
+from aosr.detector.encoding import Encoding
 from tests import samples
 
 # Beside array-api-compat, scikit-learn 1.6 imports its checks only with this set.
@@ -24,7 +25,7 @@ X_TEST, Y_TEST = samples.blobs(400, seed=1, classes=range(4))
 
 
 def quick(**params):
-  return aosr.OpenSetClassifier(**samples.QUICK | params)
+  return aosr.OpenSetClassifier(**params)
 
 
 def test_it_classifies_the_known_and_rejects_the_rest(fitted):
@@ -45,8 +46,7 @@ def test_the_outputs_agree_with_each_other(fitted):
   assert (np.diff(p[np.argsort(fitted.unknown_score(X_TEST))]) <= 0).all()
   by_argmax = copy.copy(fitted).set_params(known_rejection=None)
   np.testing.assert_array_equal(by_argmax.predict(X_TEST) % 4, logits.argmax(1))
-  classifier = fitted._model.classifier
-  own = classifier.head(classifier.scale(classifier.encode(X_TEST))).logits
+  own = fitted._state.model(Encoding(X_TEST))[1].logits  # In NumPy.
   np.testing.assert_allclose(logits, own, atol=1e-3)
   assert fitted.predict(X_TEST[:0]).shape == (0,)
 
@@ -71,8 +71,8 @@ def test_far_inputs_are_unknown(fitted, rng):
     assert fitted.is_unknown(distance * directions).all()
 
 
-def test_the_seed_alone_decides_and_offsets_change_nothing(quickly_fitted):
-  usual = quickly_fitted.unknown_score(X_TEST)
+def test_the_seed_alone_decides_and_offsets_change_nothing(fitted):
+  usual = fitted.unknown_score(X_TEST)
   same, other = (quick(random_state=s).fit(X, Y).unknown_score(X_TEST) for s in (0, 1))
   np.testing.assert_array_equal(same, usual)
   assert not np.allclose(other, usual)
@@ -108,12 +108,10 @@ def first_feature(rows):
   return rows.features[:, 0]
 
 
-def test_a_term_of_ones_own_joins_the_score_and_is_given_again(
-  quickly_fitted, tmp_path
-):
+def test_a_term_of_ones_own_joins_the_score_and_is_given_again(fitted, tmp_path):
   model = quick(scoring=first_feature).fit(X, Y)
-  added = model.unknown_score(X) - quickly_fitted.unknown_score(X)
-  assert np.corrcoef(added, model._model.scaling(X)[:, 0])[0, 1] > 0.9999
+  added = model.unknown_score(X) - fitted.unknown_score(X)
+  assert np.corrcoef(added, model._state.model.scaling(X)[:, 0])[0, 1] > 0.9999
   assert added.std() == pytest.approx(1, abs=0.1)
   model.save(path := tmp_path / "m.aosr")
   reopened = aosr.load(path, scoring=first_feature)
@@ -130,10 +128,10 @@ def test_two_terms_of_one_name_keep_their_places(tmp_path):
   np.testing.assert_array_equal(reopened.p_value(X), model.p_value(X))
 
 
-def test_a_model_that_has_answered_is_freed(quickly_fitted):
-  model = pickle.loads(pickle.dumps(quickly_fitted))
+def test_a_model_that_has_answered_is_freed(fitted):
+  model = pickle.loads(pickle.dumps(fitted))
   model.predict(X)
-  detector = weakref.ref(model._model.detector)
+  detector = weakref.ref(model._state.model.detector)
   del model
   gc.collect()
   assert detector() is None
@@ -179,10 +177,8 @@ def test_the_papers_recipes_learn_the_unknown_class(params):
   ],
   ids=lambda part: next(iter(part)),
 )
-def test_no_part_is_ignored(part, quickly_fitted):
-  usual, changed = (
-    m.unknown_score(X_TEST) for m in (quickly_fitted, quick(**part).fit(X, Y))
-  )
+def test_no_part_is_ignored(part, fitted):
+  usual, changed = (m.unknown_score(X_TEST) for m in (fitted, quick(**part).fit(X, Y)))
   assert not np.allclose(usual, changed, atol=1e-3)
 
 
@@ -282,8 +278,7 @@ def test_a_pool_teaches_the_unknowns_that_occur():
   known, new = samples.blobs(800, seed=2)[0], between + rng.normal(size=(500, 4))
   test, is_new = np.r_[X_TEST[Y_TEST < 3], new[200:]], np.arange(600) >= 300
   plain, mixed, clean = (
-    quick(epochs=40).fit(X, Y, unlabeled=pool)
-    for pool in (None, np.r_[known, new[:200]], known)
+    quick().fit(X, Y, unlabeled=pool) for pool in (None, np.r_[known, new[:200]], known)
   )
   errors = [
     1 - evaluation.auroc(is_new, m.unknown_score(test)) for m in (plain, mixed, clean)
@@ -299,7 +294,7 @@ def test_a_pool_teaches_the_unknowns_that_occur():
 
 def test_labelled_unknowns_teach_their_kind_and_blind_it_to_no_other(rng, fitted):
   near = samples.CENTERS[0] + [0, 0, 0, 3.5] + rng.normal(size=(330, 4))
-  model = quick(epochs=40).fit(X, Y, unknown=near[:30])
+  model = quick().fit(X, Y, unknown=near[:30])
   assert model.calibration_counts_.sum() == 120
 
   def error(model, new):
@@ -370,11 +365,7 @@ EXPECTED_FAILURES = {
 
 @pytest.mark.filterwarnings("ignore")
 @estimator_checks.parametrize_with_checks(
-  [
-    aosr.OpenSetClassifier(
-      epochs=30, num_auxiliary=64, head_widths=(), weighting="none", learning_rate=0.1
-    )
-  ],
+  [aosr.OpenSetClassifier()],
   expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_scikit_learn_conventions(estimator, check):

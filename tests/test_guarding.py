@@ -8,11 +8,22 @@ import onnxruntime
 import pandas as pd
 import pytest
 from scipy import special, stats
-from sklearn import compose, ensemble, frozen, linear_model, pipeline, preprocessing
+from sklearn import (
+  compose,
+  ensemble,
+  frozen,
+  linear_model,
+  model_selection,
+  pipeline,
+  preprocessing,
+  svm,
+  tree,
+)
 from sklearn.feature_extraction import text
 
 import aosr
 from aosr import evaluation
+from aosr.cli import main
 from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Outputs
 from aosr.storage import models, onnx_graphs
@@ -44,7 +55,7 @@ FOREST = with_flags(ensemble.RandomForestClassifier(20, random_state=0)).fit(X, 
 
 
 def guard(**params):
-  return aosr.OpenSetClassifier(**samples.QUICK | params)
+  return aosr.OpenSetClassifier(**params)
 
 
 def with_shares(x):
@@ -112,7 +123,8 @@ class Remembering(linear_model.LogisticRegression):
 
 def test_a_clone_never_trains_on_the_rows_that_calibrate():
   mine = guard(classifier=Remembering()).fit(X, Y).classifier_
-  assert sorted([*mine.seen_, *mine.asked_]) == list(range(480))
+  assert len(mine.seen_) == 384 and not mine.seen_ & set(mine.asked_[:96])
+  assert mine.seen_ | set(mine.asked_[:96]) == set(range(480))
 
 
 def _lightgbm():
@@ -213,7 +225,7 @@ def test_a_classifier_that_remembers_the_held_out_rows_is_suspected(rng):
   ("change", "message"),
   [
     (lambda x: x.drop(columns="p_mid"), "do not match.*lack 'mid'"),
-    (lambda x: x.assign(p_other=0.0), "do not match.*have 'other'"),
+    (lambda x: x.assign(p_other=0.5, p_mid=x["p_mid"] + 0.5), "add up to 1"),
     (lambda x: x.assign(p_mid=100 * x["p_mid"]), "add up to 1, but those at position"),
     (lambda x: x.assign(p_mid=np.nan), "add up to 1"),
     (lambda x: x.assign(p_mid=x["p_mid"] - 1, p_low=x["p_low"] + 1), "from 0 to 1"),
@@ -234,3 +246,60 @@ def test_other_mistakes_are_named(guarded):
     guard(scoring="confidence").fit(X, Y)
   with pytest.raises(ValueError, match="classes_ and predict_proba"):
     guard(classifier=object()).fit(X, Y, held_out=HELD)
+
+
+def test_the_held_out_rows_tell_what_xgboosts_codes_stand_for():
+  codes = pd.Series(Y).map({"low": 0, "mid": 1, "high": 2})
+  mine = frozen.FrozenEstimator(_xgboost().fit(X, codes))
+  model = guard(classifier=mine).fit(X, Y, held_out=HELD)
+  assert np.mean(model.predict_frame(TEST[KNOWN])["best_known"] == Y_TEST[KNOWN]) > 0.98
+  without_high = HELD[0][HELD[1] != "high"], HELD[1][HELD[1] != "high"]
+  with pytest.raises(ValueError, match="do not show what they stand for"):
+    guard(classifier=mine).fit(X, Y, held_out=without_high)
+
+
+def test_a_loaded_guard_knows_its_classifier_and_takes_columns_too(guarded, tmp_path):
+  guarded.save(path := tmp_path / "m.aosr")
+  another = with_flags(linear_model.LogisticRegression(C=0.01)).fit(X, Y)
+  for load in (aosr.load, aosr.load_predictor):
+    with pytest.raises(ValueError, match="answers otherwise"):
+      load(path, classifier=another)
+  with_shares(TEST[:50]).assign(p_value=1).to_csv(tmp_path / "new.csv", index=False)
+  line = f"predict --model={path} --data={tmp_path}/new.csv --output={tmp_path}/o.csv"
+  assert main.main([*line.split(), "--probabilities=p_"]) == 0
+  said = pd.read_csv(tmp_path / "o.csv")["prediction"]
+  assert said.tolist() == guarded.predict(TEST[:50]).tolist()
+  with pytest.raises(ValueError, match="lacks the columns .*'p_high', 'p_low'"):
+    aosr.load(path, probabilities="p_").predict(TEST)
+
+
+def test_a_tuned_threshold_names_the_class():
+  x, y = X[[*"cd"]], Y == "low"
+  mine = model_selection.FixedThresholdClassifier(
+    linear_model.LogisticRegression(), threshold=0.1
+  )
+  model = guard(classifier=mine).fit(x, y)
+  said = model.predict_frame(x)["best_known"]
+  np.testing.assert_array_equal(said, model.classifier_.predict(x))
+  assert said.sum() > np.sum(model.classifier_.predict_proba(x)[:, 1] > 0.5)
+
+
+class ChangesItsArguments(linear_model.LogisticRegression):
+  """As CatBoost does, it cannot be cloned, and has no classes but the attribute."""
+
+  classes_ = None
+
+  def __init__(self, columns=()):
+    super().__init__()
+    self.columns = list(columns)
+
+
+def test_classifiers_that_are_not_what_they_seem():
+  x = X[[*"abcd"]]
+  assert guard(classifier=ChangesItsArguments([1])).fit(x, Y).held_out_accuracy_ > 0.95
+  with pytest.warns(UserWarning, match="trained, but not frozen.*FrozenEstimator"):
+    guard(classifier=FOREST).fit(X, Y)
+  with pytest.raises(ValueError, match="predict_proba"):
+    guard(classifier=svm.SVC(), encoder="would be ignored").fit(x, Y)
+  with pytest.warns(UserWarning, match="tie for the highest score.*single tree"):
+    guard(classifier=tree.DecisionTreeClassifier(), scoring="confidence").fit(x, Y)

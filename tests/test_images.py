@@ -65,7 +65,7 @@ def test_the_head_alone_scores_a_fine_tuned_network():
 
 
 def test_a_frozen_function_as_encoder():
-  model = aosr.OpenSetClassifier(encoder=samples.four_pixels, epochs=40)
+  model = aosr.OpenSetClassifier(encoder=samples.four_pixels)
   assert_works(model.fit(X, Y))
 
 
@@ -99,7 +99,7 @@ def test_mirror_changes_the_views_and_not_the_score(rng):
     one, other = (model.unknown_score(view) for view in (x, x[:, :, ::-1]))
     assert np.allclose(one, other, atol=1e-3) == is_even
   first, second = (
-    [(term.name, term.weight) for term in model._model.detector.terms]
+    [(term.name, term.weight) for term in model._state.model.detector.terms]
     for model in (plain, mirrored)
   )
   assert first == second
@@ -107,7 +107,7 @@ def test_mirror_changes_the_views_and_not_the_score(rng):
 
 def test_the_score_is_as_the_method_page_has_it():
   model = fit(encoder=samples.Mine())
-  classifier, detector = model._model.classifier, model._model.detector
+  classifier, detector = model._state.model.classifier, model._state.model.detector
   rows = classifier.scale(classifier.encode(X_TEST))
   logits, known = rows.logits, rows.logits[:, :-1]
   raw = logits[:, -1:] - known, logits.mean(1, keepdims=True) - known

@@ -60,8 +60,8 @@ def test_no_two_files_share_a_name():
 
 def test_libraries_stay_in_their_layers():
   assert libraries("core") == {"chex", "jax", "numpy"}
-  # The last two only on demand.
-  assert libraries("detector") == {"numpy", "scipy", "threadpoolctl"}
+  # All but NumPy only on demand.
+  assert libraries("detector") == {"numpy", "jax", "scipy", "threadpoolctl"}
   assert "detector" not in map(folder, holding("hosts."))
   assert holding("import tensorflow_datasets") == {"aosr.readers.pipelines"}
   assert not holding("import experiments") | holding("from experiments")

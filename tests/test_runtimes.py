@@ -68,9 +68,7 @@ def assert_all_agree(path, x, embedded=None):
 @pytest.mark.parametrize("kind", ["gaps", "ties", "a pool, per class"])
 def test_table_models(kind, tmp_path):
   tied, pooled = kind == "ties", "pool" in kind
-  model = aosr.OpenSetClassifier(
-    epochs=40, calibration="per_class" if pooled else "overall"
-  )
+  model = aosr.OpenSetClassifier(calibration="per_class" if pooled else "overall")
   pool = table(600, 2, range(4))[0] if pooled else None
   model.fit(*table(600, 0, tied=tied), unlabeled=pool).save(tmp_path / "m.aosr")
   assert not pooled or model.pool_weights_.any()
@@ -106,7 +104,7 @@ def test_any_script_gap_and_size_of_number(seed, tmp_path):
         frame.loc[row, name] = gaps[row % len(gaps)]
     return frame, y
 
-  model = aosr.OpenSetClassifier(epochs=20).fit(*rows(600, range(3), words))
+  model = aosr.OpenSetClassifier().fit(*rows(600, range(3), words))
   model.save(tmp_path / "m.aosr")
   typed = np.array(test_patterns.spellings(rng, words, len(words)), object)
   found = assert_all_agree(tmp_path / "m.aosr", rows(300, range(4), typed)[0])
@@ -115,7 +113,7 @@ def test_any_script_gap_and_size_of_number(seed, tmp_path):
 
 def test_an_array_is_float32_only_where_that_is_precise_enough(tmp_path):
   x, y = samples.blobs()
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(5.4e6 + x / 10, y)
+  model = aosr.OpenSetClassifier().fit(5.4e6 + x / 10, y)
   model.save(path := tmp_path / "m.aosr")
   assert_all_agree(path, 5.4e6 + samples.blobs(100, 1, range(4))[0] / 10)
   cases = [(0, 1), (2020, 1), (7, 0), (0, 0), (0, 1e50), (0, 1e-50), (1e50, 0)]
@@ -125,8 +123,10 @@ def test_an_array_is_float32_only_where_that_is_precise_enough(tmp_path):
 
 def test_a_model_too_large_for_onnx_is_refused_at_once(monkeypatch):
   fitted = models.load_without_encoder(kinds.FIXTURES / "v2/gaps.aosr")
-  monkeypatch.setattr(onnx_graphs, "MAX_BYTES", fitted.model.scaling.gaps.donors.nbytes)
-  monkeypatch.setattr(onnx_graphs, "_inputs", None)
+  monkeypatch.setattr(
+    onnx_graphs, "MAX_BYTES", fitted.model.scaling.imputer.donors.nbytes
+  )
+  monkeypatch.setattr(onnx_graphs, "Inputs", None)
   with pytest.raises(ValueError, match="an ONNX file holds at most 2"):
     onnx_graphs.build(fitted)
 
@@ -160,7 +160,7 @@ def test_text_models_take_embeddings(alone, tmp_path):
     return x["said"].tolist() if alone else x[["said", "a", "town"]], y
 
   samples.write_minilm(tmp_path)
-  model = aosr.OpenSetClassifier(encoder=tmp_path, text="said", **samples.QUICK)
+  model = aosr.OpenSetClassifier(encoder=tmp_path, text="said")
   model.fit(*rows(600, 0)).save(tmp_path / "m.aosr")
   x, _ = rows(200, 1, range(4))
   texts = x if alone else x["said"].tolist()

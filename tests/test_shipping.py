@@ -18,7 +18,7 @@ import tokenizers
 import aosr
 from aosr import archive
 from aosr.cli import main
-from aosr.inputs.schema import Schema
+from aosr.inputs.images import Images
 from aosr.networks import architectures, dinov2, sentences, tokens, trained
 from aosr.storage import onnx_encoders
 from tests import samples
@@ -75,7 +75,7 @@ def test_text(alone, passes, tmp_path):
     return pd.DataFrame({"said": texts, "a": numbers, "town": np.array([*"wxyz"])[y]})
 
   samples.write_minilm(tmp_path)
-  model = aosr.OpenSetClassifier(encoder=tmp_path, text="said", **samples.QUICK)
+  model = aosr.OpenSetClassifier(encoder=tmp_path, text="said")
   model.set_params(encoder_epochs=passes)
   texts, y = samples.sentences()
   model.fit(texts if alone else table(texts, y), y).save(path := tmp_path / "m.aosr")
@@ -156,7 +156,7 @@ def test_each_network_is_as_flax_runs_it(name, rng):
   logits, *features = (np.mean(each, axis=0) for each in outputs)
   expected = [np.hstack(features), logits] if encoder.fine_tuned else [logits[:, :-1]]
   encoder = trained.named(encoder.state())
-  schema = Schema("images", x.shape[1:], unit_pixels=True)
+  schema = Images(x.shape[1:], unit_pixels=True)
   for found in (encoder.encode_in_numpy(x), in_onnx(encoder, schema, {"x": x})):
     for ours, theirs in zip(found[: len(expected)], expected, strict=True):
       np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4)
@@ -164,10 +164,10 @@ def test_each_network_is_as_flax_runs_it(name, rng):
 
 @pytest.mark.parametrize(("mean", "is_unit"), [(0.0, True), (120.0, False)])
 def test_a_network_trained_on_other_ranges_takes_floats(mean, is_unit):
-  encoder = aosr.load_predictor(IMAGES)._model.classifier.encoder
+  encoder = aosr.load_predictor(IMAGES)._state.kind.encoder
   encoder = dataclasses.replace(encoder, mean=np.float32([mean]))
   x = np.float32(samples.stripes(2)[0] / 255 - 0.5 + mean)
-  schema = Schema("images", (8, 8, 1), unit_pixels=is_unit)
+  schema = Images((8, 8, 1), unit_pixels=is_unit)
   found, _ = in_onnx(encoder, schema, {"x": np.r_[x, x * np.nan]})
   np.testing.assert_allclose(found[:2], encoder.encode_in_numpy(x).features, 1e-4, 1e-4)
   assert np.isfinite(found).all()

@@ -18,7 +18,7 @@ def folder(tmp_path_factory):
 
 
 def test_texts_in_any_container_and_a_saved_model_needs_no_folder(folder, tmp_path):
-  model = aosr.OpenSetClassifier(encoder=folder, epochs=40).fit(TEXTS, Y)
+  model = aosr.OpenSetClassifier(encoder=folder).fit(TEXTS, Y)
   assert model.score(NEW, Y_NEW) > 0.8
   model.save(tmp_path / "m.aosr")
   reopened, expected = aosr.load(tmp_path / "m.aosr"), model.p_value(NEW)
@@ -31,7 +31,7 @@ def test_texts_in_any_container_and_a_saved_model_needs_no_folder(folder, tmp_pa
 
 def test_text_joins_the_other_columns(folder):
   frame = pd.DataFrame({"size": np.arange(600) // 3 % 2, "message": TEXTS})
-  model = aosr.OpenSetClassifier(text="Message", encoder_weights=folder, epochs=40)
+  model = aosr.OpenSetClassifier(text="Message", encoder_weights=folder)
   y = 2 * Y + frame["size"]  # Neither part tells it alone.
   assert model.fit(frame, y).held_out_accuracy_ > 0.9
   with pytest.raises(ValueError, match="text column, 'message'"):

@@ -10,12 +10,11 @@ import pandas as pd
 
 from aosr import atomic, estimator, messages
 from aosr.cli import opening, options, outputs
-from aosr.inputs import cells, labels, pictures, texts
+from aosr.inputs import cells, images, labels, pictures, texts
 from aosr.inputs.dataset import Dataset
 from aosr.networks import dinov2, registry
 from aosr.readers import datasets, labelled, table_rows
 from aosr.readers.sources import Layout, Source
-from aosr.training import image_defaults
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir encoder"
 _PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"
@@ -24,8 +23,8 @@ _PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"
 def _reading_shape(
   params: dict[str, Any], count: int, typical: pictures.Shape
 ) -> pictures.Shape:
-  encoder = image_defaults.encoder(params, count, typical)
-  return image_defaults.reading_shape(encoder, typical)
+  encoder = images.choose_encoder(params, count, typical)
+  return images.reading_shape(encoder, typical)
 
 
 def _trained_encoder(params: dict[str, Any], source: Source, side: int) -> Any:
@@ -38,7 +37,7 @@ def _trained_encoder(params: dict[str, Any], source: Source, side: int) -> Any:
     raise messages.InputError(
       "--image_size applies to image files and TFDS sets trained from scratch."
     )
-  return image_defaults.network(side) if image_defaults.is_open(encoder) else encoder
+  return images.network(side) if images.is_open(encoder) else encoder
 
 
 def _check_columns(data: Dataset, flags: options.Flags) -> None:
@@ -96,7 +95,9 @@ def fit(flags: options.Flags) -> None:
     random_state=flags.seed,
     **params,
   )
-  ids = datasets.names(train) + added_names
+  ids: Any = datasets.names(train) + added_names
+  if model.text is not None and train.ids.columns.empty:
+    ids = None  # A text names its row better than a number does.
   model.fit(train.x, train.y, groups=train.groups, ids=ids, **extras)
   data.layout.store(model)
   _keep_row_numbers(model, train)

@@ -14,14 +14,20 @@ from aosr.storage import models
 
 def _holds(fitted: Fitted) -> str:
   """Says what the file keeps of the training rows."""
-  references, gaps = fitted.model.detector.references, fitted.model.scaling.gaps
-  count = len(references.rows()) if references else len(gaps.donors) if gaps else 0
-  if not count:
-    return "no training rows"
-  if not fitted.params["keep_rows"]:
-    return f"{count:,} means of three or more training rows, and no ids or texts"
+  references, imputer = fitted.model.detector.references, fitted.model.scaling.imputer
+  count = (
+    len(references.rows()) if references else len(imputer.donors) if imputer else 0
+  )
   named = fitted.examples is not None and fitted.examples.names is not None
-  return f"{count:,} exact training rows{', with their ids or texts' * named}"
+  if not count:
+    said = "no training rows"
+  elif fitted.holds_rows:
+    said = f"{count:,} exact training rows{', with their ids or texts' * named}"
+  else:
+    said = f"{count:,} means of training rows, and no single row, id or text"
+  if listed := [column.name for column in fitted.kind.columns if column.categories]:
+    said += f"; every value of the columns {messages.listed(listed)}"
+  return said
 
 
 def inspect(flags: options.Flags) -> None:
@@ -65,7 +71,7 @@ def _opened(flags: options.Flags) -> Fitted:
   if flags.embeddings:
     return models.load_without_encoder(flags.model)
   fitted = models.load_without_jax(flags.model)
-  if fitted.schema.kind == "images" and fitted.model.classifier.encoder is None:
+  if str(fitted.reports["settings"]["encoder"]).startswith(messages.CUSTOM):
     name = fitted.reports["settings"]["encoder"].removeprefix(messages.CUSTOM)
     raise messages.InputError(
       f"{flags.model} needs your own encoder ({name}), whose code is not in the file. "
@@ -78,7 +84,7 @@ def export(flags: options.Flags) -> None:
   """Writes the model as one ONNX file, and for text its tokenizer beside that."""
   outputs.check_writable(flags.output, flags.model)
   fitted = _opened(flags)
-  encoder = fitted.model.classifier.encoder
+  encoder = fitted.kind.encoder
   beside = str(pathlib.Path(flags.output).with_suffix(".tokenizer.json"))
   if isinstance(encoder, sentences.SentenceEncoder):
     outputs.check_writable(beside, flags.model)
@@ -99,8 +105,7 @@ def export(flags: options.Flags) -> None:
     limit, prompt = encoder.config.max_tokens, encoder.config.prompt
     atomic.write_text(beside, tokens.standalone(encoder.definition, limit, prompt))
     names += f", with the tokens that {beside} gives"
-  elif encoder is None and fitted.schema.kind in ("text", "images"):
-    name = fitted.schema.text if fitted.schema.columns else "x"
-    maker = fitted.reports["settings"]["encoder"]
+  elif flags.embeddings and (maker := fitted.reports["settings"]["encoder"]):
+    name = fitted.kind.other_field() if fitted.kind.columns else "x"
     names += f", with the embeddings of {maker} as {name!r}"
   outputs.note(f"Wrote {flags.output}. It takes {names}.")

@@ -19,7 +19,7 @@ import platformdirs
 from absl import flags
 
 import aosr
-from aosr import atomic, messages, progress, tallies
+from aosr import atomic, messages, progress
 from aosr.cli import options
 
 MISTAKE, BAD_USAGE, FAULT, INTERRUPTED, CLOSED_PIPE = 1, 2, 70, 130, 141
@@ -71,7 +71,7 @@ def _plain_warnings() -> Iterator[None]:
   totals: dict[type, collections.Counter] = collections.defaultdict(collections.Counter)
 
   def show(message: Any, *_: Any) -> None:
-    if isinstance(message, tallies.Tally):
+    if isinstance(message, messages.Tally):
       totals[type(message)].update(message.counts)
     elif not _mend_cache(str(message)) and str(message) not in seen:
       seen.add(str(message))

@@ -8,11 +8,10 @@ from typing import Any
 import aosr
 from aosr import answers
 from aosr.cli import options
+from aosr.inputs.kind import Kind
 from aosr.readers import frames, reading
 from aosr.readers.sources import Layout, Source
 
-# About the size of a file at which JAX's speed repays its start.
-_SMALL_TABLE_BYTES, _SMALL_TEXT_BYTES = 2**21, 2**16
 _DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
@@ -38,16 +37,13 @@ def source(
   return Source(flags.data, form, split, ids=flags.id, **given)
 
 
-def _without_jax(path: str, data: list[str]) -> answers.Answers | None:
-  """Returns the NumPy predictor, if it would answer for `data` sooner than JAX."""
-  size = sum(os.path.getsize(p) if os.path.isfile(p) else math.inf for p in data)
-  if size > _SMALL_TABLE_BYTES:
+def _without_jax(path: str, flags: options.Flags) -> answers.Answers | None:
+  """Returns the NumPy predictor, if it would answer for --data sooner than JAX."""
+  size = sum(os.path.getsize(p) if os.path.isfile(p) else math.inf for p in flags.data)
+  if size > Kind.quick_bytes:
     return None
-  predictor = aosr.load_predictor(path)
-  if predictor.settings_["encoder"] is None:
-    return predictor
-  is_text = len(predictor.input_shape_) == 1
-  return predictor if is_text and size <= _SMALL_TEXT_BYTES else None
+  predictor = aosr.load_predictor(path, probabilities=flags.probabilities)
+  return predictor if size <= predictor._state.kind.quick_bytes else None
 
 
 def model(path: str, flags: options.Flags, quickly: bool = False) -> Any:
@@ -55,7 +51,8 @@ def model(path: str, flags: options.Flags, quickly: bool = False) -> Any:
 
   If `quickly`, it may be the predictor, which only answers.
   """
-  found = (quickly and _without_jax(path, flags.data)) or aosr.load(path)
+  found = _without_jax(path, flags) if quickly else None
+  found = found or aosr.load(path, probabilities=flags.probabilities)
   for name in ("known_rejection", "calibration"):
     if (value := getattr(flags, name)) is not None:
       setattr(found, name, value)

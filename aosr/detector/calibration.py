@@ -14,15 +14,16 @@ from aosr.detector.encoding import Array, Outputs
 # Calibration scores are raised by this. A row that ties with some of them then stays
 # below them, however another machine rounds its score.
 TIE_MARGIN = 0.01
+FOLDS = 5
 _HIGH = 0.8  # Above this quantile, scores cluster in units as those at a threshold do.
 
 
-def p_values(ascending: Array, scores: Array, own_rows: float = 1) -> Array:
-  """Returns `(own_rows + #{ascending >= score}) / (own_rows + n)` for each score."""
+def p_values(ascending: Array, scores: Array, new_row: float = 1) -> Array:
+  """Returns `(new_row + #{ascending >= score}) / (new_row + n)` for each score."""
   xp = scores.__array_namespace__()
   above = len(ascending) - xp.searchsorted(xp.asarray(ascending), scores)
   widest_float = xp.asarray(1.0).dtype
-  return (xp.astype(above, widest_float) + own_rows) / (len(ascending) + own_rows)
+  return (xp.astype(above, widest_float) + new_row) / (len(ascending) + new_row)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +84,18 @@ def design_effect(scores: np.ndarray, units: np.ndarray) -> float:
   return float(np.clip(variance / len(scores) / high.var(), 1, sizes.max()))
 
 
+def odd_block(blocks: list[np.ndarray]) -> int | None:
+  """Returns the block of a file, if any, whose scores would set the threshold alone.
+
+  A quarter of it lies beyond nearly all other rows, as another site's rows would.
+  """
+  for number, own in enumerate(blocks):
+    others = [*blocks[:number], *blocks[number + 1 :]]
+    if others and np.quantile(own, 0.75) > np.quantile(np.concatenate(others), 0.99):
+      return number
+  return None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Calibration:
   """The scores of held-out known rows, each array in ascending order.
@@ -91,19 +104,24 @@ class Calibration:
     overall: Every row's unknown score.
     by_class: For each class c, the class-c scores of its own rows.
     accuracy: The rows' closed-set accuracy, or None if there are none.
-    worth: What a row is worth in independent ones: 1, or less if rows are related.
-    own_rows: How many of these rows a new one counts as in its p-value.
+    effective_share: Their effective sample size over their number: 1, or less if they
+      are related. It widens intervals, and never moves the threshold.
+    new_row: How many of these rows a new one counts as in its p-value. It is above 1
+      only in models of formats 2 and 3.
     groups: How many groups the user said that they form, if any.
     confidence: Adds a user's classifier's opinion to the score.
+    rare_below: Per class, those with fewer rows share theirs. None is as few as the
+      rate needs.
   """
 
   overall: np.ndarray
   by_class: list[np.ndarray]
   accuracy: float | None
-  worth: float = 1.0
-  own_rows: float = 1.0
+  effective_share: float = 1.0
+  new_row: float = 1.0
   groups: int | None = None
   confidence: Confidence | None = None
+  rare_below: int | None = None
 
   @classmethod
   def fit(
@@ -111,21 +129,19 @@ class Calibration:
     outputs: Outputs,
     labels: np.ndarray,
     units: np.ndarray,
-    groups: int | None = None,
-    confidence: Confidence | None = None,
+    **fields: Any,
   ) -> Self:
     """Takes held-out rows' outputs, class indices, and units of related rows."""
+    confidence = fields.get("confidence")
     scores = confidence(outputs, are_held=True) if confidence else outputs.class_scores
     scores = scores + np.float32(TIE_MARGIN)
     least, own = scores.min(axis=1), scores[np.arange(len(labels)), labels]
-    by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
     if not len(labels):
-      return cls(least, by_class, None)
+      return cls(least, [own] * scores.shape[1], None)
+    overall = np.sort(least)
+    by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
     accuracy = float(np.mean(outputs.best_known == labels))
-    effect = design_effect(least, units)
-    return cls(
-      np.sort(least), by_class, accuracy, 1 / effect, effect, groups, confidence
-    )
+    return cls(overall, by_class, accuracy, 1 / design_effect(least, units), **fields)
 
   @property
   def counts(self) -> np.ndarray:
@@ -134,26 +150,19 @@ class Calibration:
 
   def strata(self, rule: Rule) -> list[np.ndarray]:
     """Returns the scores that calibrate each class, or all. Rare classes share."""
-    rare = self.counts < rule.rows_needed
+    least = rule.rows_needed if self.rare_below is None else self.rare_below
+    rare = self.counts < least
     if not (rule.per_class and rare.any()):
       return self.by_class if rule.per_class else [self.overall]
-    enough = self.counts[rare].sum() >= rule.rows_needed
+    enough = self.counts[rare].sum() >= least
     lenders = np.flatnonzero(rare) if enough else range(len(rare))
     shared = np.sort(np.concatenate([self.by_class[c] for c in lenders]))
     return [shared if rare[c] else own for c, own in enumerate(self.by_class)]
 
   def counted_as(self, rule: Rule, rows: int) -> float:
-    """Returns `own_rows`, but so few that a row beyond all `rows` is rejected."""
+    """Returns `new_row`, but so few that a row beyond all `rows` is rejected."""
     most = (1 - 1e-6) * rows / rule.rows_needed if rule.rows_needed else np.inf
-    return max(1.0, min(self.own_rows, most))
-
-  def handed_on(self, rule: Rule) -> Self:
-    """Returns it for a second model, which has trained on these rows too.
-
-    That one rejects less. So the more units there are, the less a new row counts as.
-    """
-    share = min(1.0, self.own_rows * rule.rows_needed / len(self.overall))
-    return dataclasses.replace(self, own_rows=max(1.0, share * self.own_rows))
+    return max(1.0, min(self.new_row, most))
 
   def laws(self, rule: Rule, rate: float) -> list[tuple[float, float, float]]:
     """Returns the Beta law of each stratum's own rate of p-values within `rate`.
@@ -166,8 +175,8 @@ class Calibration:
     for rows in set(map(len, self.strata(rule))):
       own = self.counted_as(rule, rows)
       if rank := int(np.sum((np.arange(rows) + own) / (rows + own) <= rate)):
-        worth = self.worth
-        found.append((rank * worth, (rank - 1) * worth + 1, rows * worth + 1))
+        share = self.effective_share
+        found.append((rank * share, (rank - 1) * share + 1, rows * share + 1))
     return found
 
   def _class_scores(self, outputs: Outputs) -> Array:

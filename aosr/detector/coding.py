@@ -1,54 +1,70 @@
 """Codes: what the head sees of the columns.
 
 A column's piecewise-linear code (Gorishniy et al., 2022) is one ramp for each of its
-quantile bins. It lets a small network, and a distance, split a column as a tree would.
+quantile bins. It lets a kernel, or a small network, split a column as a tree would.
 """
 
 import dataclasses
-from typing import Any, Self
-
-import numpy as np
+from typing import Self
 
 from aosr.detector.encoding import Array
-from aosr.detector.scaling import LARGEST
+from aosr.detector.scaling import LARGEST, quantiles
 
 _MAX_RAMPS, _MAX_BINS = 256, 16
 _OUTERMOST_ROWS = 3  # So many lie beyond the edges, which then give no extreme away.
+_NARROWEST = 1e-5  # A bin that is no wider is empty.
+_MOST_ROWS = 8192
 _RELEVANCE_BINS = 8
 _RELEVANCE_COLUMNS = 256  # At a time, to spare the memory.
+_RARE_ROWS = 32  # A column is rare if so many rows may well all be at its median.
 _EVIDENCE = 8.0  # A relevance this many times that of chance is halved.
 
 
-def _bins(z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-  """Returns the column and the two edges of each quantile bin that is not empty."""
-  inset = min(_OUTERMOST_ROWS / len(z), 1 / 4)
-  levels = np.linspace(0, 1, count + 1).clip(inset, 1 - inset)
-  edges = np.quantile(z, levels, axis=0).T.astype(np.float32)
-  column, place = np.nonzero(np.diff(edges, axis=1) > 1e-5)
-  return column, edges[column, place], edges[column, place + 1]
+def _ramps(z: Array, is_row: Array, count: int) -> tuple[Array, Array, Array, Array]:
+  """Returns each quantile bin's edges and slope, `[count, d]`, and the clipped `z`."""
+  xp = z.__array_namespace__()
+  inset = xp.minimum(_OUTERMOST_ROWS / xp.sum(is_row), 1 / 4)
+  levels = xp.clip(xp.linspace(0, 1, count + 1), inset, 1 - inset)
+  edges = xp.astype(quantiles(xp.where(is_row, z, xp.nan), levels), xp.float32)
+  low, high = edges[:-1], edges[1:]
+  slope = xp.where(high - low > _NARROWEST, 1 / xp.maximum(high - low, _NARROWEST), 0)
+  return low, high, slope, xp.clip(z[:, None, :], low[None], high[None])
 
 
-def _explained(z: np.ndarray, members: Any) -> np.ndarray:
+def _mean(values: Array, is_row: Array) -> Array:
+  xp = values.__array_namespace__()
+  shares = xp.astype(is_row[:, 0], xp.float32)
+  return xp.tensordot(shares / shares.sum(), values, axes=1)
+
+
+def _variance(values: Array, is_row: Array) -> Array:
+  return _mean((values - _mean(values, is_row)[None]) ** 2, is_row)
+
+
+def _explained(z: Array, members: Array) -> Array:
   """Returns the share of each column's ramps' variance that the class explains."""
-  column, low, high = _bins(z, _RELEVANCE_BINS)
-  ramps = z[:, column].clip(low, high) / (high - low)
-  ramps -= ramps.mean(axis=0)
-  between = np.sum((members @ ramps) ** 2 / members.sum(axis=1)[:, None], axis=0)
-  total = np.bincount(column, np.sum(ramps**2, axis=0), z.shape[1])
-  return np.bincount(column, between, z.shape[1]) / np.maximum(total, 1e-9)
+  xp, is_row = z.__array_namespace__(), members.any(axis=1, keepdims=True)
+  *_, slope, ramps = _ramps(z, is_row, _RELEVANCE_BINS)
+  ramps = (ramps - _mean(ramps, is_row)[None]) * slope[None]
+  sizes = xp.maximum(members.sum(axis=0), 1)[:, None, None]
+  between = xp.tensordot(members.T, ramps, axes=1) ** 2 / sizes / members.sum()
+  total = _mean(ramps**2, is_row).sum(axis=0)
+  return between.sum(axis=(0, 1)) / xp.maximum(total, 1e-9)
 
 
-def relevance(z: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def relevance(z: Array, labels: Array, num_classes: int) -> Array:
   """Returns a weight for each column, near 0 for noise, whose mean square is 1."""
-  from scipy import sparse  # Predicting needs only NumPy.
-
-  _, index = np.unique(labels, return_inverse=True)
-  members = sparse.csr_array((np.ones(len(z), np.float32), (index, np.arange(len(z)))))
-  starts = range(_RELEVANCE_COLUMNS, z.shape[1], _RELEVANCE_COLUMNS)
-  parts = [_explained(part, members) for part in np.split(z, starts, axis=1)]
-  share, by_chance = np.concatenate(parts) + 1e-9, index.max() / len(z)
+  xp = z.__array_namespace__()
+  members = xp.astype(labels[:, None] == xp.arange(num_classes)[None, :], xp.float32)
+  starts = range(0, z.shape[1], _RELEVANCE_COLUMNS)
+  parts = [_explained(z[:, i : i + _RELEVANCE_COLUMNS], members) for i in starts]
+  share, by_chance = xp.concat(parts) + 1e-9, (num_classes - 1) / members.sum()
   shrunk = share**2 / (share + _EVIDENCE * by_chance)
-  return np.sqrt(shrunk / shrunk.mean())
+  # A column that seldom leaves its median adds little noise, and its rare values say
+  # much, as words do. So it is not faded.
+  at_median = _mean(xp.astype(z == 0, xp.float32), labels[:, None] >= 0)
+  squares = xp.maximum(shrunk / shrunk.max(), at_median**_RARE_ROWS)
+  return xp.sqrt(squares / squares.mean())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,22 +86,25 @@ class Coding:
   gain: Array
 
   @classmethod
-  def fit(cls, z: np.ndarray, labels: np.ndarray) -> Self:
+  def fit(cls, z: Array, labels: Array, num_classes: int) -> Self:
     """Returns the codes of the columns `z`: each whole, and then their ramps."""
-    width = z.shape[1]
-    count = min(_MAX_BINS, _MAX_RAMPS // width)
-    binned, low, high = _bins(z, count if count > 1 else 0)
-    ramps = z[:, binned].clip(low, high) / (high - low)
+    xp, width = z.__array_namespace__(), z.shape[1]
+    z, labels = z[:_MOST_ROWS], labels[:_MOST_ROWS]
+    is_row, count = labels[:, None] >= 0, min(_MAX_BINS, _MAX_RAMPS // width)
+    low, high, slope, ramps = _ramps(z, is_row, count if count > 1 else 0)
     # The ramps together get as much variance as the columns.
-    balance = np.sqrt(z.var(axis=0).sum() / max(ramps.var(axis=0).sum(), 1e-9))
-    weight, whole = relevance(z, labels), np.full(width, LARGEST)
+    of_ramps = xp.sum(_variance(ramps, is_row) * slope**2)
+    balance = xp.sqrt(xp.sum(_variance(z, is_row)) / xp.maximum(of_ramps, 1e-9))
+    weight = relevance(z, labels, num_classes)[None, :]
+    whole = xp.full((1, width), LARGEST, dtype=xp.float32)
     fields = [
-      np.r_[-whole, low],
-      np.r_[whole, high],
-      np.r_[z.mean(axis=0), ramps.mean(axis=0) * (high - low)],
-      np.r_[weight, weight[binned] * balance / (high - low)],
+      (-whole, low),
+      (whole, high),
+      (_mean(z, is_row)[None, :], _mean(ramps, is_row)),
+      (weight, weight * balance * slope),
     ]
-    return cls(np.r_[:width, binned], *(f.astype(np.float32) for f in fields))
+    column = xp.tile(xp.arange(width), 1 + len(low))
+    return cls(column, *(xp.concat(field).reshape(-1) for field in fields))
 
   def __call__(self, columns: Array) -> Array:
     xp = columns.__array_namespace__()

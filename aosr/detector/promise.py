@@ -37,14 +37,22 @@ def check_counts(rule: Rule, classes: np.ndarray, counts: np.ndarray) -> None:
     )
 
 
-def check_groups(rule: Rule, calibration: Calibration) -> None:
-  """Warns if the calibration rows come from too few groups."""
-  groups, independent = calibration.groups, calibration.worth * len(calibration.overall)
-  if groups and max(groups, independent) < rule.rows_needed:
+def check_resolution(rule: Rule, calibration: Calibration) -> None:
+  """Warns if the calibration rows are too alike to resolve the rate."""
+  scores, groups = calibration.overall, calibration.groups
+  effective = calibration.effective_share * len(scores)
+  if max(groups or 0, effective) < rule.rows_needed <= len(scores):
+    origin = f"come from only {groups} group(s)" if groups else "are in few runs"
     _warn(
-      f"The calibration rows come from only {groups} group(s), and a rate of "
-      f"{rule.rate} needs {rule.rows_needed} independent ones. New groups may be "
-      "rejected far more often. Add groups, or calibrate on more of them."
+      f"The calibration rows {origin}. They say as much as {effective:.0f} "
+      f"independent ones, and a rate of {rule.rate} needs {rule.rows_needed}. New rows "
+      "may be rejected far more often. Add rows of other groups or runs."
+    )
+  if rule.rate and np.sum(scores == scores[-1:]) > max(1, 2 * rule.rate * len(scores)):
+    _warn(
+      f"{np.mean(scores == scores[-1]):.0%} of the calibration rows tie for the "
+      "highest score, and a tie is never rejected. If that is a classifier's "
+      "confidence, its probabilities take too few values, as a single tree's do."
     )
 
 
@@ -57,8 +65,8 @@ def as_related_as(earlier: Calibration, new: Calibration) -> Calibration:
     "then, these rows are taken to come in such groups."
   )
   groups = max(1, round(earlier.groups * len(new.overall) / len(earlier.overall)))
-  worth = min(earlier.worth, new.worth)
-  return dataclasses.replace(new, worth=worth, own_rows=1 / worth, groups=groups)
+  share = min(earlier.effective_share, new.effective_share)
+  return dataclasses.replace(new, effective_share=share, groups=groups)
 
 
 def check_mix(

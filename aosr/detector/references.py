@@ -1,11 +1,10 @@
 """References: what a model keeps of its training rows, to measure distances to."""
 
 import dataclasses
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from aosr import messages
 from aosr.detector.encoding import Array
 
 MAX_REFERENCES = 8192
@@ -14,8 +13,8 @@ _BLOCK_ROWS = 32
 _BLOCKS_STEP = 16
 _QUERY_ROWS = 256
 _PADDING = 1e30  # The squared length of a row that only fills its block.
-ROW_PULL, BLEND_PULL = 1 / 3, 1 / 4  # A mean of near rows is steadier itself.
-_RESOLUTION = 1e-5
+ROW_SHARE, MEAN_SHARE = 1 / 3, 1 / 4  # A mean of near rows is steadier itself.
+_FLOOR, _RESOLUTION = 1e-4, 1e-5
 
 
 def leading(labels: np.ndarray, num_classes: int, limit: int) -> np.ndarray:
@@ -28,6 +27,45 @@ def leading(labels: np.ndarray, num_classes: int, limit: int) -> np.ndarray:
 def _power_of_two(count: int) -> int:
   """Rounds up, so that similar data sets share one compilation."""
   return 1 << int(count - 1).bit_length()
+
+
+class Layout(NamedTuple):
+  """Where rows stand among blocks that each hold one class.
+
+  Attributes:
+    source: `[B, b]`: the row at each place.
+    is_row: `[B, b]`: false where a place only fills its block.
+    members: `[C, m]`: the blocks of each class, with repeats.
+  """
+
+  source: Array
+  is_row: Array
+  members: Array
+
+  @classmethod
+  def of(cls, labels: Array, num_classes: int) -> Self:
+    """Lays out rows with those class indices."""
+    xp, order = labels.__array_namespace__(), labels.argsort(stable=True)
+    bounds = xp.searchsorted(labels[order], xp.arange(num_classes + 1))
+    starts, counts = bounds[:-1], xp.diff(bounds)
+    is_concrete = isinstance(labels, np.ndarray)  # JAX must allow for any labels.
+    largest = int(counts.max()) if is_concrete else len(labels)
+    size = min(_BLOCK_ROWS, _power_of_two(largest))
+    spans = xp.maximum(-(-counts // size), 1)
+    ends = xp.cumsum(spans)
+    total = int(ends[-1]) if is_concrete else len(labels) // size + num_classes
+    blocks = xp.arange(min(_power_of_two(total), total + -total % _BLOCKS_STEP))
+    owner = xp.minimum(xp.searchsorted(ends, blocks, side="right"), num_classes - 1)
+    firsts = ends - spans
+    rank = (blocks - firsts[owner])[:, None] * size + xp.arange(size)[None, :]
+    source = order[xp.minimum(starts[owner][:, None] + rank, len(labels) - 1)]
+    turns = xp.arange(_power_of_two(-(-largest // size)))[None, :]
+    members = firsts[:, None] + turns % spans[:, None]
+    return cls(source, rank < counts[owner][:, None], members)
+
+  def arrange(self, values: Array) -> Array:
+    """Returns `[B, b, k]` for `[n, k]`, with zeros where there is no row."""
+    return values[self.source] * self.is_row[:, :, None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +81,7 @@ class References:
     members: `[C, m]`: the blocks of each class, with repeats.
     means: `[C, d]`.
     floor: Added to squared distances, so that duplicates have a finite logarithm.
-    pull: The mean's share in the blend.
+    mean_share: The mean's share in the blend.
     resolution: A squared distance below this share of the squared length is rounding
       error, which differs between machines, and counts as 0.
   """
@@ -52,36 +90,25 @@ class References:
   members: Array
   means: Array
   floor: Array
-  pull: Array
+  mean_share: Array
   resolution: Array
 
   @classmethod
   def fit(
-    cls, x: np.ndarray, labels: np.ndarray, num_classes: int, pull: float = ROW_PULL
+    cls, x: Array, labels: Array, num_classes: int, mean_share: float = ROW_SHARE
   ) -> Self:
-    """Keeps all the points `x`, given their class indices."""
-    counts = np.bincount(labels, minlength=num_classes)
-    if counts.min() == 0:
-      raise messages.InputError(
-        f"Class {counts.argmin()} has no row to keep as a reference."
-      )
-    size = min(_BLOCK_ROWS, _power_of_two(counts.max()))
-    spans = -(-counts // size)
-    firsts, total = np.cumsum(spans) - spans, spans.sum()
-    total = min(_power_of_two(total), total + -total % _BLOCKS_STEP)
-    rows = np.zeros((total * size, x.shape[1] + 1), np.float32)
-    rows[:, -1] = _PADDING
-    lengths, means = np.sum(x**2, axis=1), []
-    for label, start in enumerate(firsts * size):
-      own = labels == label
-      rows[start : start + counts[label]] = np.c_[x[own], lengths[own]]
-      means.append(x[own].mean(axis=0))
-    members = firsts[:, None] + np.arange(_power_of_two(spans.max())) % spans[:, None]
-    floor = 1e-4 * np.median(lengths) or 1e-6
-    rest = (
-      np.asarray(value, np.float32) for value in (means, floor, pull, _RESOLUTION)
+    """Keeps all the float32 points `x`, given their class indices."""
+    xp, layout = x.__array_namespace__(), Layout.of(labels, num_classes)
+    lengths = xp.sum(x**2, axis=1)
+    last = xp.where(layout.is_row, lengths[layout.source], _PADDING)
+    blocks = xp.concat([layout.arrange(x), last[:, :, None]], axis=2)
+    in_class = xp.astype(xp.arange(num_classes)[:, None] == labels[None, :], x.dtype)
+    means = in_class @ x / xp.maximum(in_class.sum(axis=1, keepdims=True), 1)
+    usual = xp.nanmedian(xp.where(labels >= 0, lengths, xp.nan))
+    rest = xp.where(usual > 0, _FLOOR * usual, 1e-6), mean_share, _RESOLUTION
+    return cls(
+      blocks, layout.members, means, *(xp.asarray(v, dtype=xp.float32) for v in rest)
     )
-    return cls(rows.reshape(total, size, -1), members, *rest)
 
   def rows(self, label: int | None = None) -> np.ndarray:
     """Returns the rows of one class, or of each class in turn."""
@@ -98,18 +125,21 @@ class References:
     squared = xp.where(squared <= length * self.resolution, 0.0, squared)
     return xp.log(squared + self.floor) / 2
 
-  def to_rows(self, x: Array) -> Array:
+  def shortfalls(self, x: Array) -> Array:
+    """Returns `[B b, k]`: squared distances to `x`, less the squared lengths of `x`."""
+    xp = x.__array_namespace__()
+    # Queries come last, so that a minimum runs across vector lanes.
+    queries = xp.concat([-2 * x, xp.ones_like(x[:, :1])], axis=1).T
+    return xp.asarray(self.blocks.reshape(-1, self.blocks.shape[2])) @ queries
+
+  def to_rows(self, x: Array, shortfalls: Array = None) -> Array:
     """Returns the log distance to each class's nearest row."""
     xp = x.__array_namespace__()
-    # Queries come last, so that the minimum runs across vector lanes.
-    queries = xp.concat([-2 * x, xp.ones_like(x[:, :1])], axis=1).T
-    count, size, width = self.blocks.shape
-    products = xp.asarray(self.blocks.reshape(-1, width)) @ queries
-    by_block = xp.min(xp.reshape(products, (count, size, -1)), axis=1)
+    shortfalls = self.shortfalls(x) if shortfalls is None else shortfalls
+    by_block = xp.min(xp.reshape(shortfalls, (*self.blocks.shape[:2], -1)), axis=1)
     by_class = xp.take(by_block, xp.asarray(self.members.reshape(-1)), axis=0)
-    return self._log(
-      x, xp.min(xp.reshape(by_class, (*self.members.shape, -1)), axis=1).T
-    )
+    least = xp.min(xp.reshape(by_class, (*self.members.shape, -1)), axis=1)
+    return self._log(x, least.T)
 
   def to_means(self, x: Array) -> Array:
     """Returns the log distance to each class's mean."""
@@ -117,9 +147,9 @@ class References:
     means = xp.asarray(self.means)
     return self._log(x, xp.sum(means * means, axis=1)[None, :] - 2 * (x @ means.T))
 
-  def __call__(self, x: Array) -> Array:
-    near = self.to_rows(x)
-    return near + (self.to_means(x) - near) * self.pull
+  def __call__(self, x: Array, shortfalls: Array = None) -> Array:
+    near = self.to_rows(x, shortfalls)
+    return near + (self.to_means(x) - near) * self.mean_share
 
   def to_nearest(self, x: np.ndarray) -> np.ndarray:
     """Returns the log distance to the nearest row of all, for any number of rows."""

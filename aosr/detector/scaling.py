@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aosr import messages
-from aosr.detector.encoding import Array
-from aosr.detector.gaps import Gaps
+from aosr.detector.encoding import STATIC, Array
+from aosr.detector.missing import Imputer
 from aosr.detector.whitening import Whitening
 
 KINDS = ("robust", "standard")
@@ -41,6 +41,20 @@ def _in_chunks(fn: Callable[[Array], Array], x: Array, width: int) -> Array:
   return out
 
 
+def quantiles(x: Array, levels: Array) -> Array:
+  """Returns `[levels, d]`: of each column's cells that are not NaN, or else 0."""
+  xp = x.__array_namespace__()
+  ordered = xp.sort(x, axis=0)  # NaN comes last.
+  last = xp.maximum(xp.sum(~xp.isnan(x), axis=0, keepdims=True) - 1, 0)
+  places = levels[:, None] * last
+  below = xp.astype(places, last.dtype)
+  low, high = (
+    xp.nan_to_num(xp.take_along_axis(ordered, rows, axis=0))
+    for rows in (below, xp.minimum(below + 1, last))
+  )
+  return low + (places - below) * (high - low)
+
+
 def _squash(z: Array) -> Array:
   """Compresses long tails. The linear part keeps far rows far."""
   xp = z.__array_namespace__()
@@ -59,29 +73,29 @@ class Scaling:
     squash: Whether long tails are then compressed.
     matrix: If given, `[k, k]`; it then multiplies the last k columns.
     unit_columns: This many leading columns are first scaled to length 1 together.
-    gaps: Deals with a table's NaNs.
+    imputer: Deals with a table's NaNs.
     whitening: From columns to scaled rows.
   """
 
-  center: np.ndarray
-  scale: np.ndarray
-  squash: bool = False
+  center: Array
+  scale: Array
+  squash: bool = dataclasses.field(default=False, metadata=STATIC)
   matrix: np.ndarray | None = None
-  unit_columns: int = 0
-  gaps: Gaps | None = None
+  unit_columns: int = dataclasses.field(default=0, metadata=STATIC)
+  imputer: Imputer | None = None
   whitening: Whitening | None = None
 
   @classmethod
-  def of_columns(cls, x: np.ndarray, kind: str) -> Self:
-    """Puts each column on one scale, from the cells that are no gaps."""
-    x = np.where(np.isnan(x).all(axis=0), 0.0, x.astype(float))
-    quantile = np.nanquantile if np.isnan(x).any() else np.quantile  # One is slow.
-    least, low, median, high, most = quantile(x, [0, 0.01, 0.5, 0.99, 1], axis=0)
+  def of_columns(cls, x: Array, kind: str) -> Self:
+    """Puts each column on one scale, from the cells that are not NaN."""
+    xp = x.__array_namespace__()
+    least, low, median, high, most = quantiles(x, xp.asarray([0, 0.01, 0.5, 0.99, 1]))
     extent = most - least
     if kind == "robust":
-      return cls(median, np.where(high > low, high - low, extent) / _SPAN, squash=True)
-    unit = (x - median) / np.where(extent > 0, extent, 1)  # Raw squares could overflow.
-    mean, deviation = np.nanmean(unit, axis=0), np.nanstd(unit, axis=0)
+      return cls(median, xp.where(high > low, high - low, extent) / _SPAN, squash=True)
+    unit = (x - median) / xp.where(extent > 0, extent, 1)  # Raw squares could overflow.
+    unit = xp.where(xp.isnan(x).all(axis=0), 0.0, unit)
+    mean, deviation = xp.nanmean(unit, axis=0), xp.nanstd(unit, axis=0)
     return cls(median + mean * extent, deviation * extent)
 
   @classmethod
@@ -108,31 +122,32 @@ class Scaling:
     return self.whiten(self.columns(np.asarray(x)))
 
   def columns(self, x: Array) -> Array:
-    """Returns the columns, followed by any flags of gaps."""
-    flags = len(self.gaps.flagged) if self.gaps else 0
+    """Returns the columns, followed by any flags of missing values."""
+    flags = len(self.imputer.flagged) if self.imputer else 0
     return _in_chunks(self._columns, x, self.width + flags)
 
   def _columns(self, x: Array) -> Array:
     xp = x.__array_namespace__()
-    x = xp.astype(x, xp.float64)
+    x = xp.astype(x, xp.asarray(1.0).dtype)  # The widest float that the library has.
     if self.unit_columns:
       unit, rest = x[:, : self.unit_columns], x[:, self.unit_columns :]
       length = xp.sqrt(xp.sum(unit * unit, axis=1, keepdims=True))
       x = xp.concat([unit / xp.maximum(length, 1e-12), rest], axis=1)
-    offset, constant = x - self.center, self.scale == 0
-    z = xp.clip(offset / np.where(constant, 1, self.scale), -LARGEST, LARGEST)
+    center, scale = (xp.asarray(each)[None, :] for each in (self.center, self.scale))
+    offset, constant = x - center, scale == 0
+    z = xp.clip(offset / xp.where(constant, 1.0, scale), -LARGEST, LARGEST)
     if self.squash:
       z = _squash(z)
-    if constant.any():
-      same = xp.abs(offset) <= _SAME_WITHIN * np.abs(self.center)
+    if not isinstance(constant, np.ndarray) or constant.any():
+      same = xp.abs(offset) <= _SAME_WITHIN * xp.abs(center)
       step = xp.where(same, 0.0, _NOVEL_STEP * xp.sign(offset))
-      z = xp.where(xp.asarray(constant), step, z)
+      z = xp.where(constant, step, z)
     if self.matrix is not None:
       first = self.width - len(self.matrix)
       z = xp.concat([z[:, :first], z[:, first:] @ xp.asarray(self.matrix)], axis=1)
     z = xp.astype(z, xp.float32)
     # Not every runtime's `clip` and `sign` keep a NaN.
-    return self.gaps(xp.where(xp.isnan(x), xp.nan, z)) if self.gaps else z
+    return self.imputer(xp.where(xp.isnan(x), xp.nan, z)) if self.imputer else z
 
   def whiten(self, columns: Array) -> Array:
     """Returns the scaled rows."""
@@ -174,8 +189,9 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
   if kind not in KINDS:
     raise messages.InputError(f"kind must be one of {KINDS}, not {kind!r}.")
   x, labels = spread_sample(np.asarray(x)), spread_sample(np.asarray(labels))
-  scaling = Scaling.of_columns(x, kind)
+  scaling = Scaling.of_columns(x.astype(float), kind)
   if kind == "standard":
     return scaling
-  whitening = Whitening.fit(scaling(x), labels, np.arange(len(x)))
+  index = np.unique(labels, return_inverse=True)[1]
+  whitening = Whitening.fit(scaling(x), index, np.arange(len(x)))
   return dataclasses.replace(scaling, whitening=whitening)

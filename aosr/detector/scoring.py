@@ -1,22 +1,58 @@
-"""`Detector`: from a classifier's features and logits to each class's unknown score."""
+"""`Detector`: from scaled rows to logits, and to each class's unknown score."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Self
 
-import numpy as np
-
-from aosr.detector import blending, terms, whitening
+from aosr.detector import terms
+from aosr.detector.coding import Coding
 from aosr.detector.encoding import Array, Encoding, Outputs
-from aosr.detector.references import BLEND_PULL, ROW_PULL, References
-from aosr.detector.sample import Sample
+from aosr.detector.references import References
 from aosr.detector.terms import Evidence, Term
 
-_CODED_WIDTH, _HIDDEN_WIDTH = 32, 16
-_UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.
-# Labelled unknowns are of few kinds, so only lying very near them may count.
-_UNKNOWNS_FLOORS = {"pool": None, "unknowns": 2.0}
-_CLEAR_LEAD, _MEANS_WEIGHT_IF_LEADING = 0.1, 10.0
+# Of the squared bandwidth. It rounds the kernel's peak, which would magnify rounding.
+_PEAK = 1e-3
+
+
+def laplace(squares: Array, bandwidth: Array) -> Array:
+  """Returns `exp(-distance / bandwidth)`, given squared distances."""
+  xp = squares.__array_namespace__()
+  return xp.exp(-xp.sqrt(xp.maximum(squares * bandwidth**-2, 0.0) + _PEAK))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Kernel:
+  """A kernel regression of one-hot labels. What its C outputs lack of 1 is unknown.
+
+  Attributes:
+    coefficients: `[B b, C]`, for the references of the coded space.
+    auxiliary: Rows of T in that space, `[t, k]`.
+    auxiliary_coefficients: `[t, C]`.
+    bandwidth: Of the Laplace kernel.
+    sharpness: The factor that makes logits of the outputs.
+  """
+
+  coefficients: Array
+  auxiliary: Array
+  auxiliary_coefficients: Array
+  bandwidth: Array
+  sharpness: Array = 1.0
+
+  def __call__(self, x: Array, shortfalls: Array) -> Array:
+    """Returns `[n, C+1]`, given points and their `References.shortfalls`."""
+    xp = x.__array_namespace__()
+    auxiliary, lengths = xp.asarray(self.auxiliary), xp.sum(x * x, axis=1)[None, :]
+    own_lengths = xp.sum(auxiliary * auxiliary, axis=1, keepdims=True)
+    to_auxiliary = own_lengths - 2 * (auxiliary @ x.T)
+    from_known, from_auxiliary = (
+      xp.asarray(coefficients).T @ laplace(apart + lengths, self.bandwidth)
+      for coefficients, apart in (
+        (self.coefficients, shortfalls),
+        (self.auxiliary_coefficients, to_auxiliary),
+      )
+    )
+    known = (from_known + from_auxiliary).T
+    return xp.concat([known, 1 - xp.sum(known, axis=1, keepdims=True)], axis=1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,15 +62,6 @@ class Space:
   projection: Array
   references: References
 
-  @classmethod
-  def fit(cls, sample: Sample, field: str, projection: Array, chosen: Array) -> Self:
-    """Keeps the `chosen` rows of one field of the sample's encoding."""
-    points = getattr(sample.rows, field)[chosen]
-    points = points if projection is None else points @ projection
-    pull = ROW_PULL if sample.keeps_rows else BLEND_PULL
-    kept = References.fit(*sample.kept(points, chosen), sample.num_classes, pull)
-    return cls(projection, kept)
-
   def points(self, vectors: Array) -> Array:
     """Returns the vectors' places in the space."""
     if self.projection is None:
@@ -42,111 +69,81 @@ class Space:
     return vectors @ vectors.__array_namespace__().asarray(self.projection)
 
 
-def _projections(sample: Sample) -> dict[str, Array]:
-  """Returns the spaces that the classifier offers, by their field of `Encoding`."""
-  rows, others = sample.rows, sample.others()
-  if rows.codes is None:
-    return {"features": None}
-  codes = rows.codes[others]
-  even = whitening.Whitening.fit(codes, sample.labels[others], sample.units[others])
-  _, widest = whitening.principal(even(codes), _CODED_WIDTH)
-  layer = rows.hidden[sample.chosen(with_probes=False)]
-  return {
-    "features": None,
-    "codes": even(widest.T).T.copy(),
-    "hidden": whitening.principal(layer, _HIDDEN_WIDTH)[1],
-  }
-
-
-def _means_weight(coded: Space, sample: Sample) -> float:
-  """Trusts the class means if they name the probes far better than single rows do.
-
-  That is a sign of wrong labels, which the head will have learnt by heart.
-  """
-  points = coded.points(sample.rows.codes[sample.probes])
-  by_means, by_rows = (
-    np.mean(distances(points).argmin(axis=1) == sample.labels[sample.probes])
-    for distances in (coded.references.to_means, coded.references.to_rows)
-  )
-  return _MEANS_WEIGHT_IF_LEADING if by_means > by_rows + _CLEAR_LEAD else 1.0
+def dense(layers: Sequence[dict[str, Array]], x: Array) -> tuple[Array, Array]:
+  """Returns a trained `Head`'s logits, and its last hidden layer at length 1."""
+  xp, hidden = x.__array_namespace__(), x
+  for depth, layer in enumerate(layers):
+    hidden = xp.maximum(x, 0.0) if depth else x
+    x = hidden @ xp.asarray(layer["kernel"]) + xp.asarray(layer["bias"])[None, :]
+  length = xp.sqrt(xp.sum(hidden * hidden, axis=1, keepdims=True))
+  return x, hidden / xp.maximum(length, 1e-6)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Detector:
-  """Scores what a classifier makes of some rows.
+  """Its head is a kernel regression or a dense network, unless an encoder has logits.
 
   Attributes:
     terms: Of the score.
-    spaces: By the field of `Encoding` that each measures. The head alone needs none.
+    spaces: Those of "features", "codes" and "hidden" in which it measures distances.
+    coding: Gives the head its inputs, unless those are the scaled features.
+    kernel: The closed-form head.
+    layers: The dense head: a `kernel` and a `bias` for each layer.
     unknowns: Scaled rows that are known to be unknown, as one class.
-    means_weight: How much the coded space's class means count in naming the class.
+    means_weight: How much the coded space's class means count, beside a dense head, in
+      naming the class.
   """
 
-  terms: Sequence[Term]
+  terms: Sequence[Term] = ()
   spaces: dict[str, Space] = dataclasses.field(default_factory=dict)
+  coding: Coding | None = None
+  kernel: Kernel | None = None
+  layers: list[dict[str, Array]] | None = None
   unknowns: References | None = None
   means_weight: Array = 1.0
-
-  @classmethod
-  def fit(
-    cls,
-    sample: Sample,
-    chosen: Sequence[Term],
-    unknowns: np.ndarray | None = None,
-    name: str = "pool",
-  ) -> Self:
-    """Takes references from the rows that are no probes, and standardises on those.
-
-    Scaled rows that are `unknowns` add the term of that `name`.
-    """
-    kept = sample.chosen(with_probes=False)
-    spaces = {
-      field: Space.fit(sample, field, projection, kept)
-      for field, projection in _projections(sample).items()
-    }
-    pooled = None
-    if unknowns is not None:
-      points = unknowns, np.zeros(len(unknowns), int)
-      if not sample.keeps_rows:
-        points = blending.blends(*points, np.arange(len(unknowns)))
-      pooled = References.fit(*points, 1, pull=0)
-      weight = _UNKNOWNS_SHARE * sum(term.weight for term in chosen)
-      chosen = [*chosen, Term(name, weight, floor=_UNKNOWNS_FLOORS[name])]
-    known = cls(chosen, spaces, pooled).evidence(sample.rows.take(sample.probes))
-    weight = _means_weight(spaces["codes"], sample) if "codes" in spaces else 1.0
-    return cls([term.fit(known) for term in chosen], spaces, pooled, weight)
-
-  def with_probes(self, sample: Sample) -> Self:
-    """Once the probes have done their job, they may be references too."""
-    kept = sample.chosen(with_probes=True)
-    spaces = {
-      field: Space.fit(sample, field, space.projection, kept)
-      for field, space in self.spaces.items()
-    }
-    return dataclasses.replace(self, spaces=spaces)
 
   @property
   def references(self) -> References | None:
     """The scaled training rows that it keeps, if any."""
     return self.spaces["features"].references if self.spaces else None
 
-  def evidence(self, rows: Encoding) -> Evidence:
-    """Returns all that the terms may look at."""
-    found = {
-      field: space.references(space.points(getattr(rows, field)))
-      for field, space in self.spaces.items()
-    }
-    near = found.get("features")
-    coded, hidden = found.get("codes", near), found.get("hidden", near)
-    pooled = self.unknowns and self.unknowns(rows.features)
-    return Evidence(
-      rows.features, rows.logits, near, coded, hidden, pooled, rows.columns
+  @property
+  def size(self) -> int:
+    """About how many points each row is compared with."""
+    return 1 + sum(
+      math.prod(s.references.blocks.shape[:2]) for s in self.spaces.values()
     )
 
-  def __call__(self, rows: Encoding) -> Outputs:
-    xp, votes = rows.logits.__array_namespace__(), rows.logits[:, :-1]
-    if coded := self.spaces.get("codes"):  # Wrong labels barely move the class means.
-      to_means = coded.references.to_means(coded.points(rows.codes))
+  def _vectors(self, rows: Encoding) -> tuple[Array, dict[str, Array]]:
+    """Returns any network's logits, and the rows' points in each space."""
+    codes = self.coding(rows.columns) if self.coding else rows.features
+    logits, hidden = dense(self.layers, codes) if self.layers else (rows.logits, None)
+    vectors = {"features": rows.features, "codes": codes, "hidden": hidden}
+    return logits, {name: s.points(vectors[name]) for name, s in self.spaces.items()}
+
+  def evidence(self, rows: Encoding) -> tuple[Evidence, Array]:
+    """Returns all that the terms may look at, and the votes that name the class."""
+    (logits, points), found, outputs = self._vectors(rows), {}, None
+    for name, space in self.spaces.items():
+      shortfalls = space.references.shortfalls(points[name])
+      found[name] = space.references(points[name], shortfalls)
+      if name == "codes" and self.kernel:
+        outputs = self.kernel(points[name], shortfalls)
+        logits = outputs * self.kernel.sharpness
+    votes = logits[:, :-1]
+    if self.layers and "codes" in points:  # Wrong labels barely move the class means.
+      to_means = self.spaces["codes"].references.to_means(points["codes"])
       votes = votes - self.means_weight * to_means
-    scores = terms.fuse(self.terms, self.evidence(rows))
-    return Outputs(rows.logits, scores, xp.argmax(votes, axis=1))
+    near = found.get("features")
+    coded = found.get("codes", near)
+    distances = near, coded, found.get("hidden", coded if self.kernel else near)
+    pooled = self.unknowns and self.unknowns(rows.features)
+    evidence = Evidence(
+      rows.features, logits, *distances, pooled, rows.columns, outputs
+    )
+    return evidence, votes
+
+  def __call__(self, rows: Encoding) -> Outputs:
+    evidence, votes = self.evidence(rows)
+    best = votes.__array_namespace__().argmax(votes, axis=1)
+    return Outputs(evidence.logits, terms.fuse(self.terms, evidence), best)

@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from aosr.detector.encoding import Array
+from aosr.detector.encoding import STATIC, Array
 
-STATIC = {"static": True}  # Marks a field that JAX compiles in, rather than traces.
-_TRUST = 4.0
+NETWORK_SLACK, KERNEL_SLACK = 4.0, 2.0
+_LEAST_RESIDUAL = 1e-3
 # Few or identical rows have no spread.
 _LEAST_SCALE, _LEAST_HEAD_SCALE = 0.02, 0.5
 
@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
     hidden_distances: Likewise in the hidden space.
     unknown_distances: The log distance to rows that are unknown, `[n, 1]`, if any.
     columns: The scaled rows before whitening.
+    outputs: The kernel regression's, `[n, C+1]`, if there is one.
   """
 
   features: Array
@@ -35,6 +36,7 @@ class Evidence(NamedTuple):
   hidden_distances: Array
   unknown_distances: Array = None
   columns: Array = None
+  outputs: Array = None
 
 
 def _margin(rows: Evidence) -> Array:
@@ -55,8 +57,18 @@ def _logit_margin(rows: Evidence) -> Array:
   return xp.mean(rows.logits, axis=1, keepdims=True) - rows.logits[:, :-1]
 
 
+def _residual(rows: Evidence) -> Array:
+  """The log squared distance from the head's outputs to the class's one-hot vector."""
+  xp, outputs = rows.logits.__array_namespace__(), rows.outputs
+  if outputs is None:
+    odds = xp.exp(rows.logits - xp.max(rows.logits, axis=1, keepdims=True))
+    outputs = odds / xp.sum(odds, axis=1, keepdims=True)
+  squares = xp.sum(outputs * outputs, axis=1, keepdims=True) - 2 * outputs[:, :-1] + 1
+  return xp.log(xp.maximum(squares, 0.0) + _LEAST_RESIDUAL)
+
+
 def _rest(rows: Evidence) -> Array:
-  """The last column of a wide matrix's digest. Squared, it speaks only in its tail."""
+  """A wide matrix's last feature. Squared, it speaks only in its tail."""
   xp = rows.columns.__array_namespace__()
   oddness = rows.columns[:, rows.features.shape[1] - 1, None]
   return xp.maximum(oddness, 0.0) ** 2 + xp.zeros_like(rows.distances)
@@ -64,6 +76,7 @@ def _rest(rows: Evidence) -> Array:
 
 TERMS: dict[str, Callable[[Evidence], Array]] = {
   "head": lambda rows: rows.logits[:, -1:] - rows.logits[:, :-1],
+  "residual": _residual,
   "distance": lambda rows: rows.distances,
   "coded_distance": lambda rows: rows.coded_distances,
   "hidden_distance": lambda rows: rows.hidden_distances,
@@ -74,9 +87,11 @@ TERMS: dict[str, Callable[[Evidence], Array]] = {
 _ADDED = dict.fromkeys(
   ("pool", "unknowns"), lambda rows: rows.distances - rows.unknown_distances
 ) | {"rest": _rest}
-# A network can be sure of an input however distant, and must not outvote the distance.
-_OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin")
-PLAIN_WEIGHTS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
+# A head can be sure of an input however distant, and must not outvote the distance.
+_OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin", "residual")
+_UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.
+# Labelled unknowns are of few kinds, so only lying very near them may count.
+_UNKNOWNS_FLOORS = {"pool": None, "unknowns": 2.0}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,7 +101,7 @@ class Term:
   Attributes:
     name: What `scoring=` calls it.
     weight: Multiplies the standardised term.
-    trust: If given, the term is at most this far below the distance term.
+    slack: If given, the term is at most this far below the distance term.
     center: The term's mean on rows that stand in for new known ones.
     scale: Its standard deviation on them.
     floor: If given, the term counts only from so many deviations above its mean.
@@ -95,17 +110,18 @@ class Term:
 
   name: str = dataclasses.field(metadata=STATIC)
   weight: float = dataclasses.field(default=1.0, metadata=STATIC)
-  trust: float | None = dataclasses.field(default=None, metadata=STATIC)
+  slack: float | None = dataclasses.field(default=None, metadata=STATIC)
   center: Array = 0.0
   scale: Array = 1.0
   floor: float | None = dataclasses.field(default=None, metadata=STATIC)
   own: Callable[..., Array] | None = dataclasses.field(default=None, metadata=STATIC)
 
   @classmethod
-  def named(cls, name: str, weight: float = 1.0, floor: float | None = None) -> "Term":
+  def named(
+    cls, name: str, weight: float, slack: float, floor: float | None = None
+  ) -> "Term":
     """Returns one of `TERMS`, not yet standardised."""
-    trust = _TRUST if name in _OVERRULED else None
-    return cls(name, weight, trust, floor=floor)
+    return cls(name, weight, slack if name in _OVERRULED else None, floor=floor)
 
   def _values(self, rows: Evidence) -> Array:
     if self.own is None:
@@ -114,16 +130,26 @@ class Term:
     values = values[:, None] if values.ndim == 1 else values  # For every class.
     return rows.logits.__array_namespace__().broadcast_to(values, rows.distances.shape)
 
-  def fit(self, known: Evidence) -> "Term":
-    """Standardises the term's least value, on rows that stand in for new known ones."""
-    xp = known.logits.__array_namespace__()
-    least = xp.min(xp.asarray(self._values(known)), axis=1)
+  def least(self, rows: Evidence) -> Array:
+    """Returns each row's least value over the classes, before it is standardised."""
+    xp = rows.logits.__array_namespace__()
+    return xp.min(xp.asarray(self._values(rows)), axis=1)
+
+  def fit(self, least: Array) -> "Term":
+    """Standardises it by the least values of rows that stand in for new known ones."""
+    xp = least.__array_namespace__()
     least_scale = _LEAST_HEAD_SCALE if self.name == "head" else _LEAST_SCALE
-    scale = xp.maximum(xp.std(least), least_scale)
-    return dataclasses.replace(self, center=xp.mean(least), scale=scale)
+    scale = xp.maximum(xp.nanstd(least), least_scale)
+    return dataclasses.replace(self, center=xp.nanmean(least), scale=scale)
 
   def __call__(self, rows: Evidence) -> Array:
     return (self._values(rows) - self.center) / self.scale
+
+
+def with_unknowns(terms: Sequence[Term], name: str) -> list[Term]:
+  """Adds the term for nearness to a "pool" of unknowns, or to labelled "unknowns"."""
+  weight = _UNKNOWNS_SHARE * sum(term.weight for term in terms)
+  return [*terms, Term(name, weight, floor=_UNKNOWNS_FLOORS[name])]
 
 
 def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
@@ -132,8 +158,8 @@ def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
   by_name = {term.name: value for term, value in zip(terms, values, strict=True)}
   total = 0.0
   for term, value in zip(terms, values, strict=True):
-    if term.trust is not None and "distance" in by_name:
-      value = xp.maximum(value, by_name["distance"] - term.trust)
+    if term.slack is not None and "distance" in by_name:
+      value = xp.maximum(value, by_name["distance"] - term.slack)
     if term.floor is not None:
       value = xp.maximum(value, term.floor)
     total = total + term.weight * value

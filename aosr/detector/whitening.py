@@ -9,7 +9,7 @@ import numpy as np
 from aosr.detector.encoding import Array
 
 _SHRINKAGE = 0.1
-_MAX_PAIRS = 3000
+_MOST_ROWS, _BLOCK_ROWS = 6144, 512
 _MAX_DIRECTIONS = 512
 
 
@@ -20,46 +20,74 @@ def _blas() -> Any:
   return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
-def principal(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-  """Returns the largest second moments of `rows`, and their directions `[d, count]`."""
-  is_wide = rows.shape[1] > len(rows)
-  products = rows @ rows.T if is_wide else rows.T @ rows
+def one_at_a_time(solver: Any, *arrays: Array) -> Any:
+  """Calls a solver. Under `vmap` it loops, since batched LAPACK calls can deadlock."""
+  if isinstance(arrays[0], np.ndarray):
+    return solver(*arrays)
+  import jax  # Predicting needs only NumPy.
+
+  return jax.custom_batching.sequential_vmap(solver)(*arrays)
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+  """Returns the eigenvalues, ascending and at least 0, and eigenvectors of a square."""
+  xp = matrix.__array_namespace__()
   # Its threads wait for each other so often that a busy machine slows it 100-fold.
   with _blas().limit(limits=1):
-    values, vectors = np.linalg.eigh(products.astype(float))
-  values, vectors = values[-count:].clip(0), vectors[:, -count:].astype(np.float32)
+    widest = xp.astype(matrix, xp.asarray(1.0).dtype)
+    values, vectors = one_at_a_time(lambda a: xp.linalg.eigh(a), widest)
+  return xp.astype(xp.maximum(values, 0), xp.float32), xp.astype(vectors, xp.float32)
+
+
+def principal(rows: Array, count: int) -> tuple[Array, Array]:
+  """Returns the largest second moments of `rows`, and their directions `[d, count]`."""
+  is_wide = rows.shape[1] > len(rows)
+  values, vectors = eigh(rows @ rows.T if is_wide else rows.T @ rows)
+  values, vectors = values[-count:], vectors[:, -count:]
   if is_wide:
-    vectors = rows.T @ vectors / np.sqrt(values + 1e-6 * values[-1] + 1e-12)
-  return values / len(rows), vectors.astype(np.float32)
+    vectors = rows.T @ vectors / (values + 1e-6 * values[-1] + 1e-12)[None, :] ** 0.5
+  return values, vectors
+
+
+def _steps(z: Array, labels: Array, units: Array) -> Array:
+  """Returns the step from each row to a near classmate in another unit, or zeros.
+
+  Rows are sorted by class and searched in blocks, so the work is linear in them.
+  """
+  xp = z.__array_namespace__()
+  blocks = -(-len(z) // _BLOCK_ROWS)
+  order = xp.argsort(labels, stable=True)[len(z) % blocks :].reshape(blocks, -1)
+  rows, labels, units = z[order], labels[order][:, :, None], units[order][:, :, None]
+  shortfall = xp.sum(rows**2, axis=2)[:, None, :] - 2 * rows @ rows.mT
+  is_pair = (labels == labels.mT) & (labels >= 0) & (units != units.mT)
+  nearest = xp.argmin(xp.where(is_pair, shortfall, xp.inf), axis=2, keepdims=True)
+  steps = rows - z[xp.take_along_axis(order, nearest[:, :, 0], axis=1)]
+  return xp.where(is_pair.any(axis=2, keepdims=True), steps, 0).reshape(-1, z.shape[1])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Whitening:
   """Takes the share `cut` off a row's extent along each of `directions`, `[d, k]`."""
 
-  directions: np.ndarray
-  cut: np.ndarray
+  directions: Array
+  cut: Array
 
   @classmethod
-  def fit(cls, z: np.ndarray, labels: np.ndarray, units: np.ndarray) -> Self:
-    """Evens out the steps from rows to the nearest of their class in another unit."""
-    steps = [np.zeros_like(z[:1])]
-    for label in np.unique(labels):
-      members = np.flatnonzero(labels == label)[:_MAX_PAIRS]
-      queries = members[: -(-_MAX_PAIRS * len(members) // len(z))]
-      distances = np.sum(z[members] ** 2, axis=1) - 2 * z[queries] @ z[members].T
-      distances[units[queries, None] == units[members]] = np.inf
-      steps.append(z[queries] - z[members[distances.argmin(axis=1)]])
-    rows = np.concatenate(steps)
-    values, directions = principal(rows, _MAX_DIRECTIONS)
+  def fit(cls, z: Array, labels: Array, units: Array) -> Self:
+    """Evens out the steps from rows, in random order, to their nearest classmates."""
+    xp = z.__array_namespace__()
+    steps = _steps(z[:_MOST_ROWS], labels[:_MOST_ROWS], units[:_MOST_ROWS])
+    values, directions = principal(steps, _MAX_DIRECTIONS)
+    width = xp.maximum(xp.sum(xp.any(steps != 0, axis=0), dtype=xp.float32), 1)
+    rows = xp.sum(labels >= 0, dtype=xp.float32)
     # More columns to a row leave each direction less well known, so it is cut less.
-    floor = (_SHRINKAGE + z.shape[1] / len(z)) * np.mean(rows**2) + 1e-12
-    cut = 1 - np.sqrt(floor / (values + floor))
-    return cls(directions, cut.astype(np.float32))
+    floor = (_SHRINKAGE + width / rows) * xp.sum(steps**2) / width + 1e-12
+    return cls(directions, 1 - xp.sqrt(floor / (values + floor)))
 
   def __call__(self, z: Array) -> Array:
-    directions = z.__array_namespace__().asarray(self.directions)
-    return z - (z @ directions * self.cut) @ directions.T
+    xp = z.__array_namespace__()
+    directions, cut = xp.asarray(self.directions), xp.asarray(self.cut)
+    return z - (z @ directions * cut[None, :]) @ directions.T
 
   @functools.cached_property
   def _in_float64(self) -> "Whitening":

@@ -1,7 +1,7 @@
 """Comparing methods on a protocol, over seeds, at one rate of known rejection."""
 
-import collections
 import dataclasses
+import functools
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,13 +13,9 @@ import pandas as pd
 from aosr import messages, progress
 from aosr.detector import calibration
 from aosr.evaluation import metrics, trials
-from aosr.evaluation.methods import Method as Method
-from aosr.evaluation.methods import Prediction as Prediction
-from aosr.evaluation.methods import Predictor, standard_methods
-from aosr.evaluation.methods import recipe as recipe
-from aosr.evaluation.methods import scorer as scorer
+from aosr.evaluation.methods import Fitted, Method, Predictor, standard_methods
 from aosr.evaluation.networks import Activations
-from aosr.evaluation.trials import Trial as Trial
+from aosr.evaluation.trials import Trial
 from aosr.inputs import labels
 
 _SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction", "independent")
@@ -73,7 +69,16 @@ class Outcome:
     """Returns the run with every metric."""
     answers = self.said, self.best_known, self.scores
     found = metrics.open_set_metrics(self.truth, *answers, range(len(self.classes)))
-    return self.run | found | {"aupr": metrics.aupr(self.truth < 0, self.scores)}
+    is_new, rate = self.truth < 0, self.run["known_rejection"]
+    threshold = np.quantile(self.scores[~is_new], 1 - rate)
+    return (
+      self.run
+      | found
+      | {
+        "aupr": metrics.aupr(is_new, self.scores),
+        "possible_recall": np.mean(self.scores[is_new] > threshold),
+      }
+    )
 
 
 def _trial(
@@ -94,17 +99,33 @@ def _trial(
   return Trial(data.x_train, data.y_train, seed, work_dir, **params)
 
 
+def _calibration(
+  trial: Trial, data: Protocol, predict: Predictor, refit: Callable[[Trial], Predictor]
+) -> tuple[np.ndarray, float]:
+  """Returns a method's sorted scores of rows that are new to it, and its accuracy."""
+  if data.x_calibration is not None:
+    return np.sort(predict(data.x_calibration).scores), np.nan
+  if isinstance(predict, Fitted) and predict.model.calibration_counts_.any():
+    own = predict.model._calibration
+    return own.overall, own.accuracy or 0.0
+  found = [(predict if t is trial else refit(t))(t.held_out) for t in trial.folds]
+  named, scores = map(np.concatenate, zip(*found, strict=True))
+  accuracy = np.mean(named == np.concatenate([t.held_labels for t in trial.folds]))
+  blocks = [each.scores for each in found]
+  if trial.in_blocks and (odd := calibration.odd_block(blocks)) is not None:
+    scores = np.concatenate(blocks[:odd] + blocks[odd + 1 :])
+  return np.sort(scores), accuracy
+
+
 def _decide(
-  trial: Trial, data: Protocol, name: str, stages: list[Predictor], rates: list[float]
+  trial: Trial,
+  data: Protocol,
+  name: str,
+  predict: Predictor,
+  calibrated: tuple[np.ndarray, float],
+  rates: Sequence[float],
 ) -> Iterator[Outcome]:
-  """Calibrates the method's first fit, and tests its last."""
-  fresh = trial.held_out if data.x_calibration is None else data.x_calibration
-  (named, held), predict = stages[0](fresh), stages[-1]
-  is_own = data.x_calibration is None and len(held)
-  accuracy = np.mean(named == trial.held_labels) if is_own else np.nan
-  units = trial.held_units if data.x_calibration is None else np.arange(len(held))
-  effect = calibration.design_effect(held, units)
-  calibrated = calibration.Calibration(np.sort(held), [], None, own_rows=effect)
+  held, accuracy = calibrated
   known, indices = predict(data.x_test), labels.indices(trial.classes, data.y_test)
   for unknowns, rows in data.unknowns.items():
     best, scores = map(np.concatenate, zip(known, predict(rows), strict=True))
@@ -112,10 +133,7 @@ def _decide(
     run = {"seed": trial.seed, "method": name, "unknowns": unknowns}
     run["held_out_accuracy"] = accuracy
     for rate in rates:
-      rule = calibration.Rule(rate, False)
-      used = calibrated.handed_on(rule) if len(stages) > 1 else calibrated
-      own_rows = used.counted_as(rule, len(held))
-      p_values = calibration.p_values(calibrated.overall, scores, own_rows)
+      p_values = calibration.p_values(held, scores)
       said = np.where(p_values <= rate, -1, best)
       at_rate = run | {"known_rejection": rate}
       yield Outcome(at_rate, trial.classes, truth, said, best, scores)
@@ -137,12 +155,23 @@ def outcomes(
       data = protocol(seed)
       trial = _trial(data, seed, min(rates), work_dir or scratch, shared)
       # All are fitted first, since the trial keeps what it computes of test rows.
-      predictors = collections.defaultdict(list)
-      for stage in dict.fromkeys([trial, trial.last_stage()]):
-        for name, method in (methods(stage) if callable(methods) else methods).items():
-          predictors[name].append(method(stage))
-      for name, stages in predictors.items():
-        yield from _decide(trial, data, name, stages, list(rates))
+      fitted = {name: method(trial) for name, method in _for(methods, trial).items()}
+      calibrated = {
+        name: _calibration(
+          trial, data, predict, functools.partial(_refit, methods, name)
+        )
+        for name, predict in fitted.items()
+      }
+      for name, predict in fitted.items():
+        yield from _decide(trial, data, name, predict, calibrated[name], rates)
+
+
+def _for(methods: Methods, trial: Trial) -> Mapping[str, Method]:
+  return methods(trial) if callable(methods) else methods
+
+
+def _refit(methods: Methods, name: str, fold: Trial) -> Predictor:
+  return _for(methods, fold)[name](fold)
 
 
 def compare(

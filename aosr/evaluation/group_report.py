@@ -86,16 +86,16 @@ def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> No
 
 def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
   """Returns a group's typical rows, with what sets it apart, and their images."""
-  rows, schema = group["typical"], batch.fitted.schema
+  rows, text = group["typical"], batch.fitted.kind.other_field()
   shown = pd.DataFrame({"row": [names[row] for row in rows]})
   if batch.texts is not None:
-    shown.insert(1, schema.text, batch.texts[rows], allow_duplicates=True)
+    shown.insert(1, text, batch.texts[rows], allow_duplicates=True)
   if group["columns"]:
     if (matrix := wide.as_matrix(batch.x)) is None:
       cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
     else:
       cells = pd.DataFrame(matrix[rows].dense(matrix), columns=matrix.names)
-    telling = [n for n in group["columns"] if n in cells and n != schema.text]
+    telling = [n for n in group["columns"] if n in cells and n != text]
     shown = pd.concat([shown, cells[telling]], axis=1)
   return shown, None if batch.images is None else np.asarray(batch.images[rows])
 

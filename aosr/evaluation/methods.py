@@ -1,5 +1,6 @@
 """What `compare` compares. A method maps a `Trial` to a function that predicts."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import ensemble, neighbors
 
-from aosr import estimator
+from aosr import estimator, recipes
 from aosr.evaluation import baselines, networks, trials
 from aosr.evaluation.trials import Trial
 from aosr.inputs import labels
-from aosr.training import settings
 
 _TREES = 200
 _OUTLIER_NEIGHBORS = 20
@@ -31,11 +31,17 @@ Predictor = Callable[[Any], Prediction]
 Method = Callable[[Trial], Predictor]
 
 
-def answer(model: estimator.OpenSetClassifier, x: Any) -> Prediction:
-  """Returns a fitted estimator's answer."""
-  found = model.predict_frame(x)
-  best = labels.indices(model.classes_, found["best_known"].to_numpy())
-  return Prediction(best, found["unknown_score"].to_numpy())
+@dataclasses.dataclass(frozen=True)
+class Fitted:
+  """A recipe's predictor: the estimator, and what gives it its inputs."""
+
+  model: estimator.OpenSetClassifier
+  inputs: Callable[[Any], Any]
+
+  def __call__(self, x: Any) -> Prediction:
+    found = self.model.predict_frame(self.inputs(x))
+    best = labels.indices(self.model.classes_, found["best_known"].to_numpy())
+    return Prediction(best, found["unknown_score"].to_numpy())
 
 
 def recipe(name: str = "default", **parts: Any) -> Method:
@@ -43,13 +49,12 @@ def recipe(name: str = "default", **parts: Any) -> Method:
 
   def method(trial: Trial) -> Predictor:
     if unexpected := parts.keys() - {
-      *settings.PARTS,
+      *recipes.PARTS,
       *trials.ENCODER_SETTINGS,
       *_OTHERS,
     }:
-      raise TypeError(f"{unexpected} is not among the parts {settings.PARTS}.")
-    model = trial.fit(name, parts)
-    return lambda x: answer(model, trial.inputs(x, **parts, recipe=name))
+      raise TypeError(f"{unexpected} is not among the parts {recipes.PARTS}.")
+    return Fitted(trial.fit(name, parts), functools.partial(trial.inputs, **parts))
 
   return method
 
@@ -86,7 +91,7 @@ def scorer(baseline: baselines.Baseline, **encoder: Any) -> Method:
 
 def _final_neighbor(trial: Trial, **parts: Any) -> Predictor:
   """Nearest neighbour in the image network that the default recipe ends with."""
-  network = networks.of_encoder(trial.fit("default", parts)._model.classifier.encoder)
+  network = networks.of_encoder(trial.fit("default", parts)._state.kind.encoder)
   return _scored(baselines.nearest_neighbor, network, trial)
 
 
@@ -138,7 +143,7 @@ def _scorers(inputs: bool, suffix: str = "", **encoder: Any) -> dict[str, Method
 
 def standard_methods(trial: Trial, **parts: Any) -> dict[str, Method]:
   """Returns the default with `parts`, the other recipes, and the suitable baselines."""
-  methods = {name: recipe(name) for name in settings.RECIPES}
+  methods = {name: recipe(name) for name in recipes.RECIPES}
   methods["default"] = recipe(**parts)
   if isinstance(trial.x, networks.Activations):
     return methods | _scorers(inputs=trial.x.inputs is not None)

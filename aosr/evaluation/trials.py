@@ -1,6 +1,7 @@
 """One run's training rows, and the fitted things that its methods share."""
 
 import copy
+import dataclasses
 import functools
 import hashlib
 import pathlib
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import calibrating, estimator, fitting, messages, planning
+from aosr import estimator, fit, messages
+from aosr.detector.calibration import FOLDS
 from aosr.evaluation import matrices, networks
 from aosr.evaluation.networks import Activations
-from aosr.inputs.holdout import Split
-from aosr.training import fine_tuning
+from aosr.inputs import arguments
+from aosr.inputs.dataset import Dataset
+from aosr.inputs.splits import Split
 
 _TRAINING = ("encoder", "encoder_epochs", "label_smoothing", "mirror")
 ENCODER_SETTINGS = (*_TRAINING, "encoder_weights")
@@ -34,7 +37,6 @@ class Trial:
     classes: The labels that the indices stand for.
     held_out: The rows that calibrate: those that the estimator would hold out.
     held_labels: Their class indices.
-    held_units: Those of one unit are related.
   """
 
   def __init__(
@@ -45,35 +47,44 @@ class Trial:
     self._x = x.features if isinstance(x, Activations) else x
     self._params, self._work_dir = params | {"random_state": seed}, work_dir
     self._shared: dict[Any, Any] = {}  # What holds for any split.
-    plan = self._plan(self._params)
-    if plan.schema.kind == "text":
+    problem = self._encoding({})
+    if problem.kind.texts(problem.rows) is not None:
       raise messages.InputError("To compare methods on texts, pass their embeddings.")
-    self.classes, self._labels = plan.classes, plan.rows.labels
-    self._stages = calibrating.split(self._fitted_plan({}))[0].stages()
-    self._use(self._stages[0])
+    self.classes, self._labels = problem.classes, problem.data.y
+    self._use(fit.split_rows(self._on_features({})))
     if isinstance(x, Activations) and x.logits.shape[1:] != self.classes.shape:
       raise messages.InputError(
         f"The logits need a column for each of the {len(self.classes)} classes of "
         f"y_train, in sorted order; their shape is {x.logits.shape}."
       )
 
-  def _use(self, split: Split, first: "Trial | None" = None) -> None:
+  def _use(self, split: Split) -> None:
     rows = self._given.iloc if isinstance(self._given, pd.DataFrame) else self._given
     self.x, self.held_out = rows[split.train], rows[split.held]
     self.labels, self.held_labels = self._labels[split.train], self._labels[split.held]
-    self.held_units = split.units[split.held]
-    self._split, self._first, self._own = split, first, dict[Any, Any]()
+    self._split, self._own = split, dict[Any, Any]()
 
-  def last_stage(self) -> "Trial":
-    """Returns the trial whose fits are tested: this one, unless rows come in runs.
+  @functools.cached_property
+  def folds(self) -> list["Trial"]:
+    """The trials whose held-out rows calibrate: itself, or one without each fold.
 
-    Then every method trains again, on the calibration rows too, as the estimator does.
+    Where the estimator calibrates on folds, every method does so on the same ones.
     """
-    if len(self._stages) == 1:
-      return self
-    whole = copy.copy(self)
-    whole._use(self._stages[-1], first=self)
-    return whole
+    split, found = self._split, []
+    for fold in range(FOLDS if split.by_folds else 0):
+      is_in = split.folds[split.train] == fold
+      if is_in[:, 0].any():
+        train, held = split.train[~is_in.any(axis=1)], split.train[is_in[:, 0]]
+        found.append(copy.copy(self))
+        found[-1]._use(
+          dataclasses.replace(split, train=train, held=held, by_folds=False)
+        )
+    return found or [self]
+
+  @property
+  def in_blocks(self) -> bool:
+    """Whether its folds are in the order of the file."""
+    return self._split.in_runs and self._split.by_folds
 
   def _once(self, key: Any, compute: Callable[[], Any], shared: bool = False) -> Any:
     cache = self._shared if shared else self._own
@@ -92,25 +103,34 @@ class Trial:
     dropped = ENCODER_SETTINGS if "encoder" in given else ()
     return {k: v for k, v in self._params.items() if k not in dropped} | given
 
-  def _plan(self, params: dict[str, Any], x: Any = None) -> planning.Plan:
-    every = estimator.OpenSetClassifier(**params).get_params(deep=False)
-    x = self._x if x is None else x
-    key = "plan", repr(params), id(x)
-    return self._once(key, lambda: planning.plan(every, x, self._y), shared=True)
+  def _arguments(self, params: dict[str, Any]) -> dict[str, Any]:
+    return estimator.OpenSetClassifier(**params).get_params(deep=False)
 
-  def _fitted_plan(self, own: dict[str, Any], **more: Any) -> planning.Plan:
-    """Returns the plan of a fit. With a frozen encoder, it is one on the features."""
-    params = self._merged(own) | more
-    if self._plan(self._merged(own)).encoder is None:
-      return self._plan(params)
-    params = {k: v for k, v in params.items() if k not in ENCODER_SETTINGS}
-    return self._plan(params, self.inputs(self._x, **own))
+  def _problem(self, params: dict[str, Any], x: Any = None) -> arguments.Problem:
+    data = Dataset(self._x if x is None else x, self._y)
+    check = functools.partial(arguments.check, self._arguments(params), data)
+    return self._once(("problem", repr(params), id(data.x)), check, shared=True)
+
+  def _encoding(self, own: dict[str, Any]) -> arguments.Problem:
+    """Returns a problem with only the encoder's settings, so that it embeds once."""
+    params = self._merged(own)
+    return self._problem({k: params[k] for k in ENCODER_SETTINGS if k in params})
+
+  def _fit_params(self, own: dict[str, Any]) -> dict[str, Any]:
+    """Returns the arguments of a fit. With a frozen encoder, it takes features."""
+    params = self._merged(own)
+    if self._x.ndim == 2 or self._encoding(own).kind.encoder is None:
+      return params
+    return {k: v for k, v in params.items() if k not in ENCODER_SETTINGS}
+
+  def _on_features(self, own: dict[str, Any], **more: Any) -> arguments.Problem:
+    return self._problem(self._fit_params(own) | more, self.inputs(self._x, **own))
 
   def training(self, **own: Any) -> dict[str, Any]:
     """Returns the settings of a fit that trains an image encoder; otherwise nothing."""
-    if self._x.ndim == 2 or (plan := self._plan(self._merged(own))).encoder:
+    if self._x.ndim == 2 or self._encoding(own).kind.encoder:
       return {}
-    return plan.resolved(len(self.labels)).describe()
+    return self._on_features(own).recipe.sized(len(self.labels)).describe()
 
   def equal_epochs(self, **own: Any) -> float:
     """Returns the passes over the known images in both stages of the default recipe."""
@@ -137,31 +157,26 @@ class Trial:
     """Returns what a recipe is given: `x`, or its features under a frozen network."""
     if isinstance(x, Activations):
       return x.features
-    params = self._merged(own)
-    if self._x.ndim == 2 or (frozen := self._plan(params).encoder) is None:
+    if self._x.ndim == 2 or (problem := self._encoding(own)).kind.encoder is None:
       return x
-    encode = self._once(
-      ("encode", repr([params.get(name) for name in ENCODER_SETTINGS])),
-      lambda: lambda rows: frozen.encode(rows, "Encoding").features,
-      shared=True,
-    )
-    if x is self._x or not (x is self.x or x is self.held_out):
-      return self._mapped(encode, x)
-    rows = self._split.train if x is self.x else self._split.held
-    return self._mapped(encode, self._x)[rows]
+    if x is self._x:
+      return problem.rows
+    if x is self.x or x is self.held_out:
+      return problem.rows[self._split.train if x is self.x else self._split.held]
+    return self._mapped(problem.kind.embed, x)
 
   def fit(self, name: str, parts: dict[str, Any]) -> estimator.OpenSetClassifier:
     """Fits a recipe, once. The estimator takes `inputs(x, **parts)`."""
     own = parts | {"recipe": name}
 
-    def fit() -> estimator.OpenSetClassifier:
-      plan = self._fitted_plan(own, **self._work_folder(own))
-      fitted = fitting.fit_split(plan, self._split)
-      if self._first is not None:
-        fitted = calibrating.taken_over(self._first.fit(name, parts)._fitted(), fitted)
-      return estimator.of(fitted)
+    def fitted() -> estimator.OpenSetClassifier:
+      problem = self._on_features(own, **self._work_folder(own))
+      by_folds = self._split.by_folds and problem.recipe.can_refit
+      split = dataclasses.replace(self._split, by_folds=by_folds)
+      params = self._arguments(self._fit_params(own))
+      return estimator.of(fit.fit_split(problem, params, split))
 
-    return self._once(("fit", repr(self._merged(own))), fit)
+    return self._once(("fit", repr(self._merged(own))), fitted)
 
   def columns(self, x: Any, *, gaps: bool = False, **own: Any) -> np.ndarray:
     """Returns a table or features as standardised numbers and one-hot categories."""
@@ -187,8 +202,9 @@ class Trial:
 
   def _network(self, own: dict[str, Any]) -> networks.Network:
     if self.training(**own):
-      plan = self._fitted_plan(own, **self._work_folder(own))
-      job = fine_tuning.with_encoder(fitting.job_of(plan, self._split))
-      return networks.of_encoder(job.encoder)
+      problem = self._on_features(own, **self._work_folder(own))
+      return networks.of_encoder(
+        problem.kind.fit(fit.job_of(problem, self._split)).encoder
+      )
     mlp = networks.train_mlp(self.columns(self.x, **own), self.labels, self.seed)
     return lambda x: mlp(self.columns(x, **own))

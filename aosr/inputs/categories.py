@@ -12,7 +12,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
 from aosr.inputs import spelling
-from aosr.inputs.schema import Column
+from aosr.inputs.kind import Column
 
 Key = Callable[[str], str]
 _STEADY_ROWS, _STEADY_SHARE = 5, 0.05  # With fewer, a spelling may be a slip.

@@ -12,7 +12,7 @@ from scipy import special
 from aosr import messages
 from aosr.inputs import cells as cells_lib
 from aosr.inputs import columns, spelling
-from aosr.inputs.schema import Column
+from aosr.inputs.kind import Column
 
 MAX_CATEGORIES = 1000
 _MOST = 0.9  # The share of a column that decides its kind, despite stray cells.

@@ -6,14 +6,15 @@ A table is a DataFrame, or any mapping from names to columns. Nothing here needs
 import collections
 import itertools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from aosr import messages, tallies
+from aosr import messages
 from aosr.inputs import categories, spelling
 from aosr.inputs import cells as cells_lib
-from aosr.inputs.schema import Column, Schema
+from aosr.inputs.kind import Column
 
 MAX_COLUMNS = 20_000
 _UNSEEN_NAMED = 10
@@ -76,18 +77,6 @@ def texts_of(frame: Any, name: str) -> np.ndarray:
   return cells_lib.as_text(frame.iloc[:, place]).to_numpy(object)
 
 
-def text_place(schema: Schema, table: Any) -> int:
-  """Returns where the model's text column is. A lone column may have any name."""
-  names = names_of(table)
-  [place] = spelling.locate([str(schema.text)], names)
-  if place is None and (schema.columns or len(names) != 1):
-    raise messages.InputError(
-      f"The table lacks the model's text column, {schema.text!r}. It has "
-      f"{messages.listed(names)}."
-    )
-  return place or 0
-
-
 def check_width(features: int) -> None:
   """Refuses a table with too many features."""
   if features > MAX_COLUMNS:
@@ -126,7 +115,7 @@ def _one_hot(column: Column, cells: cells_lib.Cells) -> np.ndarray:
     counts: dict[tuple[str, str | None], int]
     counts = {(column.name, text): n for text, n in unseen.most_common(_UNSEEN_NAMED)}
     counts[column.name, None] = unseen.total() - sum(counts.values())
-    warnings.warn(tallies.UnseenCategoriesWarning(counts), stacklevel=2)
+    warnings.warn(messages.UnseenCategoriesWarning(counts), stacklevel=2)
   return column.one_hot(places)
 
 
@@ -139,15 +128,14 @@ def _features(column: Column, given: Any) -> np.ndarray:
   return _one_hot(column, cells) if column.categories else _numbers(column, cells)
 
 
-def encode(schema: Schema, table: Any) -> np.ndarray:
-  """Returns `[n, d]` features. Columns match by name, and others are ignored."""
-  columns = schema.columns or ()
+def encode(columns: Sequence[Column], table: Any) -> np.ndarray:
+  """Returns `[n, d]` features, NaN where missing. Columns match by name."""
   given = located([column.name for column in columns], table)
   parts = {c.name: _features(c, given[c.name]) for c in columns if c.name in given}
   if len(lengths := {len(part) for part in parts.values()}) > 1:
     raise messages.InputError(f"The columns differ in length: {sorted(lengths)}.")
   gaps = {name: int(np.isnan(part).any(axis=1).sum()) for name, part in parts.items()}
   if filled := {name: count for name, count in gaps.items() if count}:
-    warnings.warn(tallies.EmptyCellsWarning(filled), stacklevel=2)
+    warnings.warn(messages.EmptyCellsWarning(filled), stacklevel=2)
   absent = np.broadcast_to(np.nan, (lengths.pop(), MAX_COLUMNS))
-  return schema.joined([parts.get(c.name, absent[:, : c.size]) for c in columns])
+  return np.hstack([parts.get(c.name, absent[:, : c.size]) for c in columns])

@@ -25,11 +25,13 @@ class Relatives:
     sources: `[n, 2]`: the originals that each row was made from, or else itself.
     units: Each row's group, run or family. A row with no relative has its own.
     in_runs: Whether the units are runs, numbered in the order of their class's rows.
+    period: After how many rows the same subjects seem to come again, if they do.
   """
 
   sources: np.ndarray
   units: np.ndarray
   in_runs: bool = False
+  period: int | None = None
 
   @classmethod
   def of_units(cls, units: np.ndarray) -> "Relatives":
@@ -61,7 +63,9 @@ def _spectra(images: np.ndarray) -> np.ndarray:
 def _points(x: np.ndarray) -> np.ndarray:
   """Puts features on one scale, by a linear map, so that straight lines stay so."""
   some = scaling.spread_sample(x, _SCALED_FROM_ROWS)
-  scale = dataclasses.replace(scaling.Scaling.of_columns(some, "robust"), squash=False)
+  scale = dataclasses.replace(
+    scaling.Scaling.of_columns(some.astype(float), "robust"), squash=False
+  )
   parts = (np.nan_to_num(scale(rows)) for rows in lazy_rows.blocks(x))
   parts = (part.clip(-_FARTHEST, _FARTHEST) for part in parts)
   if x.shape[1] > _MOST_COORDINATES:
@@ -78,6 +82,8 @@ def _are_made(x: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> bool:
   )
   made = made[np.lexsort([np.random.default_rng(0).random(len(made)), labels[made]])]
   rows, own = x[made].astype(float), x[sources[made]]
+  if np.mean(~np.nan_to_num(rows - own).any(axis=1)) > 0.5:
+    return False  # The equal rows that are still here repeat by nature.
   near, far = (
     np.nan_to_num(np.abs(rows - others)).sum(axis=0)
     for others in (own, np.roll(own, 1, axis=0))
@@ -113,7 +119,10 @@ def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
   in_order = runs.find(x[rows], points[rows], labels[rows], survey)
   units = np.arange(len(x))
   units[rows] = rows if in_order is None else in_order
-  return Relatives(found.sources, units[found.sources[:, 0]], in_order is not None)
+  is_plain = in_order is None and len(rows) == len(x)
+  period = runs.period(survey) if is_plain and survey else None
+  units = units[found.sources[:, 0]]
+  return Relatives(found.sources, units, in_order is not None, period)
 
 
 def _traced(found: Relatives, rows: np.ndarray, sources: np.ndarray) -> Relatives:
@@ -127,7 +136,7 @@ def _traced(found: Relatives, rows: np.ndarray, sources: np.ndarray) -> Relative
   return dataclasses.replace(found, sources=linked)
 
 
-def sentence(found: Relatives, copies: int, rows: int, splits: bool) -> str | None:
+def sentence(found: Relatives, copies: int, rows: int, by_folds: bool) -> str | None:
   """Says what was found among `rows` rows, and what is done about it."""
   made, said = len(found.units) - len(found.originals), []
   if copies == 1:
@@ -138,12 +147,24 @@ def sentence(found: Relatives, copies: int, rows: int, splits: bool) -> str | No
     said.append(
       f"{made:,} are near copies or mixes of others, and stay with their originals"
     )
+  way_out = messages.either(python="independent=True", command="--independent")
+  advice = f"if new rows will repeat these in the same way, pass {way_out}"
+  sentences = [f"Of {rows:,} rows, {'; '.join(said)} ({advice})."] if said else []
   if found.in_runs:
     length = max(2, len(found.units) / len(np.unique(found.units)))
     done = (
-      "so the last runs of each class calibrate" if splits else "which stay together"
+      "each fifth of the file was scored by a model that had not seen it"
+      if by_folds
+      else "rows that calibrate are taken from the end of each class"
     )
-    said.append(f"classmates come in runs of about {length:,.0f}, {done}")
-  way_out = messages.either(python="independent=True", command="--independent")
-  advice = f"if new rows will be related to these in the same way, pass {way_out}"
-  return f"Of {rows:,} rows, {'; '.join(said)} ({advice})." if said else None
+    sentences.append(
+      f"Rows near each other in the file are alike, in runs of about {length:,.0f}. "
+      f"To set the threshold for new runs, {done}."
+    )
+  if found.period:
+    sentences.append(
+      f"Every row is much like the one {found.period:,} rows later. If those are one "
+      "subject, and new rows will be of others, name it in "
+      f"{messages.option('groups')}: otherwise too many of them will be rejected."
+    )
+  return " ".join(sentences) or None

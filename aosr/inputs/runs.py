@@ -11,6 +11,7 @@ _IN_ORDER = 0.98  # The share of a sort key's changes that go one way.
 _MANY_TIES, _FEW_OTHERS = 0.1, 0.2  # Shares of the rows, and of the columns.
 _SHORT_LAG, _SMOOTH_BELOW = 8, 0.85
 _LOOKED_AT = 20_000  # Rows of a class, to measure its runs.
+_PERIODS_TRIED, _PERIODIC_SHARE = 200, 0.7
 _LEAST_RUNS = 5  # Of a class. One that drifts throughout is cut into as many.
 
 
@@ -26,6 +27,16 @@ def follow_each_other(labels: np.ndarray, survey: list[nearness.Neighbors]) -> b
   # Two rows are often each other's nearest, which doubles the variance.
   by_chance = _LEAST_DEVIATIONS * np.sqrt(2 * expected)
   return near - expected > max(_LEAST_EXCESS * rows, by_chance)
+
+
+def period(survey: list[nearness.Neighbors]) -> int | None:
+  """Returns the step in the file of which most steps to a nearest row are multiples."""
+  steps = np.concatenate([np.abs(f.rows - f.nearest[:, 0]) for f in survey])
+  # Classmates alone may recur, as when the classes take turns in the file.
+  others = np.concatenate([np.abs(f.rows - np.roll(f.rows, 1)) for f in survey])
+  candidates = np.unique(steps)[:_PERIODS_TRIED]
+  excess = [np.mean(steps % p == 0) - np.mean(others % p == 0) for p in candidates]
+  return int(candidates[np.argmax(excess)]) if max(excess) > _PERIODIC_SHARE else None
 
 
 def _are_sorted(x: np.ndarray, labels: np.ndarray) -> bool:

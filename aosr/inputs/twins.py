@@ -82,6 +82,20 @@ def _multiples(rows: pd.DataFrame) -> np.ndarray:
   return np.array(rows["rank"] >= rows["count"] // rows["label"].map(factor))
 
 
+def _are_common_answers(x: np.ndarray, patterns: pd.DataFrame) -> bool:
+  """Says whether discrete rows repeat because some are far likelier than others.
+
+  Copying treats a class's rows alike, so their counts vary no more than Poisson's do.
+  """
+  values = max(
+    len(np.unique(column[~np.isnan(column)])) for column in x[patterns.index].T
+  )
+  counts = patterns.groupby("label")["count"]
+  spread = (patterns["count"] - counts.transform("mean")).abs().mean()
+  by_copying = np.sqrt(counts.transform("mean") - 1).mean()
+  return values**2 <= len(patterns) * _MOST_COPIES and spread > by_copying
+
+
 def _excess(
   rng: np.random.Generator, x: np.ndarray | None, labels: np.ndarray, keys: np.ndarray
 ) -> np.ndarray:
@@ -92,6 +106,8 @@ def _excess(
   natural = 0.0 if x is None else _natural_share(_trials(rng, x, labels, keys))
   rows = _patterns(keys, labels)
   patterns = rows[rows["rank"] == 0].sample(frac=1, random_state=rng)
+  if x is not None and natural < _DISCRETE_FROM and _are_common_answers(x, patterns):
+    return np.zeros(len(rows), bool)
   most: Any = _MOST_COPIES
   if natural < _DISCRETE_FROM and len(patterns) >= _FEW_PATTERNS:
     # Whole classes may have been oversampled. One very common row is no copy, though.

@@ -1,6 +1,5 @@
 """Sparse matrices and AnnData, read through their own methods and never made dense."""
 
-import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -8,8 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aosr import messages
-from aosr.inputs import columns, spelling
-from aosr.inputs.schema import Schema
+from aosr.inputs import columns, kind, spelling
 
 MAX_COLUMNS = 200_000
 _BLOCK_CELLS = 2**20
@@ -25,30 +23,22 @@ class Matrix:
   Attributes:
     cells: In SciPy's CSR format, or an array. NaN is a gap.
     names: Of the columns, if they have any.
-    annotated: The AnnData that they came in, if any.
   """
 
   ndim: ClassVar[int] = 2
   cells: Any
   names: list[str] | None = None
-  annotated: Any = None
 
   @property
   def shape(self) -> tuple[int, int]:
     """As an array's."""
     return self.cells.shape
 
-  @property
-  def given(self) -> Any:
-    """The rows in the form in which the user gave them."""
-    return self.cells if self.annotated is None else self.annotated
-
   def __len__(self) -> int:
     return self.shape[0]
 
   def __getitem__(self, rows: Any) -> "Matrix":
-    annotated = None if self.annotated is None else self.annotated[rows]
-    return Matrix(self.cells[rows], self.names, annotated)
+    return Matrix(self.cells[rows], self.names)
 
   def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
     return Matrix._stacked(*args[0]) if function is np.concatenate else NotImplemented
@@ -68,7 +58,7 @@ class Matrix:
         )
       yield some, row, column, value
 
-  def places(self, like: "Matrix | Schema", needed: Any = slice(None)) -> np.ndarray:
+  def places(self, like: "Matrix | kind.Kind", needed: Any = slice(None)) -> np.ndarray:
     """Finds another's columns: by name if both have names, with -1 for the absent."""
     if like.names and self.names and like.names != self.names:
       found = spelling.locate(like.names, self.names)
@@ -76,28 +66,31 @@ class Matrix:
       if needed is not None:
         columns.report_absent(like.names, self.names, places < 0, needed)
       return places
-    Schema("features", like.shape[-1:]).check_shape(self.shape)
+    kind.check_shape(self.shape, like.shape[-1:])
     return np.arange(self.shape[1])
 
-  def dense(self, like: "Matrix | Schema") -> np.ndarray:
+  def dense(self, like: "Matrix | kind.Kind") -> np.ndarray:
     """Returns just the columns of another, with NaN for the absent."""
     places = self.places(like)
     some = self.cells[:, places]
     return np.where(places < 0, np.nan, some.toarray() if _is_scipy(some) else some)
 
-  def _stacked(self, *others: "Matrix") -> "Matrix":
-    """Returns the rows of all, with these columns. Absent ones become gaps."""
+  def sparse(self, like: "Matrix | kind.Kind", absent: float = np.nan) -> Any:
+    """Returns just the columns of another as CSR, with that value for the absent."""
     from scipy import sparse  # Predicting needs only NumPy.
 
-    parts = [sparse.csr_array(self.cells)]
-    for more in others:
-      gaps = sparse.csr_array(np.full((len(more), 1), np.nan, np.float32))
-      with_gaps = sparse.hstack([sparse.csr_array(more.cells), gaps], "csr")
-      parts.append(with_gaps[:, more.places(self)])
-    cells, annotated = sparse.vstack(parts, "csr"), self.annotated
-    if annotated is not None:
-      annotated = type(annotated)(cells, var=annotated.var)
-    return Matrix(cells, self.names, annotated)
+    cells, places = sparse.csr_matrix(self.cells), self.places(like)
+    if np.array_equal(places, np.arange(self.shape[1])):
+      return cells
+    filler = sparse.csr_matrix(np.full((len(self), 1), absent, np.float32))
+    return sparse.hstack([cells, filler], "csr")[:, places]
+
+  def _stacked(self, *others: "Matrix") -> "Matrix":
+    """Returns the rows of all, with these columns."""
+    from scipy import sparse
+
+    parts = [each.sparse(self) for each in (self, *others)]
+    return Matrix(sparse.vstack(parts, "csr"), self.names)
 
 
 def _is_scipy(x: Any) -> bool:
@@ -114,13 +107,14 @@ def _filled(block: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
   return row, block.indices.astype(np.intp), block.data.astype(float)
 
 
-def _distinct(given: Any) -> list[str]:
+def _unique(given: Any) -> list[str]:
   """Gene symbols repeat, so later ones get the suffix that anndata would give them."""
-  names, seen = [], collections.Counter[str]()
-  for name in (str(name).strip() for name in given):
-    names.append(f"{name}-{seen[name]}" if seen[name] else name)
-    seen[name] += 1
-  return names
+  names = [str(name).strip() for name in given]
+  if len(set(names)) == len(names):
+    return names
+  from anndata import utils  # The caller has an AnnData, and so has this.
+
+  return utils.make_index_unique(type(given)(names)).tolist()
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -131,10 +125,24 @@ def check_shape(shape: tuple[int, ...]) -> None:
     )
 
 
+def _stored(frame: Any) -> Any:
+  """Returns the cells that a DataFrame's sparse columns store, as CSR."""
+  from scipy import sparse
+
+  arrays = [column.array for _, column in frame.items()]
+  starts = np.cumsum([0, *(array.npoints for array in arrays)])
+  rows = np.concatenate([array.sp_index.indices for array in arrays])
+  values = np.concatenate([array.sp_values for array in arrays])
+  return sparse.csc_array((values, rows, starts), frame.shape).tocsr()
+
+
 def as_matrix(x: Any) -> Matrix | None:
-  """Returns a sparse matrix of any format, or an AnnData, as a Matrix; or else None."""
+  """Returns a sparse matrix or DataFrame, or an AnnData, as a Matrix; or else None."""
   if isinstance(x, Matrix):
     return x
+  if hasattr(x, "iloc") and hasattr(x, "sparse") and x.ndim == 2:
+    # Some versions of pandas fill with NaN, but what a matrix does not store is 0.
+    return Matrix(_stored(x), columns.names_of(x))
   is_annotated = hasattr(type(x), "var_names")
   if not (is_annotated or _is_scipy(x)):
     return None
@@ -145,10 +153,10 @@ def as_matrix(x: Any) -> Matrix | None:
   if cells is None or cells.dtype.kind not in "biuf":
     raise messages.InputError("X must hold real numbers. Layers are not read.")
   cells = cells.tocsr() if _is_scipy(cells) else np.asarray(cells)
-  return Matrix(cells, _distinct(x.var_names), x) if is_annotated else Matrix(cells)
+  return Matrix(cells, _unique(x.var_names) if is_annotated else None)
 
 
-def for_dense_model(schema: Schema, x: Any) -> Any:
+def for_dense_model(like: kind.Kind, x: Any) -> Any:
   """Returns `x`, or if it is a Matrix the array that a model of dense rows takes."""
   matrix = as_matrix(x)
-  return x if matrix is None else matrix.dense(schema)
+  return x if matrix is None else matrix.dense(like)

@@ -32,26 +32,29 @@ class Ranks:
   Attributes:
     p_values: One for each row of the batch.
     sizes: How many earlier rows they are ranks among. Per class, there are several.
-    worth: The batch's effective sample size, as a share of its rows.
-    earlier_worth: The same for the earlier rows.
+    effective_share: The batch's effective sample size, as a share of its rows.
+    earlier_effective_share: The same for the earlier rows.
   """
 
   p_values: np.ndarray
   sizes: list[int]
-  worth: float = 1.0
-  earlier_worth: float = 1.0
+  effective_share: float = 1.0
+  earlier_effective_share: float = 1.0
 
   @classmethod
   def of(cls, batch: scanning.Batch, before: scanning.Batch | None = None) -> Self:
     """Ranks a batch among the calibration rows, or among an earlier batch."""
-    held_worth = batch.fitted.calibration.worth
-    worth = min(held_worth, batch.worth)
+    held_effective_share = batch.fitted.calibration.effective_share
+    effective_share = min(held_effective_share, batch.effective_share)
     if before is None:
       sizes = known.calibration_sizes(batch.fitted)
-      return cls(batch.decisions.p_value, sizes, worth, held_worth)
-    worth, earlier = min(worth, before.worth), np.sort(before.decisions.unknown_score)
+      return cls(batch.decisions.p_value, sizes, effective_share, held_effective_share)
+    effective_share, earlier = (
+      min(effective_share, before.effective_share),
+      np.sort(before.decisions.unknown_score),
+    )
     ranks = calibration.p_values(earlier, batch.decisions.unknown_score)
-    return cls(ranks, [len(before)], worth, worth)
+    return cls(ranks, [len(before)], effective_share, effective_share)
 
   def _counts(self) -> list[tuple[float, list]]:
     """Returns the share of rows within each threshold, and its laws by chance.
@@ -59,12 +62,15 @@ class Ranks:
     The k-th greatest of n earlier scores is exceeded at a rate whose law is
     Beta(k, n + 1 - k), so the count is beta-binomial.
     """
-    rows, found = int(np.ceil(self.worth * len(self.p_values))), []
+    rows, found = int(np.ceil(self.effective_share * len(self.p_values))), []
     for threshold in np.maximum(_THRESHOLDS, 1 / (min(self.sizes) + 1)):
       laws = []
       for size in self.sizes:
         if rank := np.sum(np.arange(1, size + 1) / (size + 1) <= threshold):
-          k, n = (rank - 1) * self.earlier_worth + 1, size * self.earlier_worth
+          k, n = (
+            (rank - 1) * self.earlier_effective_share + 1,
+            size * self.earlier_effective_share,
+          )
           laws.append(stats.betabinom(rows, k, n + 1 - k))
       found.append((np.mean(self.p_values <= threshold), laws))
     return found
@@ -73,7 +79,7 @@ class Ranks:
     """Returns the chance of so many rows within each threshold."""
     found = []
     for share, laws in self._counts():
-      count = int(share * self.worth * len(self.p_values) + 1e-6)
+      count = int(share * self.effective_share * len(self.p_values) + 1e-6)
       tails = (law.pmf(np.arange(count, law.support()[1] + 1)).sum() for law in laws)
       found.append(max(tails, default=1.0))
     return found
@@ -114,7 +120,7 @@ def share_chances(
 
 
 def densest_cluster(
-  batch: scanning.Batch, before: scanning.Batch | None, worth: float
+  batch: scanning.Batch, before: scanning.Batch | None, effective_share: float
 ) -> tuple[float, float]:
   """Looks for rejected rows that lie together, where no earlier row does.
 
@@ -149,7 +155,7 @@ def densest_cluster(
   near = metrics.pairwise_distances(points) < reach[:, None]
   own_counts = sampled * np.maximum(batch.by_class(accepted=True), len(batch) * mix)
   shares = (own_counts + 1) / (own_counts + 1 + counts)
-  neighbors = worth * (near.sum(axis=1) - 1)
+  neighbors = effective_share * (near.sum(axis=1) - 1)
   closest = batch.decisions.best_known[rows[first]]
   chances = sampled * len(batch) * shares[closest] ** neighbors
   clustered = copies[near[chances <= _SURE].any(axis=0)].sum() / sampled

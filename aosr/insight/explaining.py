@@ -10,7 +10,6 @@ from sklearn import preprocessing
 from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
 from aosr.insight import known, phrasing, scanning
-from aosr.training import running
 
 MOST_NAMED = 3
 _LEAST_SHARE = 0.1  # Of the first column's effect, for another to be named.
@@ -37,7 +36,8 @@ class Comparer:
   """Holds a model's references. Call it on model inputs, and the same rows scaled."""
 
   def __init__(self, fitted: Fitted) -> None:
-    self._model, references = fitted.model, known.references(fitted)
+    self._fitted, self._model = fitted, fitted.model
+    references = known.references(fitted)
     self._references = np.concatenate(references or [np.empty((0, 0))])
     self.fields = phrasing.fields(fitted) if references else []
     self._starts = [field.features.start for field in self.fields]
@@ -52,7 +52,7 @@ class Comparer:
     nearest = self._nearest(scaled, ignored=np.zeros_like(scaled))
     if not self.fields:
       return Comparison(nearest, nothing, nothing)
-    features = np.asarray(self._model.classifier.encode(inputs).features, float)
+    features = np.asarray(self._fitted.kind.encode(inputs).features, float)
     scores = self._score(features)
     effects = self._effects(features, nearest, scores)
 
@@ -75,7 +75,7 @@ class Comparer:
     return self._model.scaling.invert(self._references[nearest])
 
   def _score(self, features: np.ndarray) -> np.ndarray:
-    return running.run(self._model, Encoding(features))[1].class_scores.min(axis=1)
+    return self._fitted.run(Encoding(features))[1].class_scores.min(axis=1)
 
   def _effects(
     self, features: np.ndarray, nearest: np.ndarray, before: np.ndarray

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from aosr import predictor
 from aosr.fitted import Fitted
+from aosr.inputs.kind import REST
 
 _OTHER_SCALE = 3  # Times larger or smaller than in training.
 _HIGH = 0.95  # The quantile that stands for a column's large values.
@@ -19,7 +19,7 @@ def references(fitted: Fitted) -> list[np.ndarray]:
 
 def has_means(fitted: Fitted) -> bool:
   """Says whether the references are means of several rows."""
-  return bool(fitted.model.detector.references) and not fitted.params["keep_rows"]
+  return bool(fitted.model.detector.references) and not fitted.holds_rows
 
 
 def class_shares(fitted: Fitted) -> np.ndarray:
@@ -32,7 +32,7 @@ def missing_shares(fitted: Fitted) -> np.ndarray:
   if (stored := fitted.reports.get("missing_shares")) is not None:
     return np.asarray(stored, float)
   # Older files say only which features had any.
-  shares, gaps = np.zeros(fitted.model.scaling.width), fitted.model.scaling.gaps
+  shares, gaps = np.zeros(fitted.model.scaling.width), fitted.model.scaling.imputer
   shares[gaps.flagged if gaps else slice(None)] = np.nan
   return shares
 
@@ -51,11 +51,11 @@ def scale_warning(model: Any, x: Any, rejected_share: float) -> str | None:
     rejected_share: Of all the rows.
   """
   fitted = model._state
-  if rejected_share <= 0.5 or fitted.model.classifier.encoder or not references(fitted):
+  if rejected_share <= 0.5 or fitted.kind.encoder or not references(fitted):
     return None
   trained = fitted.model.scaling.invert(np.concatenate(references(fitted)))
-  given = predictor.Predictor(fitted)._encoded(x).features
-  own = slice(-1 if fitted.schema.has_rest else None)  # That feature is no column.
+  given = fitted.kind.encode(fitted.kind.check(x), in_numpy=True).features
+  own = slice(-1 if any(c.name is REST for c in fitted.kind.columns) else None)
   usual, found = (_magnitude(features[:, own]) for features in (trained, given))
   if not (usual and found) or 1 / _OTHER_SCALE < found / usual < _OTHER_SCALE:
     return None

@@ -101,7 +101,7 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
   before = None if baseline is None else _scored(fitted, baseline, "baseline")
   change = movement.Movement.of(batch, before)
   ranks = change.ranks
-  of_cluster, clustered = alarms.densest_cluster(batch, before, ranks.worth)
+  of_cluster, clustered = alarms.densest_cluster(batch, before, ranks.effective_share)
   of_odd_rows = [*ranks.chances(), of_cluster]
   # Training sets are often balanced on purpose, so class shares need a baseline.
   tests = len(of_odd_rows) + (1 if before is None else 2)
@@ -160,8 +160,10 @@ def _missing_values(
     rows = batch.fitted.reports["class_counts"].sum()
   else:
     usual, rows = _gaps(before)[2].mean(axis=0), len(before)
-  now, earlier_rows = gaps.mean(axis=0), ranks.earlier_worth * rows
-  chances = alarms.share_chances(usual, earlier_rows, now, ranks.worth * len(batch))
+  now, earlier_rows = gaps.mean(axis=0), ranks.earlier_effective_share * rows
+  chances = alarms.share_chances(
+    usual, earlier_rows, now, ranks.effective_share * len(batch)
+  )
   return chances.min(initial=1.0), _changed(names, usual, now, chances <= level)
 
 
@@ -173,9 +175,15 @@ def _class_shares(
     return 1.0, {}
   # Runs in the training file say nothing of these rows, but the user's groups do.
   held = batch.fitted.calibration
-  worth = min(batch.worth, before.worth, held.worth if held.groups else 1.0)
+  effective_share = min(
+    batch.effective_share,
+    before.effective_share,
+    held.effective_share if held.groups else 1.0,
+  )
   usual, now = before.by_class() / len(before), batch.by_class() / len(batch)
-  chances = alarms.share_chances(usual, worth * len(before), now, worth * len(batch))
+  chances = alarms.share_chances(
+    usual, effective_share * len(before), now, effective_share * len(batch)
+  )
   classes = batch.fitted.classes.tolist()
   return chances.min(), _changed(classes, usual, now, chances <= level)
 

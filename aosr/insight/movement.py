@@ -57,8 +57,10 @@ class Movement:
   def _lost(self) -> np.ndarray:
     """The share of its usual accepted rows that each class surely lacks, or 0."""
     accepted = self.batch.by_class(accepted=True)
-    usual, worth = accepted.sum() * self.mix, self.ranks.worth
-    chances = stats.poisson.cdf(worth * accepted, worth * _LEFT_IF_UNDER * usual)
+    usual, effective_share = accepted.sum() * self.mix, self.ranks.effective_share
+    chances = stats.poisson.cdf(
+      effective_share * accepted, effective_share * _LEFT_IF_UNDER * usual
+    )
     is_sure = chances <= _LOSS_LEVEL / len(usual)
     return np.where(is_sure, 1 - accepted / np.maximum(usual, 1), 0.0)
 
@@ -76,8 +78,8 @@ class Movement:
     low, middle, high = np.bincount(
       np.searchsorted([_ORDINARY, _TYPICAL], p_values), minlength=3
     )
-    rows = self.ranks.worth * np.array([middle, high]) + 0.5
-    held_rows = self.ranks.earlier_worth * held * (_TYPICAL - _ORDINARY) + 0.5
+    rows = self.ranks.effective_share * np.array([middle, high]) + 0.5
+    held_rows = self.ranks.earlier_effective_share * held * (_TYPICAL - _ORDINARY) + 0.5
     error = np.sqrt(np.sum(1 / rows) + 2 / held_rows)
     cuts = stats.norm.ppf([_ORDINARY, _TYPICAL])
     shift = stats.norm.ppf((low + 0.5) / (len(p_values) + 1)) - cuts[0]

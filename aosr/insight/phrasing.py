@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from aosr.fitted import Fitted
-from aosr.inputs import categories, columns, digests
-from aosr.inputs.schema import Column, Digest
+from aosr.inputs import categories, columns
+from aosr.inputs.forms import Form
+from aosr.inputs.kind import REST, Column
 from aosr.insight import known
 
 _RARE = 0.05
@@ -29,11 +30,12 @@ class Field(NamedTuple):
 
 
 class _Odd(NamedTuple):
-  """A row's value in a digest's last field, and the cell that raises it most."""
+  """A row's value for all other columns, and the cell that raises it most."""
 
   oddness: float
-  place: int
+  name: Any
   value: float
+  mean: float
 
 
 class _Usual(NamedTuple):
@@ -46,16 +48,13 @@ class _Usual(NamedTuple):
 
 def fields(fitted: Fitted) -> list[Field]:
   """Returns the columns that can be named. Images, embeddings and text have none."""
-  schema, width = fitted.schema, fitted.model.scaling.width
-  if schema.has_fields and not schema.columns:
-    return [Field(i, slice(i, i + 1)) for i in range(width)]
   found, start = [], 0
-  for column in schema.columns or ():
+  for column in fitted.kind.columns:
     features = slice(start, start + column.size)
     found.append(Field(column.name, features, column.categories, bool(column.width)))
     start = features.stop
-  if found and schema.text:
-    found.append(Field(schema.text, slice(start, width), opaque=True))
+  if found and (other := fitted.kind.other_field()):
+    found.append(Field(other, slice(start, fitted.model.scaling.width), opaque=True))
   return found
 
 
@@ -69,7 +68,7 @@ class Wording:
   def __init__(self, fitted: Fitted) -> None:
     self._fitted, self.fields = fitted, fields(fitted)
     self._references = known.references(fitted)
-    self._rest = len(self.fields) - 1 if fitted.schema.has_rest else None
+    self._rest = next((i for i, f in enumerate(self.fields) if f.name is REST), None)
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
       lambda i: categories.finder(self.fields[i].categories or [])
@@ -79,21 +78,21 @@ class Wording:
     self, x: Any, rows: np.ndarray, features: np.ndarray, i: int
   ) -> np.ndarray:
     """Returns field i in some rows of `x`: numbers, or categories as typed."""
-    field, schema = self.fields[i], self._fitted.schema
+    field, kind = self.fields[i], self._fitted.kind
     if i == self._rest:
-      cells = digests.oddest(schema, digests.matrix_of(schema, x)[rows])
+      cells = kind.oddest(x, rows)
       pairs = zip(features[:, -1], cells, strict=True)
       return np.fromiter((_Odd(oddness, *cell) for oddness, cell in pairs), object)
     if field.categories is None:
       return features[:, field.features.start]
     if not isinstance(x, pd.DataFrame):
-      x = pd.DataFrame(np.asarray(x), columns=schema.names)
+      x = Form("pandas", kind.names)(x)
     return columns.texts_of(x.iloc[rows], field.name)
 
   def name(self, i: int, value: Any) -> Any:
     """Returns the column behind a value of field i."""
     if i == self._rest and value.oddness > self._fitted.model.scaling.center[-1]:
-      return self._fitted.schema.called(value.place)
+      return value.name
     return self.fields[i].name
 
   def unseen(self, features: np.ndarray) -> np.ndarray:
@@ -135,7 +134,7 @@ class Wording:
     ends = (usual.mean,) if field.categories else (usual.low, usual.high)
     said = " to ".join(dict.fromkeys(self._quoted(field, end) for end in ends))
     if example is not None and self.is_usual(i, value, closest):
-      about = "" if self._fitted.params["keep_rows"] else "about "
+      about = "" if self._fitted.holds_rows else "about "
       said += f", and {about}{self._quoted(field, example)} in the nearest example"
     beside = f"({self._fitted.classes[closest]}: usually {said})"
     if value == "" or pd.isna(value):
@@ -147,11 +146,9 @@ class Wording:
     return f"{name} is {value!r} {beside}"
 
   def _of_rest(self, name: str, odd: _Odd) -> str:
-    digest = self._fitted.schema.digest
-    if name == Digest.REST or digest is None:
+    if name == REST:
       return f"the {name} are quieter than usual"
-    mean = digest.mean[odd.place]
-    usual = f"{_number(mean)} on average" if mean else "always 0"
+    usual = f"{_number(odd.mean)} on average" if odd.mean else "always 0"
     return f"{name} is {_number(odd.value)} (in training: {usual})"
 
   def _quoted(self, field: Field, features: np.ndarray) -> str:

@@ -10,8 +10,7 @@ import numpy as np
 from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
-from aosr.inputs import columns, conforming, finding, twins
-from aosr.training import running
+from aosr.inputs import columns, finding, twins
 
 _ACCEPTED_SAMPLE = 20_000
 _MOST_RELATED = 3000
@@ -21,7 +20,7 @@ def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
   """Returns `x`, as a DataFrame if it is any library's table, and the model inputs."""
   frame = columns.as_frame(x)
   x = x if frame is None else frame
-  return x, conforming.conform(fitted.schema, x)
+  return x, fitted.kind.check(x)
 
 
 def scan(
@@ -29,8 +28,7 @@ def scan(
 ) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
   """Yields the place, scaled rows and decisions of each chunk, and at least one."""
   promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
-  probabilities = fitted.probabilities(x)
-  for place, scaled, outputs in running.scan(fitted.model, inputs, probabilities):
+  for place, scaled, outputs in fitted.scan(x, inputs):
     yield place, scaled.features, fitted.calibration.decide(outputs, fitted.rule)
 
 
@@ -89,19 +87,17 @@ class Batch:
   @property
   def texts(self) -> np.ndarray | None:
     """Each row's text, if the model reads any."""
-    return self.inputs["text"] if self.fitted.schema.text else None
+    return self.fitted.kind.texts(self.inputs)
 
   @property
   def images(self) -> Any:
     """The rows, if they are images; otherwise None."""
-    return self.inputs if len(self.inputs.shape) == 4 else None
+    return self.fitted.kind.pictures(self.inputs)
 
-  @property
+  @functools.cached_property
   def table(self) -> np.ndarray:
     """The features that are a table's own columns, with NaN for missing values."""
-    if self.images is not None:
-      return np.empty((len(self), 0))
-    return self.inputs if self.texts is None else self.inputs["columns"]
+    return self.fitted.kind.cells(self.inputs)
 
   def by_class(self, *, accepted: bool = False) -> np.ndarray:
     """Counts the rows, or only the accepted ones, that are closest to each class."""
@@ -110,7 +106,7 @@ class Batch:
     return np.bincount(counted, minlength=len(self.fitted.classes))
 
   @functools.cached_property
-  def worth(self) -> float:
+  def effective_share(self) -> float:
     """The effective sample size as a share of the rows: under 1 with copies or runs.
 
     Only accepted rows are asked, since a new class would look like a run.
@@ -119,8 +115,8 @@ class Batch:
     rows = np.flatnonzero(self.sampled & ~is_unknown)[:_MOST_RELATED]
     if len(rows) < 2 or self.fitted.params["independent"]:
       return 1.0
-    has_columns = self.texts is None and self.images is None
-    x = self.inputs[rows] if has_columns else self.accepted[: len(rows)]
+    is_all_columns = self.table.shape[1] == self.accepted.shape[1]
+    x = self.table[rows] if is_all_columns else self.accepted[: len(rows)]
     once = ~twins.copies(np.random.default_rng(0), x, best[rows])
     units = finding.find(x[once], best[rows][once]).units
     return once.mean() / calibration.design_effect(scores[rows][once], units)

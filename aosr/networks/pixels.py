@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from aosr import messages
+from aosr.networks import lazy_rows
 
 LARGEST = 1e9  # Of a float pixel, so that a network does not overflow.
 _MOST_CHANNELS = 4  # Of a picture.
@@ -18,11 +19,20 @@ def unit_range(images: np.ndarray) -> np.ndarray:
   return np.clip(images, -LARGEST, LARGEST, dtype=float).astype(np.float32)
 
 
-def stored_like(pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
+def stored_like(pixels: np.ndarray, images: lazy_rows.Rows) -> np.ndarray:
   """Inverts `unit_range`, to keep float pixels as compactly as `images` are kept."""
   if images.dtype == np.uint8:
     return (pixels * 255).round().clip(0, 255).astype(np.uint8)
   return pixels
+
+
+def stored_as(images: lazy_rows.Rows, like: lazy_rows.Rows) -> lazy_rows.LazyRows:
+  """Returns images that take the scale and the type of others as they are read."""
+
+  def convert(some: lazy_rows.Rows) -> np.ndarray:
+    return stored_like(unit_range(np.asarray(some)), like)
+
+  return lazy_rows.mapped(convert, images, like=convert(images[:0]))
 
 
 def warn_if_unscaled(images: np.ndarray, name: str = "x") -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from aosr import messages
-from aosr.detector.encoding import Encoder, Encoding
-from aosr.networks import architectures, dinov2, joined, pixels, sentences, trained
+from aosr.detector.encoding import Encoding
+from aosr.networks import architectures, dinov2, pixels, sentences, trained
 
 # Each is a `published.Encoder`. Its name here is the `kind` in its state.
 PRETRAINED: dict[str, Any] = {
@@ -65,21 +65,14 @@ def takes(encoder: Any) -> str:
   return PRETRAINED[encoder].takes if is_pretrained(encoder) else "images"
 
 
-def _for_rows(encoder: Any) -> Encoder:
-  is_text = isinstance(encoder, sentences.SentenceEncoder)
-  return joined.TextAndColumns(encoder) if is_text else encoder
-
-
-def frozen(encoder: Any, folder: Any) -> Encoder:
+def frozen(encoder: Any, folder: Any) -> Any:
   """Returns a pretrained encoder by name, or else wraps a user's function."""
   if is_pretrained(encoder):
-    return _for_rows(PRETRAINED[encoder].load(folder))
+    return PRETRAINED[encoder].load(folder)
   return FunctionEncoder(encoder)
 
 
-def restore(
-  state: dict[str, Any] | None, own: Any, shape: tuple[int, ...]
-) -> Encoder | None:
+def restore(state: dict[str, Any] | None, own: Any, shape: tuple[int, ...]) -> Any:
   """Rebuilds a saved encoder, given the user's `own` if the model had one."""
   name = (state or {}).get("network", "")
   if name.startswith(messages.CUSTOM) and own is None:
@@ -92,13 +85,13 @@ def restore(
       "This model needs no encoder of yours; leave the argument out."
     )
   if state is None or own is None:
-    return _for_rows(restore_without_jax(state, shape))
+    return restore_without_jax(state)
   if state["kind"] == "function":
     return FunctionEncoder(own)
   return trained.with_module(trained.named(state), own, shape)
 
 
-def restore_without_jax(state: dict[str, Any] | None, shape: tuple[int, ...]) -> Any:
+def restore_without_jax(state: dict[str, Any] | None, *_: Any) -> Any:
   """Rebuilds one of aosr's encoders, for any runtime; None for the user's own code."""
   if state is None or state.get("network", "").startswith(messages.CUSTOM):
     return None

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from aosr import messages, tallies
+from aosr import messages
 
 # Only the start of a text is tokenized, so a huge one takes no longer than a long one.
 CHARACTERS_PER_TOKEN = 40
@@ -103,7 +103,7 @@ def warn_if_unreadable(unreadable: int, total: int) -> None:
     )
 
 
-class CutTextsWarning(tallies.Tally):
+class CutTextsWarning(messages.Tally):
   """`counts` has how many texts were "cut", of "all" that were encoded."""
 
   def __str__(self) -> str:

@@ -46,13 +46,13 @@ class Layout:
     """Returns the layout of a model's training data."""
     pretrained = model.settings_["encoder"] == "dinov2-small"
     features = list(getattr(model, "feature_names_in_", ()))
-    columns = model._schema.columns if features else ()
+    columns = model._state.kind.columns if features else ()
     table = model.metadata_.get("table", {})
     stored: Any = {key: table[key] for key in _STORED if key in table}
     return cls(
       **({"names": features} | stored),
       features=features,
-      usual={column.name: column.fill for column in columns or ()},
+      usual={column.name: column.fill for column in columns},
       shape=pictures.PRETRAINED_SHAPE if pretrained else model.input_shape_,
       # Format 1 stores no levels, and reads all deep pictures in one way.
       levels=model.metadata_.get("levels", decoding.FIXED_LEVELS if stored else {}),

@@ -1,4 +1,4 @@
-"""Model files. Each dataclass of a `Fitted` is saved as its fields, by name."""
+"""Model files. `docs/format.md` describes their content."""
 
 import dataclasses
 import types
@@ -9,47 +9,89 @@ from typing import Any
 import numpy as np
 
 from aosr import archive, atomic, messages
-from aosr.detector.encoding import Encoder
+from aosr.detector import (
+  calibration,
+  coding,
+  confidence,
+  missing,
+  model,
+  references,
+  scaling,
+  scoring,
+  whitening,
+)
 from aosr.detector.terms import Term
-from aosr.fitted import Fitted
+from aosr.fitted import Examples, Fitted
+from aosr.inputs import fingerprints, forms, guard
+from aosr.inputs.kind import KINDS, Kind
 from aosr.networks import registry
-from aosr.storage import version1, version2
+from aosr.storage import migrations
 
 Content = dict[str, Any]
+# The keys under which each part's fields are saved, in the order of those fields.
+_KEYS: dict[type, str] = {
+  Fitted: "params input model calibration classes unknown_label examples reports "
+  "guard holds_rows",
+  Examples: "positions names ranges",
+  model.Model: "scaling detector missing_values",
+  scaling.Scaling: "center scale squash matrix unit_columns imputer whitening",
+  missing.Imputer: "donors flagged",
+  missing.Correction: "weights knots no_text rejects_empty",
+  whitening.Whitening: "directions cut",
+  scoring.Detector: "terms spaces coding kernel layers unknowns means_weight",
+  scoring.Space: "projection references",
+  scoring.Kernel: "coefficients auxiliary auxiliary_coefficients bandwidth sharpness",
+  coding.Coding: "column low high mean gain",
+  references.References: "blocks members means floor mean_share resolution",
+  Term: "name weight slack center scale floor function",
+  calibration.Calibration: "overall by_class accuracy effective_share new_row "
+  "groups confidence rare_below",
+  confidence.Confidence: "scores doubts",
+  guard.Guard: "classifier prefix fingerprints form places decides probe",
+  fingerprints.Fingerprints: "prints rows twinned",
+  forms.Form: "library names categories fallback",
+}
+
+
+def _fields(part: type) -> dict[str, str]:
+  """Maps a part's keys to its fields."""
+  names = (field.name for field in dataclasses.fields(part))
+  return dict(zip(_KEYS[part].split(), names, strict=True))
 
 
 def _content(value: Any) -> Any:
-  """Returns JSON values and arrays. Of a function only the name is left."""
-  if hasattr(value, "predict_proba"):
-    return messages.described(value)
-  if hasattr(value, "encode") and hasattr(value, "state"):
-    return value.state()
-  if dataclasses.is_dataclass(value):
-    value = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
+  """Returns JSON values and arrays. Of code only the name is left."""
+  if isinstance(value, Kind):
+    return {"kind": value.name} | value.state()
+  if type(value) in _KEYS:
+    value = {key: getattr(value, name) for key, name in _fields(type(value)).items()}
   if isinstance(value, dict):
     return {key: _content(item) for key, item in value.items()}
   if isinstance(value, list | tuple):
     return [_content(item) for item in value]
-  return messages.described(value) if callable(value) else value
+  is_code = callable(value) or hasattr(value, "predict_proba")
+  return messages.described(value) if is_code else value
 
 
-def _built(kind: Any, content: Any, makers: dict[Any, Callable[[Any], Any]]) -> Any:
+def _built(part: Any, content: Any, makers: dict[Any, Callable[[Any], Any]]) -> Any:
   """Inverts `_content`. The code's annotations, never the file, say what is built."""
-  origin, inner = typing.get_origin(kind), typing.get_args(kind)
-  if kind in makers:
-    return makers[kind](content)
+  origin, inner = typing.get_origin(part), typing.get_args(part)
+  if content is None:
+    return None
+  if part in makers:
+    return makers[part](content)
   if origin in (types.UnionType, typing.Union):
-    is_plain = len(inner) > 2 or (content is None and inner[0] not in makers)
-    return content if is_plain else _built(inner[0], content, makers)
+    return _built(inner[0], content, makers)
   if origin is dict:
     return {key: _built(inner[1], item, makers) for key, item in content.items()}
-  if origin in (list, Sequence, tuple):
-    items = [_built(inner[0], item, makers) for item in content]
-    return tuple(items) if origin is tuple else items
-  if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-    hints = typing.get_type_hints(kind)
-    return kind(**{key: _built(hints[key], content[key], makers) for key in content})
-  return content
+  if origin in (list, Sequence):
+    return [_built(inner[0], item, makers) for item in content]
+  if part not in _KEYS:
+    return content
+  hints, fields = typing.get_type_hints(part), _fields(part)
+  return part(
+    **{fields[k]: _built(hints[fields[k]], v, makers) for k, v in content.items()}
+  )
 
 
 def save(path: atomic.Path, fitted: Fitted) -> None:
@@ -74,7 +116,19 @@ def _term(content: Content, unused: list[Callable[..., Any]]) -> Term:
       )
     own = unused.pop(names.index(name))
   center, scale = float(content["center"]), float(content["scale"])
-  return dataclasses.replace(Term(**content), center=center, scale=scale, own=own)
+  return Term(
+    name, content["weight"], content["slack"], center, scale, content["floor"], own
+  )
+
+
+def _kind(state: Content, restore_encoder: Callable[..., Any]) -> Kind:
+  if state["kind"] not in KINDS:
+    raise messages.InputError(
+      f"This model takes inputs of the kind {state['kind']!r}. Import the module that "
+      "defines it first."
+    )
+  shape = tuple(state["shape"])
+  return KINDS[state["kind"]].restore(state, lambda own: restore_encoder(own, shape))
 
 
 def load(
@@ -93,11 +147,11 @@ def load(
   version, content = archive.read(path, "model")
   unused = list(own_terms)
   makers: dict[Any, Callable[[Any], Any]] = {
-    Encoder: lambda state: restore_encoder(state, tuple(content["schema"]["shape"])),
+    Kind: lambda state: _kind(state, restore_encoder),
     Term: lambda term: _term(term, unused),
   }
   try:
-    for upgrade in (version1.upgrade, version2.upgrade)[version - 1 :]:
+    for upgrade in migrations.UPGRADES[version - 1 :]:
       content = upgrade(content)
     classes = np.array(content["classes"]["values"], content["classes"]["dtype"])
     return _built(Fitted, content | {"classes": classes}, makers)
@@ -107,26 +161,35 @@ def load(
     ) from error
 
 
-def with_classifier(fitted: Fitted, classifier: Any) -> Fitted:
-  """Gives a loaded model the user's classifier, whose code is not in the file."""
-  guarded = fitted.guarded
-  name = guarded.classifier if guarded else None
-  if name is not None and classifier is None:
+def with_classifier(
+  fitted: Fitted, classifier: Any, prefix: str | None = None
+) -> Fitted:
+  """Gives a loaded model the user's classifier, or the `prefix` of its columns."""
+  own = fitted.guard
+  if own is None or (own.classifier is None and classifier is not None):
+    if classifier is not None or prefix is not None:
+      raise messages.InputError(
+        "This model needs no classifier; leave the argument out."
+      )
+    return fitted
+  if prefix := prefix or own.prefix:
+    own = dataclasses.replace(own, classifier=None, prefix=prefix)
+  elif classifier is None:
     raise messages.InputError(
-      f"This model guards your own classifier ({name.split(':')[1]}), which is not in "
-      "the file. Open it in Python, and pass the trained one as classifier."
+      f"This model guards your own classifier ({own.classifier.split(':')[1]}), which "
+      "is not in the file. In Python, pass the trained one as classifier. Or add its "
+      f"probabilities as columns, and name them in {messages.option('probabilities')}."
     )
-  if name is None and classifier is not None:
-    raise messages.InputError("This model needs no classifier; leave the argument out.")
-  guarded = guarded and dataclasses.replace(guarded, classifier=classifier)
-  params = fitted.params | {"classifier": classifier}
-  return dataclasses.replace(fitted, params=params, guarded=guarded)
+  else:
+    own = own.given(classifier, fitted.kind, fitted.classes)
+  params = fitted.params | {"classifier": own.classifier, "probabilities": own.prefix}
+  return dataclasses.replace(fitted, params=params, guard=own)
 
 
 def load_without_jax(path: atomic.Path) -> Fitted:
   """Opens a model for NumPy or ONNX. A user's frozen function is left out of it."""
   fitted = load(path, registry.restore_without_jax)
-  if fitted.has_trained_encoder and fitted.model.classifier.encoder is None:
+  if fitted.has_trained_encoder and fitted.kind.encoder is None:
     name = fitted.reports["settings"]["encoder"].removeprefix(messages.CUSTOM)
     raise messages.InputError(
       f"{path} holds your own network ({name}), which only JAX runs. Serve it with "

@@ -9,7 +9,6 @@ from spox.opset.ai.onnx import v21 as operators
 
 from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.inputs.schema import Schema
 from aosr.networks import bert, dinov2, operations, pixels, sentences, trained
 
 Start = tuple[dict[str, ndx.Array], Encoding]  # The inputs by name, and what they give.
@@ -115,13 +114,13 @@ def _of_photos(encoder: dinov2.PretrainedEncoder) -> Start:
   return {"x": x}, Encoding(dinov2.embed(encoder.config, params, images))
 
 
-def _of_pixels(encoder: trained.TrainedEncoder, schema: Schema) -> Start:
+def _of_pixels(encoder: trained.TrainedEncoder, kind: Any) -> Start:
   mean, deviation = encoder.mean, encoder.deviation
   # Values from 0 to 1 vary no more than this. A constant channel has the deviation 1.
   could_be_unit = (deviation**2 <= mean * (1 - mean) + 1e-6) | (deviation == 1)
-  is_bytes = schema.unit_pixels and could_be_unit.all()
+  is_bytes = kind.unit_pixels and could_be_unit.all()
   dtype = ndx.uint8 if is_bytes else ndx.float32
-  x = ndx.argument(shape=("n", *schema.shape), dtype=dtype)
+  x = ndx.argument(shape=("n", *kind.shape), dtype=dtype)
   if is_bytes:
     values = ndx.astype(x, ndx.float32) / 255
   else:  # A NaN score would be accepted.
@@ -132,14 +131,14 @@ def _of_pixels(encoder: trained.TrainedEncoder, schema: Schema) -> Start:
   return {"x": x}, encoder.forward(variables, standard)
 
 
-def start(encoder: Any, schema: Schema) -> Start:
+def start(encoder: Any, kind: Any) -> Start:
   """Returns the inputs that an encoder takes, and its encoding of them."""
   if isinstance(encoder, sentences.SentenceEncoder):
     return _of_tokens(encoder)
   if isinstance(encoder, dinov2.PretrainedEncoder):
     return _of_photos(encoder)
   if isinstance(encoder, trained.TrainedEncoder):
-    return _of_pixels(encoder, schema)
+    return _of_pixels(encoder, kind)
   raise messages.InputError(
     f"ONNX has no form of the encoder {encoder.name}. Export with --embeddings."
   )

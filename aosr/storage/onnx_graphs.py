@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import ndonnx as ndx
@@ -12,9 +13,10 @@ from spox.opset.ai.onnx import v21 as operators
 
 from aosr import messages
 from aosr.detector.encoding import Encoding
+from aosr.detector.scaling import Scaling
 from aosr.fitted import Fitted
-from aosr.inputs import own
-from aosr.inputs.schema import Column, Schema
+from aosr.inputs import guard
+from aosr.inputs.kind import Column, Kind
 from aosr.storage import onnx_encoders, patterns
 
 MAX_BYTES = 2 * 10**9  # A little under what one ONNX file can hold.
@@ -41,20 +43,6 @@ def _input_type(center: np.ndarray, scale: np.ndarray) -> Any:
   return ndx.float32 if is_fine.all() else ndx.float64
 
 
-def _columns(table: Schema) -> tuple[dict[str, ndx.Array], ndx.Array]:
-  """Returns an input for each column, and the features that they make."""
-  inputs, parts = {}, []
-  for column in table.columns or ():
-    shape: Any = ("n", column.width) if column.width else ("n",)
-    dtype = ndx.float64 if column.categories is None else ndx.utf8
-    cells = inputs[column.name] = ndx.argument(shape=shape, dtype=dtype)
-    if column.categories is None:
-      parts.append(cells if column.width else cells[:, None])
-    else:
-      parts.append(column.one_hot(_places(column, cells)))
-  return inputs, table.joined(parts)
-
-
 def _refuse_clashes(names: set[str]) -> None:
   if names:
     raise messages.InputError(
@@ -63,24 +51,50 @@ def _refuse_clashes(names: set[str]) -> None:
     )
 
 
-def _inputs(fitted: Fitted) -> onnx_encoders.Start:
-  """Returns the graph's inputs by name, and the features that they make."""
-  schema, scaling = fitted.schema, fitted.model.scaling
-  if (encoder := fitted.model.classifier.encoder) is not None:
-    inputs, encoded = onnx_encoders.start(encoder, schema)
-    if not schema.columns:
-      return inputs, encoded
-    others, features = _columns(schema)
-    _refuse_clashes(others.keys() & inputs.keys())
-    embeddings = ndx.astype(encoded.features, ndx.float64)
-    return others | inputs, Encoding(ndx.concat([features, embeddings], axis=1))
-  if table := schema.as_table(scaling.width):
-    inputs, features = _columns(table)
-    return inputs, Encoding(features)
-  dtype = _input_type(scaling.center, scaling.scale)
-  x = ndx.argument(shape=("n", scaling.width), dtype=dtype)
-  # A graph cannot refuse a NaN, and a NaN score would be accepted.
-  return {"x": x}, Encoding(ndx.where(ndx.isnan(x), ndx.inf, x))
+class Inputs:
+  """The graph's inputs by name. A `Kind` declares those that it needs."""
+
+  def __init__(self, scaling: Scaling) -> None:
+    self.named: dict[str, ndx.Array] = {}
+    self._scaling, self.width = scaling, scaling.width
+
+  def array(self, name: str, shape: tuple, dtype: Any = ndx.float32) -> ndx.Array:
+    """Returns a new input, with that shape for each row."""
+    _refuse_clashes({name} & self.named.keys())
+    self.named[name] = ndx.argument(shape=("n", *shape), dtype=dtype)
+    return self.named[name]
+
+  def features(self) -> ndx.Array:
+    """Returns an input for the features themselves."""
+    dtype = _input_type(self._scaling.center, self._scaling.scale)
+    x = self.array("x", (self.width,), dtype)
+    # A graph cannot refuse a NaN, and a NaN score would be accepted.
+    return ndx.where(ndx.isnan(x), ndx.inf, x)
+
+  def columns(self, columns: Sequence[Column]) -> ndx.Array:
+    """Returns the features that an input for each column makes."""
+    parts = []
+    for column in columns:
+      if column.categories is not None:
+        parts.append(
+          column.one_hot(_places(column, self.array(column.name, (), ndx.utf8)))
+        )
+      elif column.width:
+        parts.append(self.array(column.name, (column.width,), ndx.float64))
+      else:
+        parts.append(self.array(column.name, (), ndx.float64)[:, None])
+    return self.joined(*parts)
+
+  def joined(self, *parts: ndx.Array) -> ndx.Array:
+    """Returns some features side by side."""
+    return ndx.concat([ndx.astype(part, ndx.float64) for part in parts], axis=1)
+
+  def encoded(self, kind: Kind) -> Encoding:
+    """Returns what the kind's encoder makes of the inputs that it takes."""
+    inputs, encoded = onnx_encoders.start(kind.encoder, kind)
+    _refuse_clashes(inputs.keys() & self.named.keys())
+    self.named |= inputs
+    return encoded
 
 
 def _size(part: Any) -> int:
@@ -96,25 +110,22 @@ def _size(part: Any) -> int:
 @tracing.value_prop_backend(tracing.ValuePropBackend.REFERENCE)
 def build(fitted: Fitted) -> onnx.ModelProto:
   """Returns the graph to a model's decisions, through its encoder if it has one."""
-  if fitted.schema.digest is not None:
-    raise messages.InputError(
-      "A model of a sparse matrix or AnnData cannot be exported to ONNX. Serve it with "
-      "aosr.load_predictor."
-    )
-  if (size := _GROWTH * _size(fitted.model)) > MAX_BYTES:
+  if (size := _GROWTH * _size((fitted.model, fitted.kind.encoder))) > MAX_BYTES:
     raise messages.InputError(
       f"The graph needs {size / 1e9:.1f} GB, and an ONNX file holds at most 2. Fit "
       "with fewer columns or max_references, or serve with aosr.load_predictor."
     )
-  inputs, encoded = _inputs(fitted)
-  _, outputs = fitted.model(encoded)
-  if fitted.guarded is not None:
-    shape = "n", len(fitted.classes)
-    inputs["probabilities"] = ndx.argument(shape=shape, dtype=ndx.float64)
-    outputs = own.overrule(outputs, inputs["probabilities"])
+  inputs = Inputs(fitted.model.scaling)
+  _, outputs = fitted.model(fitted.kind.graph(inputs))
+  if fitted.guard is not None:
+    shares = inputs.array("probabilities", (len(fitted.classes),), ndx.float64)
+    best = ndx.argmax(shares, axis=1)
+    if fitted.guard.decides:
+      best = inputs.array("predicted", (), ndx.int64)
+    outputs = guard.overrule(outputs, guard.Opinion(shares, best))
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
-  _refuse_clashes(inputs.keys() & decisions.keys())
-  graph = ndx.build(inputs, decisions)
+  _refuse_clashes(inputs.named.keys() & decisions.keys())
+  graph = ndx.build(inputs.named, decisions)
   metadata = {
     "classes": fitted.classes.tolist(),
     "unknown_label": fitted.unknown_label,

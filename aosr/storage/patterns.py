@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from aosr.inputs import categories, spelling
 from aosr.inputs.categories import Key
-from aosr.inputs.schema import Column
+from aosr.inputs.kind import Column
 
 _SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]*"  # What Python strips.
 _LAST_LETTER = 0x2FFFF  # No later character has another form.

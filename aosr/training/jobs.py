@@ -1,113 +1,157 @@
-"""What a fit starts from."""
+"""What a model is trained from."""
 
 import dataclasses
 import functools
 import math
 import pathlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 import pandas as pd
 
 from aosr import hosts, messages
-from aosr.detector import references, sample
-from aosr.detector.encoding import Encoder, Encoding
-from aosr.detector.sample import Sample
-from aosr.training import parts, steps
-from aosr.training.settings import Settings
+from aosr.core import image_samplers, risks, samplers
+from aosr.detector import references
+from aosr.detector.encoding import Encoding
+from aosr.recipes import Recipe
+from aosr.training import steps
 
-_MAX_PROBES, _ROWS_PER_PROBE = 1000, 5
+MOST_PROBES = 1000
+_ROWS_PER_PROBE = 5
+_ROWS_PER_REFERENCE = 1.5  # Means of so many rows are half the limit, and as good.
 _STREAMS = ("sampler", "weighting", "training")
+_NAMED: dict[str, Callable[..., Any]] = {
+  "mixture": samplers.mixture_sampler,
+  "box": samplers.box_sampler,
+  "image": image_samplers.image_sampler,
+  "image_no_rotation": functools.partial(image_samplers.image_sampler, rotations=False),
+  "proxy": risks.proxy_risk,
+  "auxiliary": risks.auxiliary_risk,
+}
+
+
+def _function(part: Any) -> Callable[..., Any]:
+  return _NAMED[part] if isinstance(part, str) else part
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sample:
+  """Some of a job's rows, encoded. All hosts have the same, in random order."""
+
+  rows: Encoding
+  labels: np.ndarray
+  units: np.ndarray
+  positions: np.ndarray
+
+  def take(self, rows: Any) -> "Sample":
+    """Returns some of them."""
+    facts = self.labels, self.units, self.positions
+    return Sample(self.rows.take(rows), *(fact[rows] for fact in facts))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Job:
-  """The settings and the training data.
+  """The recipe and the training data.
 
   Attributes:
-    settings: The parts.
-    x: This process's training inputs, in random order.
+    recipe: The settings.
+    kind: Of the inputs.
+    x: This process's checked inputs, in random order.
     labels: Their class indices.
     units: Rows of one unit are related.
     positions: Their places among the user's rows.
+    folds: `[n, 3]`: the fold in which a row stands in for a new one, and the two in
+      which it must not train. They differ for a row that was made from others. -1 is
+      none.
     num_classes: C.
-    seed: The source of all randomness.
+    all_rows: n: those of all processes, before any fold was taken out.
+    in_runs: Whether the folds are in the order of the file.
     pool: Unlabelled inputs like `x`, if any.
-    work_dir: Where an encoder's training keeps checkpoints, if anywhere.
-    encoder: The image encoder, once it is trained closed-set.
-    keeps_gaps: Whether inputs may hold NaN.
-    keeps_rows: Whether the model may hold single rows.
     unknown: Inputs that are known to be of no class, if any.
   """
 
-  settings: Settings
+  recipe: Recipe
+  kind: Any
   x: Any
   labels: np.ndarray
   units: np.ndarray
   positions: np.ndarray
+  folds: np.ndarray
   num_classes: int
-  seed: int
+  all_rows: int
+  in_runs: bool = False
   pool: Any = None
-  work_dir: pathlib.Path | None = None
-  keeps_gaps: bool = False
-  keeps_rows: bool = False
   unknown: Any = None
-  encoder: Encoder | None = None
 
-  def key(self, stream: str) -> jax.Array:
-    """Returns one of the job's independent keys, the same in all processes."""
-    return jax.random.fold_in(jax.random.key(self.seed), _STREAMS.index(stream))
+  def take(self, rows: Any) -> Self:
+    """Returns the job of some of the rows."""
+    per_row = "x", "labels", "units", "positions", "folds"
+    return dataclasses.replace(self, **{n: getattr(self, n)[rows] for n in per_row})
 
-  def rng(self, stream: str) -> np.random.Generator:
-    """Returns one of the job's independent generators, this process's own."""
-    return np.random.default_rng([self.seed, hosts.index(), 2, _STREAMS.index(stream)])
-
-  def step_count(self, epochs: float, batch_size: int) -> int:
-    """Returns the number of steps in `epochs` passes over all processes' rows."""
-    return math.ceil(epochs * hosts.total(len(self.x)) / batch_size)
-
-  def objective(self, gamma: float, **fields: Any) -> steps.Objective:
-    """Returns the objective of the open-set stage."""
-    settings = self.settings
-    return steps.Objective(
-      steps=self.step_count(settings.epochs, settings.batch_size),
-      learning_rate=float(settings.learning_rate),
-      gamma=gamma,
-      mu=float(settings.mu),
-      feedback_gain=settings.feedback_gain,
-      risk=parts.lookup(settings.risk, parts.RISKS),
-      **fields,
-    )
+  def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the places of the rows that train without a fold, and of its own."""
+    is_in = self.folds == fold
+    return np.flatnonzero(~is_in.any(axis=1)), np.flatnonzero(is_in[:, 0])
 
   @functools.cached_property
   def probes(self) -> np.ndarray:
-    """Marks whole units: a fifth of the rows, up to 1,000, and no class's first."""
+    """Marks the one fold of a network: whole units, but no class's first.
+
+    They are a fifth of the rows, up to 1,000.
+    """
     units = pd.factorize(self.units)[0]
     sizes = np.bincount(units)
     sizes[units[np.unique(self.labels, return_index=True)[1]]] = 0
-    count = min(_MAX_PROBES // hosts.count(), -(-len(units) // _ROWS_PER_PROBE))
+    count = min(MOST_PROBES // hosts.count(), -(-len(units) // _ROWS_PER_PROBE))
     return ((sizes > 0) & (np.cumsum(sizes) - sizes < count))[units]
 
-  def gather(self, describe: Callable[[Any], Encoding], first: int) -> Sample:
-    """Collects from all hosts the probes, the references and the `first` other rows."""
-    limit, others = self.settings.max_references, np.flatnonzero(~self.probes)
-    most = sample.rows_for(limit, self.keeps_rows)
-    kept = self.probes.copy()
-    kept[others[: hosts.share(first)]] = True
-    kept[others[references.leading(self.labels[others], self.num_classes, most)]] = True
-    facts = self.labels, self.units, self.probes, self.positions
-    local = describe(self.x[kept]), *(fact[kept] for fact in facts)
-    rows, labels, units, probes, positions = jax.tree.map(hosts.gather, local)
-    probes = probes if probes.any() else ~probes
-    sizes = self.num_classes, limit, self.keeps_rows
-    return Sample(rows, labels, units, probes, positions, *sizes)
+  def chosen(self, labels: np.ndarray) -> np.ndarray:
+    """Returns the places of the rows that references are made of, class by class."""
+    factor = 1 if self.recipe.keep_rows else _ROWS_PER_REFERENCE
+    most = int(factor * self.recipe.max_references)
+    return references.leading(labels, self.num_classes, most)
+
+  def gather(self, encode: Callable[[Any], Encoding], rows: Any) -> Sample:
+    """Encodes some rows, and collects those of all hosts."""
+    units = self.units * hosts.count() + hosts.index()
+    local = encode(self.x[rows]), self.labels[rows], units[rows], self.positions[rows]
+    return Sample(*jax.tree.map(hosts.gather, local))
+
+  def key(self, stream: str) -> jax.Array:
+    """Returns one of the job's independent keys, the same in all processes."""
+    return jax.random.fold_in(jax.random.key(self.recipe.seed), _STREAMS.index(stream))
+
+  def rng(self, stream: str) -> np.random.Generator:
+    """Returns one of the job's independent generators, this process's own."""
+    origin = [self.recipe.seed, hosts.index(), 2, _STREAMS.index(stream)]
+    return np.random.default_rng(origin)
+
+  def checkpoint_path(self, name: str) -> pathlib.Path | None:
+    """Returns a file in the work folder, if there is one."""
+    if not self.recipe.work_dir:
+      return None
+    pathlib.Path(self.recipe.work_dir).mkdir(parents=True, exist_ok=True)
+    return pathlib.Path(self.recipe.work_dir, f"{name}.checkpoint")
+
+  def objective(self, gamma: float, **fields: Any) -> steps.Objective:
+    """Returns the objective of the open-set stage."""
+    recipe = self.recipe
+    return steps.Objective(
+      steps=math.ceil(recipe.epochs * self.all_rows / recipe.batch_size),
+      learning_rate=float(recipe.learning_rate),
+      gamma=gamma,
+      mu=float(recipe.mu),
+      feedback_gain=recipe.feedback_gain,
+      risk=_function(recipe.risk),
+      **fields,
+    )
 
   def draw(self, key: jax.Array, known: np.ndarray, count: int) -> np.ndarray:
     """Calls the sampler, with this process's own key, and checks what it returns."""
-    sampler = parts.lookup(self.settings.sampler, parts.SAMPLERS)
-    rows = np.asarray(sampler(jax.random.fold_in(key, hosts.index()), known, count))
+    key = jax.random.fold_in(key, hosts.index())
+    rows = np.asarray(_function(self.recipe.sampler)(key, known, count))
     wanted = (count, *known.shape[1:])
     if rows.shape != wanted or not np.isfinite(rows).all():
       raise messages.InputError(

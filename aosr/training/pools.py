@@ -1,6 +1,7 @@
 """Telling the unknown rows of an unlabelled pool from its known ones."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import special, stats
@@ -8,13 +9,14 @@ from sklearn.neighbors import NearestNeighbors
 
 from aosr import hosts
 from aosr.core import weights as core_weights
-from aosr.detector.sample import Sample
-from aosr.training import ratios, weighting
+from aosr.detector import scaling
+from aosr.training import jobs, ratios, weighting
 
 _NEIGHBORS = 10
-_MAX_CROWD = 8192
+_MOST_SEARCHED = 8192
 _LEAST_GROUP = 20
 _LEVEL = 0.01
+_LOW = 0.25  # A quantile of the scores below which few unknowns lie.
 _SUSPECT_ABOVE = 0.8, 0.95  # The lower quantile has power with few probes.
 
 
@@ -28,11 +30,11 @@ class Pool:
 
 def _neighbors(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
   """Returns each row's nearest others: a row by its index, and a `known` one by -1."""
-  pick = np.random.default_rng(0).permutation(len(rows))[:_MAX_CROWD]
-  crowd = np.concatenate([rows[pick], known[:_MAX_CROWD]])
-  search = NearestNeighbors(algorithm="brute").fit(crowd)
-  found = search.kneighbors(rows, min(_NEIGHBORS + 1, len(crowd)), False)
-  found = np.concatenate([pick, np.full(len(crowd) - len(pick), -1)])[found]
+  pick = np.random.default_rng(0).permutation(len(rows))[:_MOST_SEARCHED]
+  searched = np.concatenate([rows[pick], known[:_MOST_SEARCHED]])
+  search = NearestNeighbors(algorithm="brute").fit(searched)
+  found = search.kneighbors(rows, min(_NEIGHBORS + 1, len(searched)), False)
+  found = np.concatenate([pick, np.full(len(searched) - len(pick), -1)])[found]
   other = found != np.arange(len(rows))[:, None]
   other[other.all(axis=1), -1] = False
   return found[other].reshape(len(rows), -1)
@@ -51,7 +53,7 @@ def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray
   return evidence
 
 
-def _crowding(scores: np.ndarray, nearby: np.ndarray) -> np.ndarray:
+def _rank_sums(scores: np.ndarray, nearby: np.ndarray) -> np.ndarray:
   """Adds up the ranks of a row and of its neighbours, of which known ones have none.
 
   Unlike `_evidence`, it cannot tell a probe from a pool row, so a test on it is exact.
@@ -72,18 +74,23 @@ def _has_excess(known: np.ndarray, pooled: np.ndarray) -> bool:
   return min(p_values) < _LEVEL / len(p_values)
 
 
-def weigh(sample: Sample, rows: np.ndarray, scores: np.ndarray) -> Pool:
+def weigh(
+  trained: np.ndarray, rows: np.ndarray, scores: np.ndarray, count: int, in_runs: bool
+) -> Pool:
   """Weights the pool by the KuLSIF ratio of known rows to pool rows.
 
   Args:
-    sample: The scaled training rows.
-    rows: The scaled pool, or this process's part of it.
-    scores: Unknown scores of the probes and then the pool, from a model that trained
-      on no probe. Spread among neighbours, they are what the ratio is fitted along.
+    trained: Scaled rows that a model has trained on.
+    rows: Scaled known rows that it has not, the probes, and then this process's pool.
+    scores: Its unknown scores of those. Spread among neighbours, they are what the
+      ratio is fitted along.
+    count: The number of probes.
+    in_runs: Whether the probes are of other runs than the model's rows.
   """
-  count = len(scores) - len(rows)
-  probes, others = (sample.rows.features[i] for i in (sample.probes, sample.others()))
-  nearby = _neighbors(others, np.concatenate([probes, rows]))
+  if in_runs:  # The pool may share the model's runs, and its known rows score lower.
+    low_known, low_pooled = (np.quantile(s, _LOW) for s in np.split(scores, [count]))
+    scores = np.r_[scores[:count] + min(0, low_pooled - low_known), scores[count:]]
+  nearby = _neighbors(trained, rows)
   evidence = _evidence(scores, nearby, count)
   known, pooled = map(hosts.gather, np.split(evidence, [count]))
   # Few unknowns lie below most known rows, so the pool's rows there count its known.
@@ -91,9 +98,9 @@ def weigh(sample: Sample, rows: np.ndarray, scores: np.ndarray) -> Pool:
   share = max(0.0, 1 - np.mean(pooled <= cut) / np.mean(known <= cut))
   # All hosts have the same probes, so each counts its own part of them.
   own = np.arange(count)[hosts.index() :: hosts.count()]
-  crowding = np.split(_crowding(scores, nearby), [count])
-  if not _has_excess(hosts.gather(crowding[0][own]), hosts.gather(crowding[1])):
-    return Pool(np.zeros(len(rows), np.float32), float(share))
+  rank_sums = np.split(_rank_sums(scores, nearby), [count])
+  if not _has_excess(hosts.gather(rank_sums[0][own]), hosts.gather(rank_sums[1])):
+    return Pool(np.zeros(len(rows) - count, np.float32), float(share))
   # Ranks spread the rows evenly, so that no outlier has a kernel to itself.
   order = np.sort(np.concatenate([known, pooled]))
   place = (np.searchsorted(order, evidence) + 0.5) / len(order)
@@ -106,7 +113,7 @@ def weigh(sample: Sample, rows: np.ndarray, scores: np.ndarray) -> Pool:
 
 
 def join(
-  auxiliary: np.ndarray, weights: weighting.Weights, rows: np.ndarray, own: np.ndarray
+  auxiliary: Any, weights: weighting.Weights, rows: Any, own: np.ndarray
 ) -> tuple[np.ndarray, weighting.Weights]:
   """Adds rows to T. If their `own` weights average 5%, they get half its mass."""
   mass = max(weights.values.sum(), 1) / max(own.sum(), len(rows) / 20, _LEAST_GROUP)
@@ -115,9 +122,21 @@ def join(
   return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
 
 
-def sure_unknowns(rows: np.ndarray, pool: Pool, references: int) -> np.ndarray | None:
-  """Returns pool rows of full weight, up to a quarter as many as the `references`."""
-  places = np.random.default_rng(0).permutation(np.flatnonzero(pool.weights >= 1))
-  most = references // 4 + 1
-  sure = hosts.gather(np.asarray(rows[places[: max(most, _LEAST_GROUP)]]))
-  return sure[:most] if len(sure) >= _LEAST_GROUP else None
+def sure_unknowns(job: jobs.Job, pool: Pool | None) -> list[Any]:
+  """Returns a sample of the pool's rows of full weight, and of labelled unknowns."""
+  found, most = [], job.recipe.max_references // 4 + 1
+  if pool is not None:
+    places = np.random.default_rng(0).permutation(np.flatnonzero(pool.weights >= 1))
+    if hosts.total(len(places)) >= _LEAST_GROUP:
+      found.append(job.pool[places[: hosts.share(most)]])
+  if job.unknown is not None:
+    found.append(scaling.spread_sample(job.unknown, most))
+  return found
+
+
+def joining(job: jobs.Job, pool: Pool | None) -> list[tuple[Any, np.ndarray]]:
+  """Returns the rows that join a network's T, each set with its own weights."""
+  found = [] if pool is None else [(job.pool, pool.weights)]
+  if job.unknown is not None:
+    found.append((job.unknown, np.ones(len(job.unknown))))
+  return found

@@ -14,6 +14,7 @@ from aosr import devices, hosts, messages, streaming
 from aosr.core import cross_validation, exact, nystrom, ratio
 
 MAX_RESIDUAL = 0.01
+BANDWIDTH = 0.5  # Along a standardised coordinate.
 _QUANTILES = 256
 _MAX_EXACT_ROWS = 1500
 _MAX_SEARCH_ROWS = 4096
@@ -144,6 +145,13 @@ def select_kulsif(
   return dataclasses.replace(fitted, coefficients=fitted.coefficients * float(scale))
 
 
+def quantiles(x: Any) -> Any:
+  """Returns `[256, 1]` even quantiles of some values, in NumPy or in JAX."""
+  xp = x.__array_namespace__()
+  levels = (xp.arange(_QUANTILES) + 0.5) / _QUANTILES
+  return xp.astype(xp.quantile(x, levels), xp.float32)[:, None]
+
+
 def along_coordinate(
   known: np.ndarray, auxiliary: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
@@ -152,13 +160,10 @@ def along_coordinate(
   On a line, a few quantiles of a sample are as good as all of it. So the solve has one
   shape for all data, and compiles once.
   """
-  levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-  s, t = (
-    np.quantile(hosts.gather(x), levels).astype(np.float32) for x in (known, auxiliary)
-  )
+  s, t = (quantiles(hosts.gather(x))[:, 0] for x in (known, auxiliary))
   grid = np.linspace(min(s[0], t[0]), max(s[-1], t[-1]), _QUANTILES, dtype=np.float32)
   # Many equal rows can spoil float32's solve; more regularization then mends it.
-  settings = [(0.5, regularization) for regularization in (1e-3, 1e-2, 1e-1)]
+  settings = [(BANDWIDTH, regularization) for regularization in (1e-3, 1e-2, 1e-1)]
   fitted = _first_accurate(None, s[:, None], t[:, None], settings, None)
   values = np.asarray(fitted(grid[:, None]))
   return lambda x: np.interp(x, grid, values)

@@ -1,19 +1,60 @@
-"""The detector's parts as jitted functions, for your own loops."""
+"""The detector in JAX: on the devices, and as jitted parts for your own loops."""
 
+import copy
 import functools
+import weakref
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
+from aosr import devices, messages, streaming
 from aosr.core import reductions
-from aosr.detector import calibration, references, terms
+from aosr.detector import (
+  calibration,
+  coding,
+  model,
+  references,
+  scaling,
+  scoring,
+  terms,
+  whitening,
+)
+from aosr.detector.encoding import Encoding, Outputs
 
 _BLOCK_ENTRIES = 2**22
+_NUMPY_WORK = 2**26  # Rows times references, which take about as long as a compilation.
+_BATCH_ROWS, _BATCH_BLOCKS = 1024, 16
 
-for _part in (references.References, terms.Term):
+for _part in (
+  *(references.References, terms.Term, coding.Coding, whitening.Whitening),
+  *(scaling.Scaling, scoring.Kernel, scoring.Space, scoring.Detector),
+):
   jax.tree_util.register_dataclass(_part)
+
+
+# A value holds a copy of its key, so that it goes when the key does.
+_placed = weakref.WeakKeyDictionary[scoring.Detector, streaming.RowMap]()
+
+
+def _on_devices(detector: scoring.Detector) -> streaming.RowMap:
+  if detector not in _placed:
+    function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
+    _placed[detector] = streaming.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
+  return _placed[detector]
+
+
+def run(detector: scoring.Detector, rows: Encoding) -> Outputs:
+  """Runs the detector on all local devices, or in NumPy if compiling costs more."""
+  count = len(rows.features)
+  if count * detector.size > _NUMPY_WORK or any(term.own for term in detector.terms):
+    return _on_devices(detector)(rows)
+  # Whole blocks round alike, so a row's result does not depend on its neighbours.
+  whole = max(1, -(-count // model.BLOCK_ROWS)) * model.BLOCK_ROWS
+  padded = jax.tree.map(lambda x: devices.pad(x, whole), rows)
+  return jax.tree.map(lambda y: y[:count], Outputs(*model.in_blocks(detector, padded)))
 
 
 @jax.jit
@@ -46,6 +87,8 @@ def choose_references(
   """
   rows, index = jax.device_get((jnp.asarray(x, jnp.float32), jnp.asarray(labels)))
   first = references.leading(index, num_classes, limit)
+  if (counts := np.bincount(index, minlength=num_classes)).min() == 0:
+    raise messages.InputError(f"Class {counts.argmin()} has no row to be a reference.")
   kept = references.References.fit(rows[first], index[first], num_classes)
   return jax.tree_util.Partial(_distances, kept)
 
@@ -77,7 +120,8 @@ def fit_fusion(
   """
   names = "head", "distance", "logit_margin" if logit_margin else "margin"
   known = _evidence(logits, distances)
-  return jax.tree_util.Partial(_fuse, [terms.Term.named(n).fit(known) for n in names])
+  chosen = map(terms.Term.named, names)
+  return jax.tree_util.Partial(_fuse, [term.fit(term.least(known)) for term in chosen])
 
 
 @jax.jit

@@ -56,16 +56,16 @@ def _packed(encoder: SentenceEncoder, texts: np.ndarray) -> tuple[np.ndarray, ..
 
 
 def tuned(
-  job: jobs.Job, encoder: SentenceEncoder, texts: np.ndarray
+  job: jobs.Job, encoder: SentenceEncoder, texts: np.ndarray, frozen: np.ndarray
 ) -> SentenceEncoder:
   """Returns the encoder with tuned top layers beside its own.
 
   Args:
-    job: The rows that may tune it. Their features end with the frozen embeddings.
+    job: The rows that may tune it.
     encoder: As it was published.
     texts: Those of the job's rows.
+    frozen: Their embeddings.
   """
-  frozen = job.x[:, -encoder.width :]
   classes = range(job.num_classes)
   sums = np.stack([frozen[job.labels == label].sum(axis=0) for label in classes])
   start = {
@@ -75,7 +75,7 @@ def tuned(
   texts, labels = texts[:_MOST_TEXTS], job.labels[:_MOST_TEXTS]
   rows, owners = _packed(encoder, texts)
   slot_labels = np.where(owners < 0, -1, labels[owners])
-  passes = job.settings.encoder_epochs or 0
+  passes = job.recipe.encoder_epochs or 0
   count = math.ceil(passes * len(rows) / _BATCH_ROWS)
   objective = steps.Objective(
     _Cosines(encoder.config),
@@ -85,18 +85,18 @@ def tuned(
     optimizer=steps.plain_adam,
   )
   checkpoint = None
-  if job.work_dir is not None:
+  if path := job.checkpoint_path("encoder"):
     spelt = np.frombuffer(repr(texts.tolist()).encode(), np.uint8)
     run = {
-      "seed": job.seed,
+      "seed": job.recipe.seed,
       "steps": count,
       "data": checkpoints.digest(spelt, labels),
       "starting weights": checkpoints.digest(*jax.tree.leaves(start[bert.TUNED])),
     }
-    checkpoint = checkpoints.Checkpoint(job.work_dir / "encoder.checkpoint", run)
+    checkpoint = checkpoints.Checkpoint(path, run)
   variables = loop.train(
     objective,
-    batches.Batches(rows, slot_labels, job.seed, batch_size=_BATCH_ROWS),
+    batches.Batches(rows, slot_labels, job.recipe.seed, batch_size=_BATCH_ROWS),
     variables={"params": start},
     checkpoint=checkpoint,
     description="Tuning the encoder",

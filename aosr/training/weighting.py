@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,10 +11,8 @@ import numpy as np
 from aosr import hosts, messages
 from aosr.core import weights as core_weights
 from aosr.detector import scaling
-from aosr.detector.references import References
-from aosr.detector.sample import Sample
+from aosr.recipes import Recipe
 from aosr.training import ratios
-from aosr.training.settings import Settings
 
 _LEAST_SPREAD, _FARTHEST = 0.02, 6.0  # Of log distances; and in their deviations.
 
@@ -28,7 +27,7 @@ class Weights:
   beta: float | None = None
 
 
-def distance_coordinate(probes: np.ndarray, distances: np.ndarray) -> np.ndarray:
+def distance_coordinate(probes: Any, distances: Any) -> Any:
   """Standardises log distances by those of new known rows; returns `[k, 1]`.
 
   The Gaussian kernel cannot see the gaps between classes in many dimensions, but it
@@ -38,8 +37,9 @@ def distance_coordinate(probes: np.ndarray, distances: np.ndarray) -> np.ndarray
     probes: Log distances from held-out known rows to their nearest reference, `[n]`.
     distances: The same for any rows, `[k]`.
   """
-  standard = (distances - np.mean(probes)) / max(np.std(probes), _LEAST_SPREAD)
-  return np.clip(standard, 0, _FARTHEST)[:, None]
+  xp = distances.__array_namespace__()
+  spread = xp.maximum(xp.nanstd(probes), _LEAST_SPREAD)
+  return xp.clip((distances - xp.nanmean(probes)) / spread, 0, _FARTHEST)[:, None]
 
 
 def forest_weights(
@@ -59,17 +59,18 @@ def forest_weights(
 
 def weigh(
   key: jax.Array,
-  settings: Settings,
-  sample: Sample,
+  recipe: Recipe,
   known: np.ndarray,
   auxiliary: np.ndarray,
+  distances: Callable[[], tuple[np.ndarray, np.ndarray]],
 ) -> Weights:
-  """Returns the weights that `settings.weighting` gives the scaled rows of T.
+  """Returns the weights that `recipe.weighting` gives the scaled rows of T.
 
-  They, and the scaled `known` rows, are this process's own.
+  They, and the scaled `known` rows, are this process's own. `distances` gives the log
+  distances to the nearest reference: of rows that stand in for new ones, and of T.
   """
-  if callable(settings.weighting):
-    values = np.asarray(settings.weighting(key, known, auxiliary), np.float32)
+  if callable(recipe.weighting):
+    values = np.asarray(recipe.weighting(key, known, auxiliary), np.float32)
     are_sound = np.all((values >= 0) & (values < np.inf))
     if values.shape != (len(auxiliary),) or not are_sound:
       raise messages.InputError(
@@ -77,16 +78,13 @@ def weigh(
         f"shape {values.shape}."
       )
     return Weights(values)
-  if settings.weighting == "none":
+  if recipe.weighting == "none":
     return Weights(np.ones(len(auxiliary)))
-  if settings.weighting == "isolation_forest":
-    return Weights(forest_weights(key, known, auxiliary, settings.drop_fraction or 0))
+  if recipe.weighting == "isolation_forest":
+    return Weights(forest_weights(key, known, auxiliary, recipe.drop_fraction or 0))
 
-  if settings.weighting == "distance_kulsif":
-    exact = dataclasses.replace(sample, keeps_rows=True)  # No model keeps these.
-    rows, kept = sample.rows.features, exact.chosen(with_probes=False)
-    references = References.fit(rows[kept], sample.labels[kept], sample.num_classes)
-    usual, far = map(references.to_nearest, (rows[sample.probes], auxiliary))
+  if recipe.weighting == "distance_kulsif":
+    usual, far = distances()
     known, auxiliary = (distance_coordinate(usual, each)[:, 0] for each in (usual, far))
     ratio: Any = ratios.along_coordinate(known, auxiliary)
   else:
@@ -97,10 +95,10 @@ def weigh(
   # Tau needs only a quantile, and percentiles have one shape to compile for any n.
   percentiles = np.percentile(on_known, np.arange(101))
   chosen = core_weights.weight_parameters(
-    percentiles, hosts.gather(on_auxiliary), tau=settings.tau, beta=settings.beta
+    percentiles, hosts.gather(on_auxiliary), tau=recipe.tau, beta=recipe.beta
   )
   transform = core_weights.unknown_weight
-  if settings.risk == "auxiliary":
+  if recipe.risk == "auxiliary":
     transform = core_weights.auxiliary_weight
   chosen = jax.device_get(chosen)
   values = np.asarray(transform(on_auxiliary, tau=chosen.tau, beta=chosen.beta))

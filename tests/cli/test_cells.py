@@ -43,7 +43,7 @@ def model(tmp_path_factory):
   folder = tmp_path_factory.mktemp("cells")
   write(folder / "reference.h5ad")
   files = [f"--data={folder}/reference.h5ad", f"--model={folder}/m.aosr"]
-  assert main.main(["fit", *files, "--label=kind", "--epochs=40"]) == 0
+  assert main.main(["fit", *files, "--label=kind"]) == 0
   return folder / "m.aosr"
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from aosr import devices
-from aosr.cli import opening
+from aosr.inputs import kind
 from tests import samples
 
 
@@ -35,18 +35,16 @@ def test_a_folder_from_scratch(run, few_auxiliary_images):
 def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
   run, tmp_path, monkeypatch
 ):
-  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
+  monkeypatch.setattr(kind.Kind, "quick_bytes", 0)  # Not in NumPy.
   # One image a batch: so narrow a network may round by an image's place in the batch.
   monkeypatch.setattr(devices, "memory", lambda: 1)
   samples.write_dinov2(tmp_path / "weights")
   options = "--encoder_weights=weights"
-  assert (
-    "dinov2-small" in run(f"fit --data=train --model=m.aosr --epochs=40 {options}").err
-  )
+  assert "dinov2-small" in run(f"fit --data=train --model=m.aosr {options}").err
   for name in ("train", "test"):
     run(f"embed --data={name} --output={name}.npz {options}")
   shutil.rmtree("weights")
-  run("fit --data=train.npz --model=e.aosr --epochs=40")
+  run("fit --data=train.npz --model=e.aosr")
   direct = run("predict --model=m.aosr --data=test").table()
   embedded = run("predict --model=e.aosr --data=test.npz").table()
   np.testing.assert_array_equal(direct, embedded)
@@ -54,7 +52,7 @@ def test_the_pretrained_encoder_is_saved_within_the_model_and_embeds(
 
 def test_a_plain_folder_is_one_class(run, tmp_path):
   samples.write_dinov2(tmp_path / "weights")
-  fit = "fit --data=train/1 --model=m.aosr --epochs=40 --encoder_weights=weights"
+  fit = "fit --data=train/1 --model=m.aosr --encoder_weights=weights"
   assert "--one_class" in run(fit, 1).err
   assert "ccuracy" not in run(f"{fit} --one_class=good").out
   found = run("predict --model=m.aosr --data=test").table()
@@ -85,9 +83,7 @@ def test_a_list_of_pictures_goes_through_every_command(run, tmp_path):
   write_list("train", "lists/train.csv")
   today = write_list("today", "lists/today.csv")
   pretrained = "--encoder_weights=weights"
-  fit = (
-    f"fit --data=lists/train.csv --label=kind --images=shot --epochs=40 {pretrained}"
-  )
+  fit = f"fit --data=lists/train.csv --label=kind --images=shot {pretrained}"
   run(f"{fit} --model=m.aosr")
   files = "--model=m.aosr --data=lists/today.csv"
   listed = run(f"predict {files}").table()

@@ -15,7 +15,7 @@ from aosr.readers import delimited
 from tests import samples
 
 NAMES = np.array(["ant", "<b>bee", "=cat", "new"])
-FIT = "fit --data=train.csv --label=kind --id=key --ignore=note --epochs=40 --keep_rows"
+FIT = "fit --data=train.csv --label=kind --id=key --ignore=note --keep_rows"
 
 
 def frame(**options):
@@ -167,7 +167,7 @@ def test_arrays_with_numeric_labels_take_a_named_group(aosr_command):
   x, y = samples.blobs()
   np.savez("train.npz", x=x, y=y)
   np.save("new.npy", samples.blobs(400, 1, range(4))[0])
-  fit = "fit --data=train.npz --model=m.aosr --epochs=40"
+  fit = "fit --data=train.npz --model=m.aosr"
   aosr_command(fit)
   aosr_command("discover --model=m.aosr --data=new.npy --output=g.npz")
   aosr_command(f"{fit} --add=g.npz")
@@ -180,9 +180,7 @@ def test_images_are_grouped_into_folders(aosr_command, tmp_path):
   samples.write_dinov2(tmp_path / "weights")
   samples.write_images("train", *samples.stripes())
   samples.write_images("today", *samples.stripes(120, seed=1, classes=range(4)))
-  fit = (
-    "fit --data=train --model=m.aosr --keep_rows --epochs=40 --encoder_weights=weights"
-  )
+  fit = "fit --data=train --model=m.aosr --keep_rows --encoder_weights=weights"
   aosr_command(fit)
   line = "discover --model=m.aosr --data=today --output=groups --report=g.html"
   aosr_command(line)
@@ -206,7 +204,7 @@ def test_texts_are_shown_with_their_words(aosr_command, tmp_path):
   pd.DataFrame({"said": new, "y": 0}).to_csv("today.csv", index=False)
   fit = "fit --data=train.csv --label=y --model=m.aosr --encoder_weights=weights"
   fit += " --keep_rows"
-  aosr_command(f"{fit} --epochs=40")
+  aosr_command(f"{fit}")
   files = "--model=m.aosr --data=today.csv"
   said = aosr_command(f"discover {files} --output=g.csv --report=g.html").out
   assert "words: zz" in said

@@ -9,7 +9,7 @@ import pytest
 import aosr
 from tests import samples
 
-FIT = "fit --data=train.csv --label=kind --model=m.aosr --epochs=8"
+FIT = "fit --data=train.csv --label=kind --model=m.aosr"
 
 
 def frame(**options):

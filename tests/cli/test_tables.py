@@ -13,12 +13,13 @@ import pytest
 
 import aosr
 from aosr import answers, estimator
-from aosr.cli import main, opening
+from aosr.cli import main
+from aosr.inputs import kind
 from aosr.readers import delimited
 from tests import samples
 
 NAMES = np.array(["007", "Na", "=é", "new"])
-ANY_FIT = "fit --model=new.aosr --epochs=8"
+ANY_FIT = "fit --model=new.aosr"
 FIT = f"{ANY_FIT} --data=train.csv"
 
 
@@ -36,7 +37,7 @@ def prepared(tmp_path_factory):
   folder = tmp_path_factory.mktemp("tables")
   TRAIN.to_csv(folder / "train.csv", index=False)
   TEST.to_csv(folder / "test.csv", index=False)
-  flags = [f"--data={folder}/train.csv", f"--model={folder}/m.aosr", "--epochs=40"]
+  flags = [f"--data={folder}/train.csv", f"--model={folder}/m.aosr"]
   assert main.main(["fit", *flags, "--label=kind", "--id=key"]) == 0
   return folder
 
@@ -63,7 +64,7 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "new classes, or to drift" in done.err
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
-  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
+  monkeypatch.setattr(kind.Kind, "quick_bytes", 0)  # Not in NumPy.
   done = run("predict --model=m.aosr --data=test.csv")
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
@@ -96,7 +97,7 @@ def test_other_sources_predict_alike(run, monkeypatch):
   TEST.to_parquet("parts/0.parquet")
   typed = TEST.to_json(orient="records", lines=True)
   monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-  monkeypatch.setattr(opening, "_SMALL_TABLE_BYTES", 0)  # Not in NumPy.
+  monkeypatch.setattr(kind.Kind, "quick_bytes", 0)  # Not in NumPy.
   sources = ("test.csv", "t.csv.zip", "parts", "-")
   assert len({run(f"predict --model=m.aosr --data={s}").out for s in sources}) == 1
 
@@ -234,7 +235,7 @@ def test_numpy_files_and_numeric_labels(run):
 def test_a_mistake_gets_one_message_before_any_training(
   run, line, message, monkeypatch
 ):
-  monkeypatch.setattr(estimator.fitting, "fit", None)
+  monkeypatch.setattr(estimator.fit_lib, "fit", None)
   TEST.drop(columns=["b", "c"]).to_csv("narrow.csv", index=False)
   stray = TRAIN.astype(str)
   stray.loc[5, "c"] = "oops"

@@ -14,7 +14,7 @@ def test_text_goes_through_every_command(aosr_command, tmp_path, monkeypatch):
   for name, classes, seed in (("train", range(3), 0), ("test", range(4), 1)):
     texts, y = samples.sentences(seed=seed, classes=classes)
     pd.DataFrame({"message": texts, "intent": y}).to_csv(f"{name}.csv", index=False)
-  fit = "fit --data=train.csv --label=intent --epochs=40 --model=m.aosr"
+  fit = "fit --data=train.csv --label=intent --model=m.aosr"
   assert "encoder minilm" in run(f"{fit} --unlabeled=test.csv").err
   run("embed --data=test.csv --label=intent --output=test.npz")
   monkeypatch.setattr(published, "download", None)
@@ -35,6 +35,6 @@ def test_text_beside_other_columns_is_left_out_unless_named(aosr_command):
   texts, y = samples.sentences()
   table = pd.DataFrame(samples.blobs()[0]).add_prefix("c").assign(note=texts, kind=y)
   table.to_csv("train.csv", index=False)
-  fit = "fit --data=train.csv --label=kind --epochs=8 --model=m.aosr"
+  fit = "fit --data=train.csv --label=kind --model=m.aosr"
   assert "pass --text=note" in aosr_command(fit).err
   assert "not a feature" in aosr_command(f"{fit} --text=kind", 1).err

@@ -7,7 +7,8 @@ from scipy import linalg, spatial
 from sklearn import preprocessing
 
 import aosr
-from aosr.detector import coding, gaps
+from aosr.detector import coding, missing
+from aosr.detector.encoding import Encoding
 from tests import samples
 
 X, Y = samples.blobs()
@@ -20,19 +21,20 @@ def test_the_standard_scaling():
 
 
 def test_the_robust_scaling_and_its_inverse():
-  low, median, high = np.quantile(X, [0.01, 0.5, 0.99], axis=0)
+  low, median, high = np.quantile(X[:500], [0.01, 0.5, 0.99], axis=0)
 
   def squashed(x):
     z = 4 * (x - median) / (high - low)
     return 2 * np.arcsinh(z / 2) + z / 200
 
   z = squashed(X)
-  apart = spatial.distance.cdist(z, z) + 1e9 * ((Y[:, None] != Y) + np.eye(600))
+  z, y = z[:500], Y[:500]  # More rows are searched in blocks.
+  apart = spatial.distance.cdist(z, z) + 1e9 * ((y[:, None] != y) + np.eye(500))
   steps = z - z[apart.argmin(1)]
-  moments = steps.T @ steps / 600
-  floor = (0.1 + 4 / 600) * np.trace(moments) / 4
+  moments = steps.T @ steps / 500
+  floor = (0.1 + 4 / 500) * np.trace(moments) / 4
   whitening = linalg.inv(linalg.sqrtm(moments / floor + np.eye(4)))
-  fitted = aosr.fit_scaling(X, Y)
+  fitted = aosr.fit_scaling(X[:500], y)
   np.testing.assert_allclose(fitted(X_TEST), squashed(X_TEST) @ whitening, atol=1e-4)
   np.testing.assert_allclose(fitted.invert(fitted(50 * X)), 50 * X, 1e-3, 1e-3)
 
@@ -44,7 +46,7 @@ def test_no_decision_depends_on_a_columns_units(seed):
   test[::10, 4] = 1  # A flag that training never saw raised.
   units, origin = 10 ** rng.uniform(-6, 6, 5), rng.normal(size=5)
   usual, moved = (
-    aosr.OpenSetClassifier(**samples.QUICK).fit(f(x), Y).predict_frame(f(test))
+    aosr.OpenSetClassifier().fit(f(x), Y).predict_frame(f(test))
     for f in (lambda rows: rows, lambda rows: (rows + origin) * units)
   )
   assert moved["is_unknown"][::10].all()
@@ -55,13 +57,13 @@ def test_no_decision_depends_on_a_columns_units(seed):
 def test_noise_columns_get_little_weight_and_a_bump_gets_much(rng):
   bump = np.where(Y == 0, 0, rng.choice([-3, 3], 600))  # The class means are all 0.
   z = np.c_[X[:, 0], bump + rng.normal(size=600), rng.normal(size=(600, 300))]
-  weights = coding.relevance(np.float32(z), Y)
+  weights = coding.relevance(np.float32(z), Y, 3)
   assert weights[:2].min() > 3 * weights[2:].max()
 
 
 def test_a_columns_ramps_add_up_to_it():
   z = np.float32(X)
-  codes = coding.Coding.fit(z, Y)
+  codes = coding.Coding.fit(z, Y, 3)
   for j in range(4):
     whole, *ramps = (codes(z) / codes.gain).T[codes.column == j]
     assert len(ramps) == 16
@@ -75,7 +77,7 @@ def test_gaps_are_filled_from_the_nearest_donor_and_flagged(rng):
   z = z[~np.isnan(z).all(1)]
   nearest = np.nansum((z[:, None] - donors) ** 2, axis=2).argmin(1)
   expected = np.c_[np.where(np.isnan(z), donors[nearest], z), 2 * np.isnan(z[:, 2])]
-  found = gaps.Gaps(donors, np.array([2]))(z.copy())
+  found = missing.Imputer(donors, np.array([2]))(z.copy())
   assert np.mean(np.all(found == expected, axis=1)) > 0.98  # Near ties may round apart.
 
 
@@ -83,7 +85,7 @@ def test_gaps_are_filled_from_the_nearest_donor_and_flagged(rng):
 def test_gaps_tell_classes_apart_and_do_not_raise_the_rejection(rng):
   y = Y + 3 * (rng.random(600) < 0.5)
   frame = pd.DataFrame(X).assign(asked=np.where(y > 2, np.nan, rng.normal(size=600)))
-  model = aosr.OpenSetClassifier(epochs=40).fit(frame, y)
+  model = aosr.OpenSetClassifier().fit(frame, y)
   assert model.held_out_accuracy_ > 0.95
   new = pd.DataFrame(X_TEST).assign(asked=0.0)
   blanked = new.mask(rng.random(new.shape) < 0.1)
@@ -92,10 +94,10 @@ def test_gaps_tell_classes_apart_and_do_not_raise_the_rejection(rng):
   assert gappy[Y_TEST == 3].mean() > whole[Y_TEST == 3].mean() - 0.2 > 0.5
 
 
-def test_the_hidden_distance_is_between_the_heads_unit_activations(fitted):
-  model, (x, _) = fitted._model, samples.blobs(20, seed=1, classes=range(4))
-  head, space = model.classifier.head, model.detector.spaces["hidden"]
-  rows = model.classifier.scale(model.classifier.encode(x))
+def test_the_hidden_distance_is_between_the_heads_unit_activations():
+  model = aosr.OpenSetClassifier(epochs=40).fit(X, Y)._state.model
+  head, space = model.detector, model.detector.spaces["hidden"]
+  rows = model.scale(Encoding(X_TEST[:20]))
   layer = head.coding(rows.columns).astype(float)
   for weights in head.layers[:-1]:
     layer = np.maximum(layer @ weights["kernel"] + weights["bias"], 0)
@@ -105,14 +107,14 @@ def test_the_hidden_distance_is_between_the_heads_unit_activations(fitted):
     to_row = np.square(points[:, None] - own).sum(axis=2).min(axis=1)
     to_mean = np.square(points - own.mean(axis=0)).sum(axis=1)
     expected = np.log(to_row + kept.floor) * 3 / 8 + np.log(to_mean + kept.floor) / 8
-    found = model.detector.evidence(head(rows)).hidden_distances[:, c]
+    found = model.detector.evidence(rows)[0].hidden_distances[:, c]
     np.testing.assert_allclose(found, expected, atol=0.04)
 
 
-def test_the_class_means_outvote_a_head_that_has_learnt_wrong_labels(rng, fitted):
+def test_wrong_labels_raise_the_ridge(rng, fitted):
   x, y = samples.blobs(2000)
   x = np.c_[x, rng.normal(size=(2000, 12))]
   given = np.where(rng.random(2000) < 0.3, (y + rng.integers(1, 3, 2000)) % 3, y)
   model = aosr.OpenSetClassifier(mu=0).fit(x[:1600], given[:1600])
   assert np.mean(model.predict_frame(x[1600:])["best_known"] == y[1600:]) > 0.98
-  assert fitted._model.detector.means_weight == 1
+  assert model.settings_["ridge"] > fitted.settings_["ridge"]

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr import fitting
 from aosr.cli import main
 from aosr.networks import bert, sentences
-from aosr.training import checkpoints, loop, text_tuning
+from aosr.training import checkpoints, learning, loop, text_tuning
 from tests import samples
 
 TEXTS, Y = samples.sentences()
@@ -23,12 +22,12 @@ def folder(tmp_path_factory):
 
 
 def fit(folder, texts=TEXTS, y=Y, **params):
-  params = {"encoder": folder, "encoder_epochs": 2} | samples.QUICK | params
+  params = {"encoder": folder, "encoder_epochs": 2} | params
   return aosr.OpenSetClassifier(**params).fit(texts, y)
 
 
 def encoder_of(model):
-  return model._model.classifier.encoder.sentences
+  return model._state.kind.encoder
 
 
 def cosine_to_own_mean(x, y):
@@ -64,27 +63,22 @@ def in_runs():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_no_calibration_row_or_probe_tunes_the_encoder(ordered, folder, monkeypatch):
-  tune, fit_split, tuned_on, fresh = text_tuning.tuned, fitting.fit_split, [], []
+  tune, learn, tuned_on, fresh = text_tuning.tuned, learning.learn, [], []
+  texts, y = in_runs() if ordered else (TEXTS, Y)
 
-  def spy_on_tuning(job, encoder, texts):
+  def spy_on_tuning(job, encoder, texts, frozen):
     tuned_on.extend(texts)
-    return tune(job, encoder, texts)
+    return tune(job, encoder, texts, frozen)
 
-  def spy_on_stage(plan, split):
-    job = fitting.job_of(plan, split)
-    fresh.append(np.r_[split.held, job.positions[job.probes]])
-    return fit_split(plan, split)
+  def spy_on_learning(job, **options):
+    fresh.extend(np.delete(np.array(texts), job.positions[~job.probes]))
+    return learn(job, **options)
 
   monkeypatch.setattr(text_tuning, "tuned", spy_on_tuning)
-  monkeypatch.setattr(fitting, "fit_split", spy_on_stage)
-  texts, y = in_runs() if ordered else (TEXTS, Y)
-  if ordered:
-    with pytest.warns(UserWarning, match="runs"):
-      fit(folder, texts, y)
-  else:
-    fit(folder, texts, y)
-  assert len(fresh) == 1 + ordered and len(tuned_on) > len(texts) / 3
-  assert not set(tuned_on) & set(np.array(texts)[np.concatenate(fresh)])
+  monkeypatch.setattr(learning, "learn", spy_on_learning)
+  assert ("runs" in (fit(folder, texts, y).related_ or "")) == ordered
+  assert min(len(tuned_on), len(fresh)) > len(texts) / 4
+  assert not set(tuned_on) & set(fresh)
 
 
 def test_stopped_tuning_resumes_to_the_same_model(folder, tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def nearest_mean(trial):
 
 
 def test_a_comparison_fits_as_the_estimator_does(fitted):
-  (found,) = compare(DATA, {"default": evaluation.recipe(epochs=40)}).itertuples()
+  (found,) = compare(DATA, {"default": evaluation.recipe()}).itertuples()
   assert found.unknown_recall == fitted.is_unknown(NEW).mean()
   assert found.measured_known_rejection == fitted.is_unknown(TEST).mean()
   scores = fitted.unknown_score(np.r_[TEST, NEW])
@@ -72,7 +72,7 @@ def test_ones_own_method_is_calibrated_to_the_rate():
 
 
 @pytest.mark.filterwarnings("ignore:Of")
-def test_with_runs_every_method_calibrates_on_the_last_and_trains_again(rng):
+def test_with_runs_every_method_calibrates_on_the_same_folds(rng):
   x, y = test_finding.in_runs(rng)
   new, sizes = test_finding.independent(rng), []
 
@@ -81,12 +81,10 @@ def test_with_runs_every_method_calibrates_on_the_last_and_trains_again(rng):
     return nearest_mean(trial)
 
   data = evaluation.Protocol(x, y, *new, {"new": new[0] + 1})
-  ours, _ = compare(
-    data, {"ours": evaluation.recipe(epochs=8), "spy": spy}
-  ).itertuples()
-  model = aosr.OpenSetClassifier(epochs=8).fit(x, y)
-  held = model.calibration_counts_.sum()
-  assert sizes == [(1600 - held, held), (1600, 0)]
+  ours, _ = compare(data, {"ours": evaluation.recipe(), "spy": spy}).itertuples()
+  model = aosr.OpenSetClassifier().fit(x, y)
+  assert sizes[0] == (1600, 0) and [sum(each) for each in sizes] == [1600] * 6
+  assert sum(held for _, held in sizes) == model.calibration_counts_.sum() == 1600
   assert ours.unknown_recall == pytest.approx(
     model.is_unknown(new[0] + 1).mean(), abs=0.003
   )
@@ -168,7 +166,7 @@ def test_a_backbones_logits_and_calibration_rows_are_used_as_they_are():
 
   chosen = {
     "energy": evaluation.scorer(counting),
-    "aosr": evaluation.recipe(**samples.QUICK),
+    "aosr": evaluation.recipe(),
   }
   energy, ours = compare(data, chosen).itertuples()
   held, test = (-special.logsumexp(x[:, :3], 1) for x in (fresh, TEST))
@@ -187,7 +185,7 @@ def test_a_frozen_encoder_runs_once_on_each_image():
     seen.append(len(images))
     return samples.four_pixels(images)
 
-  chosen = {"aosr": evaluation.recipe(epochs=40), "energy": evaluation.scorer(ENERGY)}
+  chosen = {"aosr": evaluation.recipe(), "energy": evaluation.scorer(ENERGY)}
   results = compare(IMAGES, chosen, encoder=encoder)
   assert sum(seen) == 180 + 60 + 30
   assert (results["closed_set_accuracy"] > 0.9).all()
@@ -225,14 +223,14 @@ def test_image_baselines_get_the_defaults_budget_with_and_without_smoothing(
 
 
 def test_a_baseline_of_your_own_gets_all_of_the_defaults_passes(monkeypatch):
-  passes, train = [], fine_tuning.with_encoder
+  passes, train = [], fine_tuning.closed_set
 
   def briefly(job):
-    passes.append(job.settings.encoder_epochs)
-    settings = dataclasses.replace(job.settings, encoder_epochs=1)
-    return train(dataclasses.replace(job, settings=settings))
+    passes.append(job.recipe.encoder_epochs)
+    recipe = dataclasses.replace(job.recipe, encoder_epochs=1)
+    return train(dataclasses.replace(job, recipe=recipe))
 
-  monkeypatch.setattr(fine_tuning, "with_encoder", briefly)
+  monkeypatch.setattr(fine_tuning, "closed_set", briefly)
   chosen = {"mine": evaluation.scorer(ENERGY)}
   compare(IMAGES, chosen, encoder=samples.Mine())
   compare(IMAGES, chosen, encoder=samples.Mine(), encoder_epochs=2)

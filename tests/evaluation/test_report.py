@@ -85,7 +85,7 @@ def test_sets_intervals_and_a_noisy_site_are_reported(fitted, tmp_path, rng):
 
 
 def test_two_models_are_compared_on_the_same_unknowns_by_a_paired_test(fitted):
-  fewer = aosr.OpenSetClassifier(**samples.QUICK).fit(*samples.blobs(classes=[0, 1]))
+  fewer = aosr.OpenSetClassifier().fit(*samples.blobs(classes=[0, 1]))
   old, new = (report.Evaluation(model, X, Y) for model in (fewer, fitted))
   said, shared = new.as_json(old)["against"], Y != 2
   for model, measured in ((fewer, said), (fitted, said["new"])):

@@ -22,7 +22,7 @@ def test_the_binary_finds_explains_and_watches(tmp_path):
   x = 8 * np.eye(5)[y] + rng.normal(size=(len(y), 5))
   np.savetxt(tmp_path / "letter-recognition.data", np.c_[y, x], "%.3f", ",")
   flags = f"--data={tmp_path} --output_dir={tmp_path} --sets=letter --seeds=1"
-  argv = ["discovery", *flags.split(), "--draws=1", "--epochs=20"]
+  argv = ["discovery", *flags.split(), "--draws=1"]
   harness.execute("discovery", discovery.PRESETS, discovery.run, argv)
   [record] = json.loads((tmp_path / "results.json").read_text())
   assert (record["classes"], record["found"], record["offered"]) == (2, 2, 0)
@@ -53,7 +53,7 @@ def test_the_binary_finds_an_intent_that_its_sibling_absorbs(
     *(np.r_[f[y != known[0]], f[y != known[0]]] for f in parts[2])
   )
   monkeypatch.setattr(intents, "load", lambda config, name: parts)
-  flags = f"--output_dir={tmp_path} --sets=banking77 --seeds=1 --draws=2 --epochs=20"
+  flags = f"--output_dir={tmp_path} --sets=banking77 --seeds=1 --draws=2"
   argv = ["discovery", *flags.split(), "--measures=alarms"]
   harness.execute("discovery", discovery.PRESETS, discovery.run, argv)
   [record] = json.loads((tmp_path / "results.json").read_text())

@@ -20,7 +20,7 @@ def config(tmp_path, rng):
   frame = pd.DataFrame({"text": texts, "label": y, "split": split})
   frame.to_parquet(tmp_path / "clinc150.parquet")
   samples.write_minilm(tmp_path / "weights")
-  flags = ["--sets=clinc150", "--known=75", "--seeds=1", "--epochs=8"]
+  flags = ["--sets=clinc150", "--known=75", "--seeds=1"]
   flags += [f"--{name}={tmp_path}" for name in ("data", "output_dir")]
   flags += [f"--encoder_weights={tmp_path / 'weights'}"]
   return harness.parse("intents", intents.PRESETS, ["intents", *flags])

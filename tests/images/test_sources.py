@@ -11,9 +11,10 @@ from PIL import Image
 
 import aosr
 from aosr.cli import main
-from aosr.inputs import conforming, image_sources
+from aosr.inputs import arguments, image_sources
+from aosr.inputs import images as images_kind
 from aosr.networks import lazy_rows, published
-from aosr.training import fine_tuning, image_defaults
+from aosr.training import fine_tuning
 from tests import samples
 from tests.cli.conftest import few_auxiliary_images  # noqa: F401
 
@@ -58,8 +59,9 @@ def examples(x, y):
 
 
 def settled(x, **params):
-  params, x = image_defaults.settle(params, conforming.check(x))
-  return params["encoder"], x.shape[1:]
+  params = aosr.OpenSetClassifier(**params).get_params()
+  kind = arguments.kind_of(arguments.opened(x), params)
+  return kind.choice, kind.shape
 
 
 def test_a_source_of_many_sizes_gives_the_model_of_its_cropped_images(splits):
@@ -125,7 +127,7 @@ def test_a_bad_source_is_explained(splits):
 def test_the_default_takes_the_pretrained_encoder_for_photos(
   count, shape, options, pretrained
 ):
-  chosen = image_defaults.encoder(options, count, shape)
+  chosen = images_kind.choose_encoder(options, count, shape)
   assert chosen == ("dinov2-small" if pretrained else None)
 
 
@@ -146,7 +148,7 @@ def test_photos_get_the_pretrained_encoder_unasked(tmp_path, monkeypatch):
 def test_a_filter_withholds_classes_from_a_grain_dataset():
   whole = grain.MapDataset.source(examples(X, Y))
   kept = whole.filter(lambda example: example["label"] > 0).map(dict)
-  x, y = image_sources.labelled(conforming.check(kept), None)
+  x, y = image_sources.labelled(arguments.opened(kept), None)
   np.testing.assert_equal((np.asarray(x), y), (X[Y > 0], Y[Y > 0]))
   for source, message in (
     (kept.repeat(), r"without \.repeat"),
@@ -158,7 +160,7 @@ def test_a_filter_withholds_classes_from_a_grain_dataset():
     (whole.map(lambda example: tuple(example.values())), "holds no image"),
   ):
     with pytest.raises(ValueError, match=message):
-      conforming.check(source)
+      arguments.opened(source)
 
 
 @pytest.mark.parametrize("shape", [(3, 20, 30), (1, 28, 28), (4, 9, 9), (13, 64, 64)])
@@ -167,7 +169,7 @@ def test_channels_that_come_first_get_the_transpose(shape):
   for given in (x, examples(x, Y[:6])):
     with pytest.raises(ValueError, match=r"transpose\(0, 2, 3, 1\)"):
       aosr.OpenSetClassifier().fit(given, Y[:6])
-  assert conforming.check(x.transpose(0, 2, 3, 1)).shape[-1] == shape[0]
+  assert arguments.opened(x.transpose(0, 2, 3, 1)).shape[-1] == shape[0]
 
 
 @pytest.mark.usefixtures("few_auxiliary_images")

@@ -18,4 +18,4 @@ def table(n, seed, classes=(0, 1, 2)):
 
 @pytest.fixture(scope="session")
 def on_table():
-  return aosr.OpenSetClassifier(epochs=40).fit(*table(600, 0))
+  return aosr.OpenSetClassifier().fit(*table(600, 0))

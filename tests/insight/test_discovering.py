@@ -88,7 +88,7 @@ def test_a_class_that_has_moved_is_marked_and_comes_after_new_ones(fitted, rng):
 
 
 def test_a_model_without_references_still_groups_and_explains():
-  model = aosr.OpenSetClassifier(**samples.QUICK, scoring="head").fit(*samples.blobs())
+  model = aosr.OpenSetClassifier(scoring="head", epochs=200).fit(*samples.blobs())
   x, truth = traffic(1)
   groups = model.discover(x).groups
   assert np.mean(truth[groups == 0] == np.median(truth[groups == 0])) > 0.9

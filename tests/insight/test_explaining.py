@@ -13,14 +13,14 @@ TRAINING, LABELS = table(600, 0)
 
 @pytest.fixture(scope="module")
 def exact():
-  return aosr.OpenSetClassifier(keep_rows=True, epochs=40).fit(TRAINING, LABELS)
+  return aosr.OpenSetClassifier(keep_rows=True).fit(TRAINING, LABELS)
 
 
 def test_the_nearest_row_is_the_nearest_that_the_model_keeps():
-  fitted = aosr.OpenSetClassifier(keep_rows=True, epochs=40).fit(*samples.blobs())
+  fitted = aosr.OpenSetClassifier(keep_rows=True).fit(*samples.blobs())
   x, training = samples.blobs(50, 1, range(4))[0], samples.blobs()[0]
   kept = np.unique(fitted._state.examples.positions)
-  apart = distance.cdist(*(fitted._model.scaling(a) for a in (x, training[kept])))
+  apart = distance.cdist(*(fitted._state.model.scaling(a) for a in (x, training[kept])))
   why = fitted.explain(x)
   plain = why["nearest"] == kept[apart.argmin(axis=1)]
   assert plain[~why["is_unknown"]].all()  # A rejected row may have one wild cell.
@@ -57,7 +57,7 @@ def test_a_spoiled_column_is_named_first(on_table, name):
 def test_a_stray_training_row_does_not_hide_the_cell_that_it_shares():
   x, y = samples.blobs()
   x[:6] = [[-6, -6, 9, 30], [9, -6, -6, 30], [-6, 9, -6, 30]] * 2 + x[:6] / 9
-  model = aosr.OpenSetClassifier(epochs=40).fit(x, y)
+  model = aosr.OpenSetClassifier().fit(x, y)
   spoiled = samples.blobs(60, seed=1)[0]
   spoiled[:, 3] = 30
   assert np.mean(model.explain(spoiled)["columns"].str[0] == 3) > 0.95
@@ -96,7 +96,7 @@ def test_an_unseen_category_is_named_as_such(on_table):
 def test_the_ends_of_a_usual_range_are_usual(rng):
   x, y = samples.blobs()
   rates = rng.choice([0, 0.3, 1], (600, 8), p=[0.8, 0.05, 0.15]) * np.arange(1, 9) / 7
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(np.c_[rates, x], y)
+  model = aosr.OpenSetClassifier().fit(np.c_[rates, x], y)
   wording = phrasing.Wording(model._fitted())
   for i, end in enumerate(rates.max(axis=0)):
     assert wording.is_usual(i, end, 0) and not wording.is_usual(i, 1.02 * end, 0)
@@ -104,7 +104,7 @@ def test_the_ends_of_a_usual_range_are_usual(rng):
 
 def test_an_unseen_category_is_named_even_beside_wilder_cells():
   x = TRAINING.assign(shade=np.random.default_rng(0).choice(list("abcdef"), 600))
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, LABELS)
+  model = aosr.OpenSetClassifier().fit(x, LABELS)
   with pytest.warns(UserWarning, match="shade"):
     why = model.explain(x.head(20).assign(shade="z", speed=1e3, age=1e3, Height=1e3))
   assert why["reason"].str.contains("shade is 'z', a category unseen").all()
@@ -112,7 +112,7 @@ def test_an_unseen_category_is_named_even_beside_wilder_cells():
 
 
 def test_examples_have_the_names_that_they_were_given(on_table):
-  model = aosr.OpenSetClassifier(**samples.QUICK)
+  model = aosr.OpenSetClassifier()
   model.fit(TRAINING, LABELS, ids=[f"row {i}" for i in range(600)])
   why = model.explain(table(5, 3)[0])
   assert list(why["example"]) == [f"row {i}" for i in why["nearest"]]
@@ -121,7 +121,7 @@ def test_examples_have_the_names_that_they_were_given(on_table):
 
 def test_a_released_model_names_columns_but_no_example():
   model = aosr.load(samples.ROOT / "tests/storage/fixtures/v1/table.aosr")
-  x = pd.DataFrame([{c.name: c.fill for c in model._schema.columns}])
+  x = pd.DataFrame([{c.name: c.fill for c in model._state.kind.columns}])
   name = x.select_dtypes("number").columns[0]
   why = model.explain(x.assign(**{name: 1e4})).iloc[0]
   assert (why["nearest"], why["example"], why["columns"][0]) == (-1, "", name)
@@ -130,7 +130,7 @@ def test_a_released_model_names_columns_but_no_example():
 def test_what_is_usual_is_the_rows_range_and_not_their_means(rng):
   x, y = samples.blobs()
   frame = pd.DataFrame(np.c_[x, rng.normal(size=(600, 20))]).add_prefix("c")
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y)
+  model = aosr.OpenSetClassifier().fit(frame, y)
   reasons = model.explain(frame[y == 0][:20].assign(c9=40.0))["reason"]
   said = reasons.str.extract(r"c9 is 40 \(0: usually (\S+) to (\S+?)\)").dropna()
   expected = np.quantile(frame["c9"][y == 0], [0.05, 0.95])

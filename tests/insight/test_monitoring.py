@@ -199,7 +199,7 @@ def test_a_new_class_is_still_the_cause_beside_a_few_missing_values(on_table):
 def test_missing_values_as_common_as_in_training_raise_no_alarm():
   (x, y), (new, _) = table(600, 0), table(600, 4)
   x.loc[::5, "age"] = new.loc[::5, "age"] = np.nan
-  model = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+  model = aosr.OpenSetClassifier().fit(x, y)
   assert not model.monitor(new).missing
   assert list(model.monitor(new.assign(speed=np.nan)).missing) == ["speed"]
 
@@ -216,7 +216,7 @@ def test_a_class_that_takes_over_alarms_only_against_a_baseline(on_table):
 def test_counts_given_to_a_model_of_their_logarithms_get_a_warning(tmp_path, rng):
   y = np.arange(600) % 3
   counts = rng.poisson(np.exp(samples.CENTERS[y] / 2 + 1))
-  aosr.OpenSetClassifier(**samples.QUICK).fit(np.log1p(counts), y).save(tmp_path / "m")
+  aosr.OpenSetClassifier().fit(np.log1p(counts), y).save(tmp_path / "m")
   for model in (aosr.load(tmp_path / "m"), aosr.load_predictor(tmp_path / "m")):
     rejected = model.is_unknown(counts).mean()
     assert "another scale" in known.scale_warning(model, counts, rejected)

@@ -1,6 +1,8 @@
 """Related rows are found, independent ones are left alone, and the rate holds."""
 
 import io
+import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,10 +11,11 @@ from PIL import Image
 from scipy import ndimage, spatial
 
 import aosr
-from aosr import calibrating, planning
+from aosr import fit
 from aosr.detector import calibration
 from aosr.detector.encoding import Outputs
-from aosr.inputs import finding, twins
+from aosr.inputs import arguments, finding, twins
+from aosr.inputs.dataset import Dataset
 from tests import samples
 
 WIDTH = 12
@@ -57,20 +60,28 @@ def by_size(rng):
 
 
 def split_of(x, y, **params):
-  estimator = aosr.OpenSetClassifier(**params)
-  return calibrating.split(planning.plan(estimator.get_params(), x, y))
+  params = aosr.OpenSetClassifier(**params).get_params()
+  with warnings.catch_warnings(action="ignore"):
+    return fit.split_rows(arguments.check(params, Dataset(x, y)))
 
 
 def nearest_neighbors_rate(x, y, new, **params):
   """The rate of the score that relatives fool most, with no network to train."""
-  split, tree = split_of(x, y, **params)[0], spatial.KDTree
+  split = split_of(x, y, **params)
+  folds, parts = split.folds[split.train], [(split.train, split.held)]
+  if split.by_folds:
+    train = split.train
+    parts = [(train[(folds != k).all(1)], train[folds[:, 0] == k]) for k in range(5)]
 
-  def outputs(rows):
-    scores = 100 * tree(x[split.train]).query(rows)[0][:, None]
-    return Outputs(np.c_[scores, scores], scores, np.zeros(len(rows)))
+  def outputs(*pairs):
+    scores = 100 * np.concatenate([spatial.KDTree(x[i]).query(z)[0] for i, z in pairs])
+    return Outputs(np.c_[scores, scores], scores[:, None], np.zeros(len(scores)))
 
-  held = outputs(x[split.held]), 0 * split.held, split.units[split.held]
-  return calibration.Calibration.fit(*held).decide(outputs(new), RULE).is_unknown.mean()
+  held = np.concatenate([own for _, own in parts])
+  blocks = split.folds[held, 0] if split.in_runs else None
+  scores = outputs(*((train, x[own]) for train, own in parts))
+  found = calibration.Calibration.fit(scores, 0 * held, split.units[held], blocks)
+  return found.decide(outputs((split.train, new)), RULE).is_unknown.mean()
 
 
 @pytest.mark.parametrize(
@@ -87,31 +98,49 @@ def test_the_rate_holds_over_many_draws(draw, rng):
 @pytest.mark.parametrize("draw", [in_runs, jittered])
 def test_a_whole_fit_keeps_the_rate_and_tells_the_true_accuracy(draw, rng):
   found = []
-  for _ in range(4):
-    model = aosr.OpenSetClassifier(**samples.QUICK).fit(*draw(rng))
+  for _ in range(12):
+    model = aosr.OpenSetClassifier().fit(*draw(rng))
     found.append(model.is_unknown(independent(rng, 2000)[0]).mean())
     low, high = model.rejection_interval(0.999)
     assert low < found[-1] < high
   assert 0.025 < np.mean(found) < 0.075
 
 
-def test_runs_calibrate_last_and_then_train_too(rng):
+def test_runs_calibrate_on_folds_in_order_and_all_rows_train(rng, recwarn):
   x, y = in_runs(rng)
-  with pytest.warns(UserWarning, match="runs of about [789], so the last runs"):
-    model = aosr.OpenSetClassifier(keep_rows=True, **samples.QUICK).fit(x, y)
-  assert len(model._model.detector.references.rows()) == len(x)
-  split = split_of(x, y)[0]
+  model = aosr.OpenSetClassifier(keep_rows=True).fit(x, y)
+  assert not recwarn and "independent" not in model.related_
+  assert re.search("runs of about [789]. .* each fifth of the file", model.related_)
+  assert len(model._state.model.detector.references.rows()) == len(x)
+  folds, last = split_of(x, y).folds[:, 0], split_of(x, y, calibration_fraction=0.2)
   for label in range(3):
-    own = (rows[y[rows] == label] for rows in (split.train, split.held))
+    assert np.count_nonzero(np.diff(folds[y == label])) == 4
+    own = (rows[y[rows] == label] for rows in (last.train, last.held))
     assert max(next(own)) < min(next(own))
 
 
 def test_near_copies_stay_on_their_originals_side(rng):
   x, y = jittered(rng)
-  split, copies, said = split_of(x, y)
-  assert copies == 0 and "1,200 are near copies" in said
+  split = split_of(x, y)
+  assert split.copies == 0 and "1,200 are near copies" in split.said
   assert spatial.distance.cdist(x[split.train], x[split.held]).min() > 0.5
   assert len(split.train) > 0.75 * len(x)
+
+
+def test_subjects_that_come_round_again_are_named(rng):
+  x, y = (np.concatenate([a] * 28) for a in independent(rng, 33))
+  with pytest.warns(UserWarning, match="the one 33 rows later.*name it in groups"):
+    aosr.OpenSetClassifier().fit(x + rng.normal(0, 0.5, x.shape), y)
+  assert split_of(*samples.blobs()).said is None  # Only the classes take turns.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_answers_that_are_merely_common_are_no_copies(seed):
+  rng = np.random.default_rng(seed)
+  answers, y = rng.integers(4, size=(250, 9)), rng.integers(3, size=1200)
+  shares = rng.dirichlet(np.full(250, 0.2), 3)
+  rows = [rng.choice(250, p=shares[label]) for label in y]
+  assert split_of(answers[rows], y).copies == 0
 
 
 def enumerated(rng):
@@ -214,10 +243,13 @@ def test_copied_rows_keep_the_promise(name):
   for seed in range(6):
     x, y = samples.blobs(seed=seed)
     rows = COPIED[name](600, np.random.default_rng(seed))
-    with pytest.warns(UserWarning, match="copies of others"):
-      model = aosr.OpenSetClassifier(**samples.QUICK).fit(x[rows], y[rows])
-    assert model.copies_ == len(rows) - len(set(rows))
-    measured.append(model.is_unknown(samples.blobs(2000, seed=99)[0]).mean())
+    split = split_of(x[rows], y[rows])
+    assert (
+      split.copies == len(rows) - len(set(rows)) and "copies of others" in split.said
+    )
+    measured.append(
+      nearest_neighbors_rate(x[rows], y[rows], samples.blobs(2000, 99)[0])
+    )
   assert 0.025 < np.mean(measured) < 0.075
 
 
@@ -228,11 +260,11 @@ def test_copies_are_found_behind_columns_that_are_left_out(rng):
   keys = [f"row {max(i, 1)}" for i in range(len(rows))]
   frame = pd.DataFrame(x[rows]).assign(key=keys)
   with pytest.warns(UserWarning, match="4,000 are copies of others"):
-    assert aosr.OpenSetClassifier(**samples.QUICK).fit(frame, y[rows]).copies_ == 4000
-  assert split_of(frame, y[rows], independent=True)[1:] == (0, None)
+    assert aosr.OpenSetClassifier().fit(frame, y[rows]).copies_ == 4000
+  assert split_of(frame, y[rows], independent=True).said is None
 
 
 def test_numbers_that_come_as_text_are_no_ids(rng):
   x, y = samples.blobs()
   frame = pd.DataFrame(x).assign(age=rng.integers(18, 80, len(x))).astype("string")
-  assert split_of(frame, y)[1:] == (0, None)
+  assert split_of(frame, y).said is None

@@ -42,10 +42,11 @@ def main():
   samples.write_dinov2(scratch)
   samples.write_minilm(scratch / "minilm")
   small = {"head_widths": (8,), "epochs": 60}
-  fused = small | {"max_references": 24}
+  fused = {"max_references": 24, "num_auxiliary": 32}
   kinds = {
     "table": fused | {"calibration": "per_class"},
     "gaps": fused,
+    "dense": fused | small,
     "text": fused | {"encoder_weights": "minilm"},
     "tuned_text": fused | {"encoder_weights": "minilm", "encoder_epochs": 2},
     "theory": small | {"recipe": "theory", "known_rejection": None},

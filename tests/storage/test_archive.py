@@ -44,7 +44,7 @@ def test_a_model_reopens_whole_and_saves_the_same_bytes(fitted, saved, tmp_path)
 
 
 def _newer(path):
-  rewrite(path, lambda _, data: data.replace(b'"version": 3', b'"version": 99'))
+  rewrite(path, lambda _, data: data.replace(b'"version": 4', b'"version": 99'))
 
 
 DAMAGE = {
@@ -52,7 +52,7 @@ DAMAGE = {
   "empty": (lambda p: p.write_bytes(b""), "not an aosr model"),
   "a pickle": (lambda p: p.write_bytes(pickle.dumps({})), "not an aosr model"),
   "a checkpoint": (lambda p: archive.write(p, "checkpoint", {}), "aosr-checkpoint"),
-  "hollow": (lambda p: archive.write(p, "model", {}), "not a whole aosr model"),
+  "emptied": (lambda p: archive.write(p, "model", {}), "not a whole aosr model"),
   "newer": (_newer, "version 99.*Upgrade"),
   "altered": (
     lambda p: rewrite(p, lambda _, data: data.replace(b"overall", b"Overall")),

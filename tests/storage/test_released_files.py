@@ -32,7 +32,7 @@ def test_a_saved_model_predicts_as_it_did(path):
   np.testing.assert_allclose(
     found["unknown_score"], expected["unknown_score"], 2e-3, 5e-3
   )
-  np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=0.03)
+  np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=1e-9)
 
 
 @pytest.mark.parametrize("path", sorted(kinds.FIXTURES.glob("*/*.checkpoint")))
@@ -41,7 +41,7 @@ def test_a_saved_checkpoint_is_resumed(path, tmp_path):
   model = aosr.OpenSetClassifier(**kinds.MODULE, work_dir=tmp_path)
   model.fit(*kinds.data("module")).save(tmp_path / "m.aosr")
   then, now = (
-    aosr.load(file, encoder=kinds.MODULE["encoder"])._model.classifier.encoder.variables
+    aosr.load(file, encoder=kinds.MODULE["encoder"])._state.kind.encoder.variables
     for file in (path.with_name("module.aosr"), tmp_path / "m.aosr")
   )
   np.testing.assert_equal(now, then)
@@ -55,7 +55,7 @@ def test_a_released_work_folder_resumes_under_the_defaults_that_made_it(tmp_path
     now = aosr.OpenSetClassifier(encoder=module, work_dir=work)
     now.fit(*kinds.data("module"))
     np.testing.assert_equal(
-      *(model._model.classifier.encoder.variables for model in (now, then))
+      *(model._state.kind.encoder.variables for model in (now, then))
     )
     # An unfinished stage would by now have been saved in today's version.
     archive.write(first, "checkpoint", archive.read(first, "checkpoint")[1])

@@ -9,17 +9,19 @@ import pyarrow as pa
 import pytest
 
 import aosr
-from aosr import messages, planning
+from aosr import messages
 from aosr.inputs import (
+  arguments,
   cells,
   column_types,
   columns,
-  conforming,
+  kind,
   labels,
-  schema,
   spelling,
+  tables,
   texts,
 )
+from aosr.inputs.dataset import Dataset
 from aosr.readers import frames
 
 pytestmark = pytest.mark.filterwarnings("ignore:Filled")
@@ -32,9 +34,7 @@ def fit(values):
 
 
 def encode(fitted, values):
-  return columns.encode(
-    schema.Schema("table", (1,), None, fitted), pd.DataFrame({"a": values})
-  )
+  return tables.Table((1,), None, fitted).check(pd.DataFrame({"a": values}))
 
 
 def test_a_stray_word_is_an_error_in_the_callers_terms():
@@ -70,7 +70,7 @@ def test_categories_ignore_case_and_code_and_new_ones_are_named():
   new = pd.DataFrame({"A": ["zu\u0308rich", "Rome", "Bern", "Bern"]})
   with pytest.warns(UserWarning, match=r"'a' has .* 3 row\(s\): 'Bern', 'Rome'\."):
     np.testing.assert_array_equal(
-      columns.encode(schema.Schema("table", (1,), None, fitted), new),
+      columns.encode(fitted, new),
       [[0, 1]] + [[0, 0]] * 3,
     )
 
@@ -99,7 +99,7 @@ def test_added_rows_take_the_codes_and_marks_of_the_training_rows():
   x["n"], x["note"] = pd.array([1, 2], "Float64"), ["a", "b"]
   more = pd.DataFrame({"LOT": [8, 9], "zip": [2134, 10001.0], "n": ["3", ""]})
   with pytest.warns(UserWarning, match="lacks 1 of the model's columns: 'note'"):
-    both = conforming.appended(x, more)
+    both = arguments._joined(x, more)
   assert both["zip"].cat.codes.tolist() == [0, 1, 0, 1]
   assert both["lot"].tolist() == ["08", "B2", "08", "9"]
   assert both["n"].dtype == "Float64" and both["n"].sum() == 6
@@ -109,9 +109,7 @@ def test_added_rows_take_the_codes_and_marks_of_the_training_rows():
 
 def test_a_few_absent_columns_are_gaps():
   frame = pd.DataFrame({"a": WIDTH, "b": ["x", "y"] * 15, "c": WIDTH, "d": WIDTH})
-  form = schema.Schema(
-    "table", (4,), None, column_types.fit_columns(frame), keeps_gaps=True
-  )
+  form = column_types.fit_columns(frame)
   with pytest.warns(UserWarning, match="lacks 1 .*'b'. Its others are 'e'"):
     found = columns.encode(form, {"a": 1, "c": 2, "d": 3, "e": "x"})
   np.testing.assert_array_equal(found, [[1, np.nan, np.nan, 2, 3]])
@@ -167,9 +165,10 @@ def test_a_fit_leaves_out_the_rows_with_no_label():
     "groups": [1, None, 2, 3, 4, 5],
   }
   with pytest.warns(UserWarning, match="no label"):
-    plan = planning.plan(aosr.OpenSetClassifier().get_params(), x, y, **more)
-  assert plan.classes[plan.rows.labels].tolist() == [*"ababc"]
-  assert (plan.rows.x[:, 0].tolist(), plan.names) == ([0, 4, 8, 10, 2], [*"ACEFH"])
+    data = Dataset(x, y, more["groups"], more["ids"])
+    plan = arguments.check(aosr.OpenSetClassifier().get_params(), data, add=more["add"])
+  assert plan.classes[plan.data.y].tolist() == [*"ababc"]
+  assert (plan.rows[:, 0].tolist(), plan.data.ids) == ([0, 4, 8, 10, 2], [*"ACEFH"])
   assert (plan.positions.tolist(), plan.given) == ([0, 2, 4, 5, 7], 4)
 
 
@@ -181,7 +180,7 @@ def test_a_real_class_na_can_be_kept():
 
 
 def test_released_columns_encode_as_they_did():
-  both = schema.Column("a", "1.0", ["1", "1.0", "na", "true"])
+  both = kind.Column("a", "1.0", ["1", "1.0", "na", "true"])
   found = encode([both], ["1", "1.0", "NA", "True", ""])
   np.testing.assert_array_equal(found, np.eye(4)[[0, 1, 2, 3, 1]])
 
@@ -230,7 +229,7 @@ def test_months_and_weekdays_are_categories():
 def test_a_column_of_lists(form):
   vectors = np.random.default_rng(0).normal(size=(30, 5))
   [column] = fit([form(row) for row in vectors.tolist()])
-  restored = schema.Column(**json.loads(json.dumps(dataclasses.asdict(column))))
+  restored = kind.Column(**json.loads(json.dumps(dataclasses.asdict(column))))
   found = encode([restored], [form(vectors[0].tolist()), None])
   np.testing.assert_array_equal(found, [vectors[0], np.median(vectors, axis=0)])
   with pytest.raises(ValueError, match="Row 1, column 'a'.* not a list of 5"):

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from aosr.inputs import categories, schema
+from aosr.inputs import categories, kind
 from aosr.storage import onnx_graphs
 
 WORDS = [
@@ -53,7 +53,7 @@ def spellings(rng, words, count):
 
 def in_onnx(names, texts):
   cells = ndx.argument(shape=("n",), dtype=ndx.utf8)
-  places = onnx_graphs._places(schema.Column("a", names[0], names), cells)
+  places = onnx_graphs._places(kind.Column("a", names[0], names), cells)
   graph = ndx.build({"cells": cells}, {"places": places})
   session = onnxruntime.InferenceSession(graph.SerializeToString())
   return session.run(None, {"cells": np.array(texts, object)})[0].tolist()
@@ -71,4 +71,4 @@ def test_the_patterns_find_what_python_finds(seed):
     zip(texts, expected, strict=True)
   )
   assert sorted(map(find, words)) == list(range(len(words)))
-  assert set(expected) == set(range(schema.Column.GAP, len(names)))
+  assert set(expected) == set(range(kind.Column.GAP, len(names)))

@@ -4,6 +4,7 @@ import pathlib
 import subprocess
 import sys
 import tracemalloc
+import types
 import warnings
 
 import anndata
@@ -15,7 +16,7 @@ from sklearn import naive_bayes
 from sklearn.feature_extraction import text
 
 import aosr
-from aosr.inputs import conforming, digests, sifting, wide
+from aosr.inputs import arguments, wide
 from tests.cli.conftest import aosr_command  # noqa: F401
 
 WIDTH, MARKERS, SILENT = 6000, 10, 100
@@ -44,15 +45,17 @@ def annotated(x, y=None):
 
 
 def quick(**params):
-  return aosr.OpenSetClassifier(epochs=15, num_auxiliary=512, **params)
+  return aosr.OpenSetClassifier(**params)
 
 
-def digested(x, y):
-  """Returns the schema that all the rows give."""
-  matrix, rows = conforming.check(x), np.arange(len(y))
-  schema = conforming.describe(matrix, False)
-  labels = np.unique(y, return_inverse=True)[1]
-  return sifting.sifted(schema, conforming.conform(schema, matrix), rows, labels)[0]
+def kind_of(x):
+  return arguments.kind_of(arguments.opened(x), quick().get_params())
+
+
+def selected(x, y):
+  """Returns the kind of input as all the rows fit it."""
+  kind, labels = kind_of(x), np.unique(y, return_inverse=True)[1]
+  return kind.fit(types.SimpleNamespace(x=kind.check(x), labels=labels))
 
 
 X, Y = cells(600, 0)
@@ -66,14 +69,14 @@ def model():
 
 
 def test_markers_are_kept_and_idle_columns_are_not():
-  kept = digested(X, Y).digest.kept
+  kept = selected(X, Y).chosen.kept
   assert set(range(3 * MARKERS)) <= set(kept) and len(kept) < 60
 
 
 def test_markers_are_found_among_scaled_and_dense_values():
   x = X.toarray()
   scaled = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-6)
-  assert set(range(3 * MARKERS)) <= set(digested(annotated(scaled), Y).digest.kept)
+  assert set(range(3 * MARKERS)) <= set(selected(annotated(scaled), Y).chosen.kept)
 
 
 def test_it_labels_known_cells_and_rejects_new_ones(model):
@@ -102,8 +105,9 @@ def test_the_promise_holds_where_new_rows_fill_unseen_columns():
 
 def test_a_training_row_is_as_odd_as_a_new_one():
   x = sparse.random_array((400, 20_000), density=0.002, rng=0, format="csr")
-  schema = digested(x[:200], np.arange(200) % 2)
-  oddness = digests.encode(schema, x, train=np.arange(200))[:, -1]
+  kind = selected(x[:200], np.arange(200) % 2)
+  trained, new = kind.check(x[:200]), kind.check(x[200:])
+  oddness = np.r_[kind.encode_training(trained), kind.cells(new)][:, -1]
   assert np.mean(oddness[:200]) == pytest.approx(np.mean(oddness[200:]), abs=0.15)
 
 
@@ -136,18 +140,18 @@ def test_every_form_gives_the_same_scores(model, form):
 
 def test_dense_zeros_are_sifted_too_but_embeddings_are_not():
   np.testing.assert_array_equal(
-    digested(X.toarray(), Y).digest.kept, digested(X, Y).digest.kept
+    selected(X.toarray(), Y).chosen.kept, selected(X, Y).chosen.kept
   )
   table = annotated(X[:20]).to_df().astype(str)
-  assert conforming.describe(table, False).digest is not None
+  assert kind_of(table).name == "sparse"
   for x in (X[:, :4096].toarray(), X.toarray() + 1):
-    assert conforming.describe(x, False).digest is None
+    assert kind_of(x).name != "sparse"
 
 
 def test_a_few_absent_genes_are_gaps_and_many_are_an_error(model):
   query = annotated(NEW[NEW_Y == "B"])
   with pytest.warns(UserWarning, match="lacks 3 of the model's columns: 'g0'"):
-    features = conforming.conform(model._schema, query[:, 3:])
+    features = model._state.kind.cells(model._state.kind.check(query[:, 3:]))
   assert np.isnan(features[:, :3]).all() and not np.isnan(features[:, 3:]).any()
   with pytest.raises(ValueError, match="lacks 3,000 of"):
     model.predict(query[:, 3000:])
@@ -250,7 +254,7 @@ def test_the_commands_read_and_write_h5ad(aosr_command):  # noqa: F811
   reference.obs["donor"] = np.arange(len(Y)) // 5
   reference.write_h5ad("reference.h5ad")
   annotated(NEW, NEW_Y)[:, ::-1].copy().write_h5ad("query.h5ad")
-  fit = "fit --data=reference.h5ad --label=kind --groups=donor --epochs=15 --model=m"
+  fit = "fit --data=reference.h5ad --label=kind --groups=donor --model=m"
   aosr_command(f"{fit} --id=donor")
   query = "--model=m --data=query.h5ad"
   said = aosr_command(f"predict {query} --data=query.h5ad --explain").table()

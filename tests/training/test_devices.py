@@ -58,7 +58,7 @@ def test_four_devices_give_one_devices_solve_fit_and_predictions(fitted, request
   def results():
     ratio = aosr.select_kulsif(KEY, x[:251], 1.5 * x, **worker.SOLVE)
     reopened = pickle.loads(pickle.dumps(fitted))
-    refitted = aosr.OpenSetClassifier(**samples.QUICK).fit(x, y)
+    refitted = aosr.OpenSetClassifier().fit(x, y)
     return [
       f(x[:301])
       for f in (ratio, reopened.logits, reopened.unknown_score, refitted.logits)

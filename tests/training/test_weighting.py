@@ -3,33 +3,26 @@ import numpy as np
 from scipy import spatial, stats
 from sklearn import ensemble
 
-from aosr.detector.encoding import Encoding
-from aosr.detector.sample import Sample
-from aosr.training import pools, ratios, settings, weighting
+from aosr import recipes
+from aosr.detector.references import References
+from aosr.training import pools, ratios, weighting
 from tests import oracles, samples
 
 KEY = jax.random.key(0)
 X, Y = samples.blobs()
 X = np.float32(X - X.mean(0))
-
-
-def sample_of(x, y):
-  rows = np.arange(len(y))
-  return Sample(Encoding(np.float32(x)), y, rows, rows % 5 == 4, rows, 3, 4096)
-
-
-NEAR = sample_of(X, Y)
+PROBES = np.arange(600) % 5 == 4
 
 
 def test_the_weights_are_l_minus_of_the_ratio_along_the_nearest_distance(rng):
   auxiliary = np.float32(
     rng.choice(X, 600) + rng.normal(size=(600, 4)) * rng.random((600, 1)) * 3
   )
-  found = weighting.weigh(KEY, settings.Settings(), NEAR, X, auxiliary)
+  kept = References.fit(X[~PROBES], Y[~PROBES], 3)
+  distances = kept.to_nearest(X[PROBES]), kept.to_nearest(auxiliary)
+  found = weighting.weigh(KEY, recipes.Recipe(), X, auxiliary, lambda: distances)
 
-  squares = (
-    spatial.distance.cdist(np.r_[X[NEAR.probes], auxiliary], X[~NEAR.probes]) ** 2
-  )
+  squares = spatial.distance.cdist(np.r_[X[PROBES], auxiliary], X[~PROBES]) ** 2
   floor = 1e-4 * np.median(np.sum(X**2, axis=1))
   probes, rows = np.split(np.log(squares.min(1) + floor) / 2, [120])
   s, t = (
@@ -68,7 +61,7 @@ def test_a_pool_of_known_rows_gets_weight_at_the_stated_level(rng):
   fired = []
   for _ in range(100):
     x, y = samples.blobs(900, rng.integers(2**31))
-    near = sample_of(x[:600], y[:600])
-    scores = np.r_[x[:600][near.probes], x[600:]][:, 3]
-    fired.append(pools.weigh(near, x[600:], scores).weights.any())
+    rows = np.r_[x[:600][PROBES], x[600:]]
+    pool = pools.weigh(x[:600][~PROBES], rows, rows[:, 3], 120, in_runs=False)
+    fired.append(pool.weights.any())
   assert np.sum(fired) <= 3

@@ -32,8 +32,10 @@ def measure(rows, batch_rows):
   objective = aosr.Objective(aosr.Head(4, ()), 1, 0.1)
   placed = devices.place((objective, steps.initial_state(key, objective, X[:1])))
   gradients = devices.unreplicate(devices.collective(_gradients)(*placed, batch))
-  model = aosr.OpenSetClassifier(epochs=15).fit(x, np.array(["a", "b", "c"])[y])
+  model = aosr.OpenSetClassifier().fit(x, np.array(["a", "b", "c"])[y])
+  dense = aosr.OpenSetClassifier(epochs=15).fit(x, y)
   return {
+    "dense": dense.predict(TEST),
     "ratio": np.asarray(ratio(TEST)),
     "gradient": gradients["Dense_0"]["kernel"],
     "said": model.predict(TEST),

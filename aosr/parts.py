@@ -8,36 +8,15 @@ from typing import Any
 import numpy as np
 
 from aosr import messages
-from aosr.core import image_samplers, risks, samplers
 from aosr.detector import scaling, terms
 from aosr.networks import registry
 
 Part = str | Callable[..., Any]
 
 
-def _unoriented(key: Any, known: Any, count: int) -> Any:
-  return image_samplers.image_sampler(key, known, count, rotations=False)
-
-
-FEATURE_SAMPLERS: dict[str, Callable[..., Any]] = {
-  "mixture": samplers.mixture_sampler,
-  "box": samplers.box_sampler,
-}
-IMAGE_SAMPLERS: dict[str, Callable[..., Any]] = {
-  "image": image_samplers.image_sampler,
-  "image_no_rotation": _unoriented,
-}
-SAMPLERS = FEATURE_SAMPLERS | IMAGE_SAMPLERS
-RISKS: dict[str, Callable[..., Any]] = {
-  "proxy": risks.proxy_risk,
-  "auxiliary": risks.auxiliary_risk,
-}
-KULSIF_WEIGHTINGS = ("distance_kulsif", "kulsif")
-
-
-def lookup(part: Part, table: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
-  """Returns a part's function, whether it was given by name or as a callable."""
-  return table[part] if isinstance(part, str) else part
+IMAGE_SAMPLERS = "image", "image_no_rotation"
+FEATURE_SAMPLERS = "mixture", "box"
+KULSIF_WEIGHTINGS = "distance_kulsif", "kulsif"
 
 
 def is_number(value: Any, kind: type = numbers.Real) -> bool:
@@ -53,16 +32,12 @@ def _is_count(value: Any) -> bool:
 def check(name: str, value: Any) -> None:
   """Refuses a value that the part cannot take."""
   choices = {
-    "sampler": tuple(SAMPLERS),
+    "sampler": FEATURE_SAMPLERS + IMAGE_SAMPLERS,
     "weighting": (*KULSIF_WEIGHTINGS, "isolation_forest", "none"),
-    "risk": tuple(RISKS),
+    "risk": ("proxy", "auxiliary"),
     "encoder": registry.names(),
     "scaling": scaling.KINDS,
-    "scoring": (
-      "fused",
-      "confidence",
-      *terms.TERMS,
-    ),
+    "scoring": ("fused", "confidence", *terms.TERMS),
   }
   if name in choices:
     several = name == "scoring" and isinstance(value, tuple | list) and len(value) > 0

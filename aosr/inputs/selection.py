@@ -1,13 +1,10 @@
 """Choosing the columns of a wide matrix that matter, from its training rows alone."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
-from scipy import special
 
 from aosr.inputs import wide
-from aosr.inputs.schema import Column, Digest, Schema
 
 KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
 _LEAST_KEPT = 32
@@ -19,10 +16,8 @@ _SKETCH_WIDTH = 128
 _TINY = 1e-12
 
 
-def sketch(x: Any) -> Any:
-  """Folds a Matrix into a few columns, in which copies and near rows stay so."""
-  if not isinstance(x, wide.Matrix):
-    return x
+def sketch(x: wide.Matrix) -> np.ndarray:
+  """Folds a matrix into a few columns, in which copies and near rows stay so."""
   if x.shape[1] <= KEPT_WHOLE:
     return x.dense(x)
   rng = np.random.default_rng(0)
@@ -47,17 +42,17 @@ class _Moments:
   empty_share: float
 
   @classmethod
-  def of(cls, x: wide.Matrix, train: np.ndarray) -> "_Moments":
+  def of(cls, x: wide.Matrix) -> "_Moments":
     count, total, squares, least = np.zeros((4, x.shape[1]))
     empty = 0
-    for rows, row, column, value in x.blocks(train):
+    for rows, row, column, value in x.blocks():
       value = np.nan_to_num(value)
       count += np.bincount(column, None, len(count))
       total += np.bincount(column, value, len(count))
       squares += np.bincount(column, value**2, len(count))
       np.minimum.at(least, column[value < 0], value[value < 0])
       empty += np.sum(np.bincount(row, None, len(rows)) == 0)
-    n = len(train)
+    n = len(x)
     return cls(count, total / n, squares / n, least, empty / n)
 
   @property
@@ -72,17 +67,17 @@ class _Moments:
     return np.maximum(self.square - self.mean**2, _TINY * self.square)
 
 
-def _deviances(
-  x: wide.Matrix, train: np.ndarray, labels: np.ndarray, moments: _Moments
-) -> np.ndarray:
+def _deviances(x: wide.Matrix, labels: np.ndarray, moments: _Moments) -> np.ndarray:
   """Returns how far each column's class means differ, as a quasi-Poisson deviance.
 
   A sum of squares would make much of two stray cells that fall in one small class.
   """
+  from scipy import special  # Predicting needs only NumPy.
+
   level = moments.mean - moments.least
   total = np.zeros(x.shape[1])
   for label in np.unique(labels):
-    members, sums = train[labels == label], np.zeros(x.shape[1])
+    members, sums = np.flatnonzero(labels == label), np.zeros(x.shape[1])
     for _, _, column, value in x.blocks(members):
       sums += np.bincount(column, np.nan_to_num(value), len(sums))
     own_level = np.maximum(sums / len(members) - moments.least, 0)
@@ -97,9 +92,7 @@ def _beats_chance(found: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
   return found >= found[false <= _FALSE_SHARE * passing].min(initial=np.inf)
 
 
-def _chosen(
-  x: wide.Matrix, train: np.ndarray, labels: np.ndarray, moments: _Moments
-) -> np.ndarray:
+def _chosen(x: wide.Matrix, labels: np.ndarray, moments: _Moments) -> np.ndarray:
   """Returns the columns that tell the classes apart. Of one class, the most varied."""
   if x.shape[1] <= KEPT_WHOLE:
     return np.arange(x.shape[1])
@@ -107,7 +100,7 @@ def _chosen(
   if np.ptp(labels) == 0:
     return np.sort(np.argsort(-moments.variance)[:most])
   shuffled = np.random.default_rng(0).permutation(labels)
-  found, by_chance = (_deviances(x, train, y, moments) for y in (labels, shuffled))
+  found, by_chance = (_deviances(x, y, moments) for y in (labels, shuffled))
   # Chance does less for a rare column, so each meets those about as full as itself.
   bands = np.frexp(moments.count)[1]
   passes = np.zeros(len(found), bool)
@@ -118,34 +111,44 @@ def _chosen(
   return np.sort(np.lexsort([-found, ~passes])[:count])
 
 
-def _described(
-  schema: Schema, kept: np.ndarray, moments: _Moments, rows: int
-) -> Schema:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selection:
+  """The columns of a wide matrix that are features, and what is usual in all of them.
+
+  Attributes:
+    kept: Their places.
+    mean: Of each column, in training.
+    spread: Its standard deviation, a little widened so that none is 0.
+    never_empty: Whether a row of zeros is unheard of, and so counts as all missing.
+    filled: The share of the kept columns' training cells that are not 0.
+  """
+
+  kept: np.ndarray
+  mean: np.ndarray
+  spread: np.ndarray
+  never_empty: bool
+  filled: float = 1.0
+
+
+def _selection(kept: np.ndarray, moments: _Moments, rows: int) -> Selection:
   # Each column gets one more cell of a usual size, so a silent one has a spread too.
-  more = moments.usual_square * (1 - moments.count / rows)
-  spread = np.sqrt(moments.variance + more)
+  spread = np.sqrt(moments.variance + moments.usual_square * (1 - moments.count / rows))
   spread[spread == 0] = 1
-  filled = moments.count[kept].mean() / rows
-  never_empty = moments.empty_share <= _RARELY_EMPTY
-  digest = Digest(kept, moments.mean, spread, filled, never_empty)
-  schema = dataclasses.replace(schema, digest=digest)
-  columns = [Column(schema.called(i), moments.mean[i]) for i in kept.tolist()]
-  rest = [Column(Digest.REST, 0.0)] * schema.has_rest
-  return dataclasses.replace(schema, columns=columns + rest)
+  never_empty = bool(moments.empty_share <= _RARELY_EMPTY)
+  filled = float(moments.count[kept].mean() / rows)
+  return Selection(kept, moments.mean, spread, never_empty, filled)
 
 
-def sifted(
-  schema: Schema, x: wide.Matrix, train: np.ndarray, labels: np.ndarray
-) -> tuple[Schema, Schema]:
-  """Returns the schema with its digest: for the training rows, and for a model to keep.
+def select(x: wide.Matrix, labels: np.ndarray) -> tuple[Selection, Selection]:
+  """Chooses among the columns: for the training rows `x`, and for a model to keep.
 
   In the second, a column that few rows fill has cells of the usual size, since its own
   moments would give them away.
   """
-  moments = _Moments.of(x, train)
-  kept, rows = _chosen(x, train, labels, moments), len(train)
+  moments, rows = _Moments.of(x), len(x)
+  kept = _chosen(x, labels, moments)
   is_shared, one = moments.count >= _LEAST_FILLED, moments.usual_square
   mean = np.where(is_shared, moments.mean, moments.count * np.sqrt(one / rows))
   square = np.where(is_shared, moments.square, moments.count * one)
   usual = dataclasses.replace(moments, mean=mean, square=square)
-  return _described(schema, kept, moments, rows), _described(schema, kept, usual, rows)
+  return _selection(kept, moments, rows), _selection(kept, usual, rows)

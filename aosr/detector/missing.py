@@ -21,7 +21,7 @@ _SAME_EMBEDDING = 1e-3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Gaps:
+class Imputer:
   """Fills a row's gaps from the donor that is nearest in its other columns.
 
   Attributes:
@@ -32,14 +32,8 @@ class Gaps:
   donors: np.ndarray
   flagged: np.ndarray
 
-  @classmethod
-  def fit(cls, z: np.ndarray, donors: np.ndarray) -> Self:
-    """Takes training rows as columns with NaNs, and the donors."""
-    flagged = np.flatnonzero(np.isnan(z).any(axis=0))
-    return cls(np.unique(donors, axis=0), flagged)
-
   def fill(self, z: Array) -> Array:
-    """Returns `z` without its NaNs."""
+    """Redraws `z` without its NaNs."""
     xp = z.__array_namespace__()
     gaps, stored = xp.isnan(z), xp.asarray(self.donors)
     donors = xp.astype(stored, xp.float64)  # Here, so that a graph holds them once.
@@ -51,7 +45,7 @@ class Gaps:
     return xp.where(gaps, xp.take(stored, nearest, axis=0), z)
 
   def __call__(self, z: Array) -> Array:
-    """Returns the filled columns, and then a flag for each of the `flagged`."""
+    """Redraws the filled columns, and then a flag for each of the `flagged`."""
     xp = z.__array_namespace__()
     gaps = xp.isnan(z)
     flags = _FLAG * xp.astype(xp.take(gaps, xp.asarray(self.flagged), axis=1), z.dtype)
@@ -63,22 +57,25 @@ class Gaps:
       z[some] = self.fill(z[some])
     return np.concatenate([z, flags], axis=1)
 
-  def centered(self) -> "Gaps":
-    """Returns what fills each gap with its column's centre, as in training."""
-    return Gaps(np.zeros_like(self.donors[:1]), self.flagged)
-
 
 def _hidden(columns: int, keeps_last: bool) -> list[np.ndarray]:
-  """Returns masks `[rows, columns]` that hide ever more columns, and never all."""
-  turns = np.random.default_rng(0).random((_HIDDEN_ROWS, columns))
-  turns[:, -1] += keeps_last
-  ranks = turns.argsort(axis=1).argsort(axis=1)
+  """Redraws masks `[rows, columns]` that hide ever more columns, and never all."""
+  draws = np.random.default_rng(0).random((_HIDDEN_ROWS, columns))
+  draws[:, -1] += keeps_last
+  ranks = draws.argsort(axis=1).argsort(axis=1)
   left = np.unique(np.r_[1, 2, _SHARES_LEFT * columns].astype(int).clip(1, columns - 1))
   return [ranks < columns - count for count in left[::-1]]
 
 
+def _shares(sizes: list[int], no_text: Array) -> tuple[np.ndarray, np.ndarray]:
+  """Redraws each feature's column, and its share of a row. A text is one column."""
+  sizes = [*sizes, *([] if no_text is None else [len(no_text)])]
+  column = np.repeat(np.arange(len(sizes)), sizes)
+  return column, 1 / np.take(sizes, column) / len(sizes)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Hollows:
+class Correction:
   """Corrects the scores of rows with little or nothing in them.
 
   A filled cell is a training row's own, so each one makes a row look more known. This
@@ -111,27 +108,29 @@ class Hollows:
 
     Args:
       x: The features of training rows.
-      held: Those of calibration rows.
+      held: Those of rows that the model has not trained on.
       sizes: The number of features of each column that may be empty.
       no_text: As the attribute.
       score: Maps features to unknown scores, if the model takes gaps.
     """
-    sizes = [*sizes, *([] if no_text is None else [len(no_text)])]
-    column = np.repeat(np.arange(len(sizes)), sizes)
-    weights = 1 / np.take(sizes, column) / len(sizes)
+    column, weights = _shares(sizes, no_text)
     knots = [(np.quantile(np.isnan(x) @ weights, _ORDINARY_GAPS), 1.0, 0.0)]
-    if score is not None and len(sizes) > 1 and len(held):
+    if score is not None and column[-1] > 0:
       rows = held[np.arange(_HIDDEN_ROWS) % len(held)]
       low, high = np.quantile(score(rows), _MATCHED)
-      for hidden in _hidden(len(sizes), no_text is not None):
-        hollow = np.where(hidden[:, column], np.nan, rows)
-        if (share := np.mean(np.isnan(hollow) @ weights)) > knots[-1][0] + 1e-6:
-          lower, upper = np.quantile(score(hollow), _MATCHED)
+      for hidden in _hidden(column[-1] + 1, no_text is not None):
+        emptied = np.where(hidden[:, column], np.nan, rows)
+        if (share := np.mean(np.isnan(emptied) @ weights)) > knots[-1][0] + 1e-6:
+          lower, upper = np.quantile(score(emptied), _MATCHED)
           gain = np.clip((high - low) / max(upper - lower, 1e-6), *_GAINS)
           knots.append((share, gain, high - gain * upper))
     fitted = cls(weights, np.array(knots), no_text, True)
     is_rare = np.mean(fitted._is_empty(x, np.isnan(x) @ weights)) <= _FEW_EMPTY
     return dataclasses.replace(fitted, rejects_empty=bool(is_rare))
+
+  def resized(self, sizes: list[int]) -> Self:
+    """Redraws it for columns with other numbers of features."""
+    return dataclasses.replace(self, weights=_shares(sizes, self.no_text)[1])
 
   def _is_empty(self, x: Array, share: Array) -> Array:
     if self.no_text is None:
@@ -141,7 +140,7 @@ class Hollows:
     return xp.max(apart, axis=1) < _SAME_EMBEDDING
 
   def __call__(self, x: Array, scores: Array) -> Array:
-    """Returns the `[n, C]` scores, given the features with their NaNs."""
+    """Redraws the `[n, C]` scores, given the features with their NaNs."""
     xp = x.__array_namespace__()
     share = xp.astype(xp.isnan(x), xp.float64) @ xp.asarray(self.weights)
     gain, shift = xp.ones_like(share), xp.zeros_like(share)

@@ -1,0 +1,177 @@
+"""Images as a kind of input, with the encoder and the size that suit them."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from aosr import messages
+from aosr.detector.encoding import Encoding
+from aosr.inputs import kind
+from aosr.inputs.kind import Kind, Rows, State
+from aosr.networks import dinov2, lazy_rows, pixels, registry
+
+Shape = tuple[int, ...]
+_MAX_SCRATCH_SIDE = 64
+_LEAST_PHOTO_SIDE = 32
+_ENOUGH_FOR_SCRATCH = 10_000
+# Whoever sets one of these wants a network to be trained.
+_TRAINING_OPTIONS = (
+  *("encoder_epochs", "work_dir", "sampler"),
+  *("image_size", "label_smoothing", "mirror"),
+)
+
+
+def _are_photos(count: int, shape: Shape) -> bool:
+  """Says whether images are too large, or too few, to learn well from scratch."""
+  height, width, channels = shape
+  colour = channels == 3 and min(height, width) >= _LEAST_PHOTO_SIDE
+  large = channels in (1, 3) and max(height, width) > _MAX_SCRATCH_SIDE
+  return large or (colour and count < _ENOUGH_FOR_SCRATCH)
+
+
+def network(side: int) -> str:
+  """Returns the usual network to train on images of that size."""
+  return "tiny" if side < _LEAST_PHOTO_SIDE else "small"
+
+
+def is_open(encoder: Any) -> bool:
+  """Says whether the user has left the choice of the encoder to aosr."""
+  return encoder is None or (isinstance(encoder, str) and encoder == "auto")
+
+
+def choose_encoder(options: Mapping[str, Any], count: int, shape: Shape) -> Any:
+  """Returns the user's encoder, or the pretrained one, or None to train the usual."""
+  if not is_open(options.get("encoder")):
+    return options["encoder"]
+  trains = any(options.get(name) is not None for name in _TRAINING_OPTIONS)
+  photos = _are_photos(count, shape) and not trains
+  return dinov2.NAME if photos or options.get("encoder_weights") else None
+
+
+def reading_shape(chosen: Any, typical: Shape) -> Shape:
+  """Returns the shape at which an encoder gets images of many sizes."""
+  from aosr.inputs import pictures  # It needs Pillow.
+
+  if registry.is_pretrained(chosen):
+    return pictures.PRETRAINED_SHAPE
+  height, width, channels = typical
+  shrink = min(1, _MAX_SCRATCH_SIDE / max(height, width))
+  return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Images(Kind):
+  """Images `[n, h, w, c]`, or a data source of them.
+
+  A frozen encoder's embeddings, `[n, d]`, may stand in their place.
+
+  Attributes:
+    any_size: Whether images of other sizes are accepted.
+    unit_pixels: Whether the training images were uint8, or floats within [0, 1].
+    choice: For a fit, the encoder that the user or the images call for.
+  """
+
+  name = "images"
+  arguments = "encoder", "encoder_epochs"
+  quick_bytes = 0
+  any_size: bool = False
+  unit_pixels: bool = False
+  choice: Any = None
+
+  @classmethod
+  def describe(cls, x: Any, params: dict[str, Any]) -> Self | None:
+    from aosr import hosts  # It needs JAX.
+
+    if x.ndim != 4 or 0 in x.shape:
+      return None
+    pixels.check_layout(x.shape)
+    # Processes must agree, though their typical sizes may differ.
+    shape = tuple(hosts.gather(np.array([x.shape[1:]]))[0].tolist())
+    chosen = choose_encoder(params, int(hosts.total(len(x))), shape)
+    if hosts.total(not getattr(x, "one_size", True)):
+      shape = reading_shape(chosen, shape)
+    return cls(
+      shape,
+      any_size=registry.is_pretrained(chosen),
+      unit_pixels=bool(x.dtype == np.uint8 or np.max(x[:1000]) <= 1),
+      choice=network(max(shape[:2])) if chosen is None else chosen,
+    )
+
+  def defaults(self) -> dict[str, Any]:
+    return {"encoder": self.choice}
+
+  def prepared(self, recipe: Any) -> Self:
+    if registry.is_trained(recipe.encoder):
+      return self
+    frozen = registry.frozen(recipe.encoder, recipe.encoder_weights)
+    return dataclasses.replace(self, encoder=frozen)
+
+  def check(self, x: Any, name: str = "x") -> Rows:
+    if not isinstance(x, np.ndarray):
+      from aosr.inputs import image_sources
+
+      x = image_sources.images(x) if image_sources.is_source(x) else x
+      x = x.at(self.shape) if isinstance(x, image_sources.SourceImages) else x
+    is_lazy = isinstance(x, lazy_rows.LazyRows)
+    rows = x if is_lazy else kind.numbers(x, name)
+    if rows.ndim == 2 and not hasattr(self.encoder, "variables"):
+      return rows
+    if rows.ndim != 4 or 0 in rows.shape[1:]:
+      raise messages.InputError(
+        f"{name} must be images [n, h, w, c], not shape {rows.shape}. For one image, "
+        "pass x[None]; for grey ones, add the channel axis: x[..., None]."
+      )
+    pixels.check_layout(rows.shape, name)
+    if not self.any_size:
+      kind.check_shape(rows.shape, self.shape)
+    if self.unit_pixels and rows.dtype != np.uint8:
+      pixels.warn_if_unscaled(np.asarray(rows[:100] if is_lazy else rows), name)
+    return rows
+
+  def embed(self, rows: Rows) -> Rows:
+    return rows if self.encoder is None else self.encode(rows).features
+
+  def fit(self, job: Any) -> Self:
+    if self.encoder is not None:
+      return self
+    from aosr.training import fine_tuning  # It needs JAX.
+
+    return dataclasses.replace(self, encoder=fine_tuning.closed_set(job))
+
+  def sketch(self, rows: Rows) -> Rows:
+    return rows
+
+  def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
+    if rows.ndim == 2:
+      return Encoding(rows)
+    if self.encoder is None:
+      raise messages.InputError(
+        "The model's encoder is your own function, so x must be its embeddings."
+      )
+    if in_numpy:
+      return self.encoder.encode_in_numpy(np.asarray(rows))
+    return self.encoder.encode(rows, "Encoding")
+
+  def graph(self, inputs: Any) -> Encoding:
+    return inputs.encoded(self) if self.encoder else Encoding(inputs.features())
+
+  def pictures(self, rows: Rows) -> Rows | None:
+    return rows if rows.ndim == 4 else None
+
+  def state(self) -> State:
+    return super().state() | {
+      "any_size": self.any_size,
+      "unit_pixels": self.unit_pixels,
+      "encoder": self.encoder.state(),
+    }
+
+  @classmethod
+  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
+    return cls(
+      tuple(state["shape"]),
+      encoder=encoder_of(state["encoder"]),
+      any_size=state["any_size"],
+      unit_pixels=state["unit_pixels"],
+    )

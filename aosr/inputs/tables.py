@@ -1,0 +1,157 @@
+"""Two kinds of input: an array of features, and a table of named columns."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from aosr import messages
+from aosr.detector.encoding import Array, Encoding
+from aosr.inputs import columns, kind, wide
+from aosr.inputs.kind import Column, Kind, Rows, State
+
+_EMBEDDING_WIDTH = 128  # From here on, an array's columns are not worth naming.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features(Kind):
+  """Finite numbers, `[n, d]`. It is the last kind to be asked, and refuses the rest."""
+
+  name = "features"
+
+  @classmethod
+  def of_width(cls, width: int) -> Self:
+    """Returns the kind, whose columns go by their positions."""
+    places: Any = range(width if width < _EMBEDDING_WIDTH else 0)
+    return cls((width,), columns=[Column(place, 0.0) for place in places])
+
+  @classmethod
+  def describe(cls, x: Any, params: dict[str, Any]) -> Self:
+    if x.ndim != 2 or x.shape[1] == 0:
+      signals = messages.option("encoder", "signals")
+      raise messages.InputError(
+        f"x must be features [n, d] or images [n, h, w, c], not shape {x.shape}. For "
+        "grey images, add the channel axis: x[..., None]. For windows of signals, "
+        f"[n, time, channels], pass {signals}."
+      )
+    columns.check_width(x.shape[1])
+    return cls.of_width(x.shape[1])
+
+  def check(self, x: Any, name: str = "x") -> np.ndarray:
+    rows = kind.numbers(wide.for_dense_model(self, x), name)
+    kind.check_shape(rows.shape, self.shape)
+    return rows
+
+  def graph(self, inputs: Any) -> Encoding:
+    return Encoding(inputs.features())
+
+  def made_up(self, features: np.ndarray) -> np.ndarray:
+    return features
+
+  @classmethod
+  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
+    return cls.of_width(*state["shape"])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table(Kind):
+  """A table of pandas, Polars or Arrow, or a mapping. Columns are matched by name.
+
+  Attributes:
+    keeps_missing: Whether the model deals with missing values. If not, they are filled.
+    seen: After `fit`, marks its features among those of the rows checked before it.
+  """
+
+  name = "table"
+  keeps_missing: bool = False
+  seen: np.ndarray | None = None
+
+  @classmethod
+  def describe(cls, x: Any, params: dict[str, Any]) -> Self | None:
+    from aosr.inputs import column_types  # It needs pandas.
+
+    if not hasattr(x, "iloc"):
+      return None
+    return cls(x.shape[1:], columns.names_of(x), column_types.fit_columns(x))
+
+  def prepared(self, recipe: Any) -> Self:
+    return dataclasses.replace(self, keeps_missing=recipe.coded and bool(self.columns))
+
+  def as_table(self, x: Any) -> Any:
+    """Returns the rows as a DataFrame or a mapping. An array goes by position."""
+    x = wide.for_dense_model(self, x)
+    if (frame := columns.as_frame(x)) is not None or isinstance(x, Mapping):
+      return x if frame is None else frame
+    rows = x if isinstance(x, np.ndarray) else np.array(x, object)
+    rows = rows if len(rows) else np.empty((0, *self.shape))
+    kind.check_shape(rows.shape, self.shape)
+    return dict(zip(self.names or (), rows.T, strict=True))
+
+  def check(self, x: Any, name: str = "x") -> Rows:
+    return self.filled(columns.encode(self.columns, self.as_table(x)))
+
+  def filled(self, x: Array) -> Array:
+    """Fills the missing values among the features, unless the model deals with them."""
+    if self.keeps_missing:
+      return x
+    xp = x.__array_namespace__()
+    filling = np.concatenate([column.filling() for column in self.columns])
+    return xp.where(xp.isnan(x), xp.asarray(filling), x)
+
+  def fit(self, job: Any) -> Self:
+    """Forgets the categories that only held-out rows have, as new rows will find."""
+    if not any(column.categories for column in self.columns):
+      return self
+    is_set = (self.cells(job.x) == 1).any(axis=0)
+    narrowed, seen, start = [], np.ones(len(is_set), bool), 0
+    for column in self.columns:
+      own, start = slice(start, start + column.size), start + column.size
+      if column.categories and is_set[own].any():
+        seen[own] = is_set[own]
+        categories = list(itertools.compress(column.categories, seen[own]))
+        column = dataclasses.replace(column, categories=categories)
+      narrowed.append(column)
+    return dataclasses.replace(self, columns=narrowed, seen=seen)
+
+  def cells(self, rows: Rows) -> np.ndarray:
+    is_wider = self.seen is not None and rows.shape[1] > self.seen.sum()
+    return rows[:, self.seen] if is_wider else rows
+
+  def encode(self, rows: np.ndarray, in_numpy: bool = False) -> Encoding:
+    return Encoding(self.cells(rows))
+
+  def graph(self, inputs: Any) -> Encoding:
+    return Encoding(self.filled(inputs.columns(self.columns)))
+
+  def made_up(self, features: np.ndarray) -> Any:
+    ends = np.cumsum([column.size for column in self.columns], dtype=int)
+    table: dict[str, Any] = {}
+    for column, part in zip(self.columns, np.split(features, ends, 1), strict=False):
+      if column.categories:
+        table[column.name] = np.take(column.categories, part.argmax(axis=1))
+      else:
+        table[column.name] = list(part) if column.width else part[:, 0]
+    return table
+
+  @property
+  def takes_missing(self) -> bool:
+    return self.keeps_missing
+
+  def state(self) -> State:
+    listed = [
+      {"name": column.name, "fill": column.fill, "categories": column.categories}
+      for column in self.columns
+    ]
+    return super().state() | {
+      "names": self.names,
+      "columns": listed,
+      "keeps_missing": self.keeps_missing,
+    }
+
+  @classmethod
+  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
+    listed = [Column(c["name"], c["fill"], c["categories"]) for c in state["columns"]]
+    shape, keeps_missing = tuple(state["shape"]), state["keeps_missing"]
+    return cls(shape, state["names"], listed, keeps_missing=keeps_missing)
