@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from aosr import messages
+from aosr.inputs.kind import CentreCrop
 
 Shape = tuple[int, ...]
 PRETRAINED_SHAPE = (256, 256, 3)  # At which a pretrained encoder gets pictures.
@@ -24,18 +25,19 @@ def to_picture(image: np.ndarray) -> Image.Image:
 
 
 def from_picture(picture: Image.Image, shape: Shape) -> np.ndarray:
-  """Turns an 8-bit picture upright, and scales and centre-crops it to `shape`."""
+  """Turns an 8-bit picture upright, and stretches all of it to `shape`."""
   height, width, channels = shape
   picture = ImageOps.exif_transpose(picture)
   if picture.has_transparency_data:
     white = Image.new("RGBA", picture.size, "white")
     picture = Image.alpha_composite(white, picture.convert("RGBA"))
   picture = picture.convert("L" if channels == 1 else "RGB")
-  return np.asarray(ImageOps.fit(picture, (width, height))).reshape(shape)
+  scale = ImageOps.fit if isinstance(shape, CentreCrop) else Image.Image.resize
+  return np.asarray(scale(picture, (width, height))).reshape(shape)
 
 
 def fitted(image: np.ndarray, shape: Shape) -> np.ndarray:
-  """Scales and centre-crops one `[h, w, c]` image to `shape`, as image files are."""
+  """Scales one `[h, w, c]` image to `shape`, as image files are."""
   if image.shape == shape:
     return image
   if image.dtype != np.uint8 or image.shape[2] > 4 or shape[2] not in (1, 3):

@@ -215,7 +215,9 @@ def _fit(
   models = jax.vmap(trained)(models, every)
   of_folds, model = (jax.tree.map(lambda a, i=i: a[i], models) for i in (slice(-1), -1))
   evidence = jax.tree.map(out_of_fold, jax.vmap(_evidence, (0, None))(of_folds, x))
-  unfitted = (terms.Term.named(*each, terms.KERNEL_SLACK) for each in recipes.KERNEL_TERMS.items())
+  unfitted = (
+    terms.Term.named(*each, terms.KERNEL_SLACK) for each in recipes.KERNEL_TERMS.items()
+  )
   chosen = [term.fit(term.least(evidence)) for term in unfitted]
   sharpness = closed_form.sharpness(evidence.outputs, labels)
   kernel = dataclasses.replace(model.detector.kernel, sharpness=sharpness)

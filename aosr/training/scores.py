@@ -120,7 +120,7 @@ def fit_fusion(
   """
   names = "head", "distance", "logit_margin" if logit_margin else "margin"
   known = _evidence(logits, distances)
-  chosen = map(terms.Term.named, names)
+  chosen = (terms.Term.named(name, 1.0, terms.NETWORK_SLACK) for name in names)
   return jax.tree_util.Partial(_fuse, [term.fit(term.least(known)) for term in chosen])
 
 
