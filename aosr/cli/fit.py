@@ -10,7 +10,7 @@ import pandas as pd
 
 from aosr import atomic, estimator, messages
 from aosr.cli import opening, options, outputs
-from aosr.inputs import cells, images, labels, pictures, texts
+from aosr.inputs import columns, images, labels, pictures, texts
 from aosr.inputs.dataset import Dataset
 from aosr.networks import dinov2, registry
 from aosr.readers import datasets, labelled, table_rows
@@ -128,7 +128,7 @@ def _texts(data: Dataset, spec: str | None) -> np.ndarray:
       "Say which column is the text, with --text, or names pictures, with --images: "
       f"{messages.listed(data.x.columns)}."
     )
-  return cells.as_text(data.x[column]).to_numpy(object)
+  return columns.as_text(data.x[column]).to_numpy(object)
 
 
 def embed(flags: options.Flags) -> None:

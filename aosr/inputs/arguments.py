@@ -11,7 +11,6 @@ from sklearn.utils import validation
 
 from aosr import hosts, messages, recipes
 from aosr.inputs import (
-  cells,
   column_types,
   columns,
   guard,
@@ -140,9 +139,9 @@ def _with_table(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
     if own.dtype == pd.Float64Dtype():
       both[name] = column_types.measured(both[name])
     elif isinstance(own.dtype, pd.CategoricalDtype):
-      both[name] = cells.respelt(both[name], len(x)).astype("category")
-    elif not column_types.list_width(own) and cells.parse_numbers(own)[1].any():
-      both[name] = cells.respelt(both[name], len(x))
+      both[name] = columns.respelt(both[name], len(x)).astype("category")
+    elif not column_types.list_width(own) and columns.parse_numbers(own)[1].any():
+      both[name] = columns.respelt(both[name], len(x))
   return both.set_axis([*x.index, *more.index])
 
 

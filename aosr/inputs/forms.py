@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from aosr.inputs import cells, columns, spelling, wide
+from aosr.inputs import columns, spelling, wide
 
 
 def _library(x: Any) -> str:
@@ -90,7 +90,7 @@ class Form:
       column = np.nan if place is None else table.iloc[:, place].array
       if (known := self.categories.get(str(key))) is not None:
         codes = {spelling.text(category): i for i, category in enumerate(known)}
-        which, texts = cells.distinct(pd.Series(column, table.index))
+        which, texts = columns.distinct(pd.Series(column, table.index))
         found = np.array([codes.get(text, -1) for text in texts], int)[which]
         column = pd.Categorical.from_codes(found, known)
       frame[key] = column

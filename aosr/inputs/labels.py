@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.utils import validation
 
 from aosr import hosts, messages
-from aosr.inputs import cells, spelling
+from aosr.inputs import columns, spelling
 
 MAX_CLASSES = 10_000
 # As programs write a missing value. "none" and "Na" may well be classes.
@@ -68,7 +68,7 @@ def present(
   if not missing.any():
     return ~missing
   advice = ""
-  if typed := sorted(words & set(cells.distinct(y[missing])[1])):
+  if typed := sorted(words & set(columns.distinct(y[missing])[1])):
     how = messages.either(
       python="pass y as a pandas.Categorical", command=f"fit with {flag}"
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.inputs import cells, columns, kind, selection, spelling, tables, wide
+from aosr.inputs import columns, kind, selection, spelling, tables, wide
 from aosr.inputs.kind import REST, Column, State
 from aosr.inputs.selection import Selection
 
@@ -31,7 +31,7 @@ def _is_mostly_zeros(x: Any) -> bool:
   if x.ndim != 2 or x.shape[1] <= _WIDEST_EMBEDDING or hosts.count() > 1:
     return False
   some = np.asarray(getattr(x, "iloc", x)[:: len(x) // _SAMPLED_ROWS + 1])
-  numbers, stray = cells.parse_numbers(pd.Series(some.ravel()))  # CSV is text.
+  numbers, stray = columns.parse_numbers(pd.Series(some.ravel()))  # CSV is text.
   is_marked = "category" in map(str, getattr(x, "dtypes", ()))
   return not (is_marked or stray.any()) and np.mean(numbers == 0) > 0.5
 

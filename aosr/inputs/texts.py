@@ -9,7 +9,7 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.inputs import cells, columns, spelling, tables
+from aosr.inputs import columns, spelling, tables
 from aosr.inputs.kind import Column, State
 from aosr.networks import registry
 
@@ -34,12 +34,12 @@ def find(frame: Any, named: Any) -> str | None:
     is_marked = isinstance(column.dtype, pd.CategoricalDtype)
     if column.dtype.kind != "O" or is_marked or types.list_width(column):
       return None
-    counts = cells.category_counts(column)
+    counts = columns.category_counts(column)
     varied = len(counts) >= min(_LEAST_DISTINCT * len(frame), types.MAX_CATEGORIES)
     wordy = pd.Series(list(counts), dtype=object).str.contains(_PROSE).mean() > 0.5
     if types.is_dates(counts) or types.is_pictures(counts):
       continue
-    is_id = types.is_free_text(counts) and cells.parse_numbers(column)[1].any()
+    is_id = types.is_free_text(counts) and columns.parse_numbers(column)[1].any()
     if varied and wordy:
       prose.append(name)
     elif counts and not is_id:
@@ -134,7 +134,7 @@ class Text(tables.Table):
       embedded = Column(self.text, [0.0] * width)
       texts, embeddings = "", columns.encode([embedded], {self.text: given})
     else:
-      places, distinct = cells.distinct(given)
+      places, distinct = columns.distinct(given)
       texts, embeddings = np.array(distinct, object)[places], np.empty((len(given), 0))
     others = super().check(x) if self.columns else np.empty((len(given), 0))
     return _records(texts, others, embeddings)

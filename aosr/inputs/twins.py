@@ -1,24 +1,27 @@
-"""Telling copied rows from rows that repeat by nature.
+"""Equal rows: copies among the training rows, and training rows among held-out ones.
 
-A row's *twin* is another row equal to it. A calibration row with a twin among the
-training rows scores lower than a new row without one, so copies break the promise. But
-in discrete data new rows have twins too, and the calibration rows should keep theirs.
+A row's *twin* is another row equal to it, and a *pattern* is a row with its twins in
+its class. A calibration row with a twin among the training rows scores lower than a new
+row without one, so copies break the promise. But in discrete data new rows have twins
+too, and the calibration rows should keep theirs.
 """
 
-from typing import Any
+import dataclasses
+import zlib
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-_TRIALS = 20_000
-_TRIAL_ENTRIES = 2**22
-_LEAST_TRIALS = 50
+from aosr import messages
+
+_TRIALS, _TRIAL_ENTRIES, _LEAST_TRIALS = 20_000, 2**22, 50
 _CHANCE_FACTORS = 12  # Fewer counts than this may share a factor by chance.
-_FEW_PATTERNS = 100
-_MOST_COPIES = 8
+_FEW_PATTERNS, _MOST_COPIES = 100, 8
 # By the natural share of its twins, data is discrete; or has no copies, within error.
 _DISCRETE_FROM, _NATURAL_FROM = 0.2, 0.97
-_LATTICE_FROM = 0.05  # The share of made rows that are found, where rows fill a grid.
+_GRID_FROM = 0.05  # The share of made rows that are found, where rows fill a grid.
+_MOST_PRINTS, _LEAST_HITS, _TOLERATED_SHARE = 4000, 3, 0.2
 
 
 def _keys(x: np.ndarray) -> np.ndarray:
@@ -37,102 +40,117 @@ def _variables(x: np.ndarray) -> np.ndarray:
   return np.cumsum(starts)
 
 
-def _trials(
-  rng: np.random.Generator, x: np.ndarray, labels: np.ndarray, keys: np.ndarray
-) -> pd.DataFrame:
-  """Returns, by variable, how often a made row is `found`, and its source `twinned`.
+def _found_share(rng: Any, x: np.ndarray, labels: np.ndarray, base: Any) -> float:
+  """Returns how often a new row has a twin in `x`, over the share of rows in `base`.
 
-  A row that takes one variable from another row of its class is much like a new row.
-  How often it is found among the rows does not depend on how often they were copied.
+  A row that takes one variable from a classmate is much like a new row. How often it is
+  found among the rows does not depend on how often they were copied.
   """
-  twinned = pd.Series(keys).duplicated(keep=False).to_numpy()
+  keys, sizes = _keys(x), np.bincount(labels)
   source = rng.integers(len(x), size=min(_TRIALS, _TRIAL_ENTRIES // x.shape[1]))
-  order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
-  own = labels[source]
+  order, own = np.argsort(labels, kind="stable"), labels[source]
   donor = order[np.cumsum(sizes)[own] - 1 - rng.integers(sizes[own])]
   variables = _variables(x[source])
   chosen = rng.choice(np.unique(variables), len(source))
   made = _keys(np.where(chosen[:, None] == variables, x[donor], x[source]))
-  trials = pd.DataFrame({"found": np.isin(made, keys), "twinned": twinned[source]})
   is_new = (made != keys[source]) & (made != keys[donor])
-  by_variable = trials[is_new].groupby(chosen[is_new])
-  return by_variable.mean()[by_variable.size() >= _LEAST_TRIALS]
-
-
-def _natural_share(means: pd.DataFrame) -> float:
-  """Estimates the share of the twinned rows that would have a twin with no copying."""
-  if not means["found"].any():
-    return 0.0
+  found = np.bincount(chosen, is_new & np.isin(made, keys))
+  shares = found / np.bincount(chosen, is_new & base[source]).clip(1e-9)
+  shares = shares[np.bincount(chosen, is_new) >= _LEAST_TRIALS]
   # A variable that depends on others makes unlikely rows, so the freer ones decide.
-  share = (means["found"] / means["twinned"].clip(1e-9)).quantile(0.8)
-  return 1.0 if share > _NATURAL_FROM else share
-
-
-def _patterns(keys: np.ndarray, labels: np.ndarray) -> pd.DataFrame:
-  """Gives each row its pattern (it and its twins in its class), and their count."""
-  rows = pd.DataFrame({"pattern": pd.factorize(keys + labels)[0], "label": labels})
-  by_pattern = rows.groupby("pattern")["label"]
-  return rows.assign(count=by_pattern.transform("size"), rank=by_pattern.cumcount())
-
-
-def _multiples(rows: pd.DataFrame) -> np.ndarray:
-  """Marks the copies in classes whose counts all have one factor, as k copies leave."""
-  counts = rows[rows["rank"] == 0].groupby("label")["count"]
-  factor = counts.agg(np.gcd.reduce).where(counts.size() >= _CHANCE_FACTORS, 1)
-  return np.array(rows["rank"] >= rows["count"] // rows["label"].map(factor))
-
-
-def _are_common_answers(x: np.ndarray, patterns: pd.DataFrame) -> bool:
-  """Says whether discrete rows repeat because some are far likelier than others.
-
-  Copying treats a class's rows alike, so their counts vary no more than Poisson's do.
-  """
-  values = max(
-    len(np.unique(column[~np.isnan(column)])) for column in x[patterns.index].T
-  )
-  counts = patterns.groupby("label")["count"]
-  spread = (patterns["count"] - counts.transform("mean")).abs().mean()
-  by_copying = np.sqrt(counts.transform("mean") - 1).mean()
-  return values**2 <= len(patterns) * _MOST_COPIES and spread > by_copying
-
-
-def _excess(
-  rng: np.random.Generator, x: np.ndarray | None, labels: np.ndarray, keys: np.ndarray
-) -> np.ndarray:
-  """Reduces the rarest patterns to a row each, until the share of twins is natural."""
-  twinned = pd.Series(keys).duplicated(keep=False).to_numpy()
-  if not twinned.any():
-    return twinned
-  natural = 0.0 if x is None else _natural_share(_trials(rng, x, labels, keys))
-  rows = _patterns(keys, labels)
-  patterns = rows[rows["rank"] == 0].sample(frac=1, random_state=rng)
-  if x is not None and natural < _DISCRETE_FROM and _are_common_answers(x, patterns):
-    return np.zeros(len(rows), bool)
-  most: Any = _MOST_COPIES
-  if natural < _DISCRETE_FROM and len(patterns) >= _FEW_PATTERNS:
-    # Whole classes may have been oversampled. One very common row is no copy, though.
-    most *= patterns.groupby("label")["count"].transform("median")
-  suspects = patterns[patterns["count"].between(2, most)].sort_values("count")
-  reduced = suspects["count"].cumsum() - suspects["count"]
-  rows_left = len(rows) - reduced + np.arange(len(suspects))
-  excessive = (twinned.sum() - reduced) / rows_left > natural * twinned.mean()
-  copied = rows["pattern"].isin(suspects["pattern"][excessive]) & (rows["rank"] > 0)
-  return copied.to_numpy()
+  return np.quantile(shares, 0.8) if len(shares) else 0.0
 
 
 def fill_a_grid(x: np.ndarray, labels: np.ndarray) -> bool:
   """Says whether rows are so discrete that they lie close, and in line, by nature."""
-  found = _trials(np.random.default_rng(0), x, labels, _keys(x))["found"]
-  return bool(found.quantile(0.8) > _LATTICE_FROM)
+  every = np.ones(len(x), bool)
+  return _found_share(np.random.default_rng(0), x, labels, every) > _GRID_FROM
+
+
+def _by_class(function: Callable, counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+  """Gives each pattern a statistic of its class's counts. `labels` are sorted."""
+  classes = np.split(counts, np.flatnonzero(np.diff(labels)) + 1)
+  return np.concatenate([np.full(len(own), function(own)) for own in classes])
+
+
+def _common_factor(counts: np.ndarray) -> int:
+  return np.gcd.reduce(counts) if len(counts) >= _CHANCE_FACTORS else 1
+
+
+def _are_common_answers(x: np.ndarray, counts: np.ndarray, labels: np.ndarray) -> bool:
+  """Says whether discrete patterns repeat because some are far likelier than others.
+
+  Copying treats a class's rows alike, so their counts vary no more than Poisson's do.
+  """
+  values = max(len(np.unique(column[~np.isnan(column)])) for column in x.T)
+  mean = _by_class(np.mean, counts, labels)
+  is_uneven = np.abs(counts - mean).mean() > np.sqrt(mean - 1).mean()
+  return values**2 <= len(x) * _MOST_COPIES and is_uneven
 
 
 def copies(rng: np.random.Generator, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
   """Marks the rows to leave out, so that twins are as common as new rows find them."""
-  keys = _keys(x)
-  if len(pd.unique(keys)) == len(keys):
-    return np.zeros(len(keys), bool)
-  copied = _multiples(_patterns(keys, labels))
-  rest = np.flatnonzero(~copied)
-  cells = x[rest] if x.ndim == 2 else None
-  copied[rest] = _excess(rng, cells, labels[rest], keys[rest])
-  return copied
+  _, firsts, twin = np.unique(_keys(x), return_index=True, return_inverse=True)
+  if len(firsts) == len(x):
+    return np.zeros(len(x), bool)
+  _, first, pattern, counts = np.unique_all(np.int64(len(x)) * labels + firsts[twin])
+  starts = counts.cumsum() - counts
+  rank = np.argsort(np.argsort(pattern, kind="stable")) - starts[pattern]
+  # If a class was copied k times, all its counts are multiples of k.
+  counts //= _by_class(_common_factor, counts, labels[first])
+  kept = rank < counts[pattern]
+  twinned, natural = np.bincount(twin[kept])[twin[kept]] > 1, 0.0
+  if x.ndim == 2 and twinned.any():
+    natural = _found_share(rng, x[kept], labels[kept], twinned)
+    if natural > _NATURAL_FROM or (
+      natural < _DISCRETE_FROM and _are_common_answers(x[first], counts, labels[first])
+    ):
+      return ~kept
+  most: Any = _MOST_COPIES
+  if natural < _DISCRETE_FROM and len(counts) >= _FEW_PATTERNS:
+    # Whole classes may have been oversampled. One very common row is no copy, though.
+    most *= _by_class(np.median, counts, labels[first])
+  # The rarest patterns are cut to a row each, until the share of twins is natural.
+  rarest = rng.permutation(np.flatnonzero((counts > 1) & (counts <= most)))
+  rarest = rarest[np.argsort(counts[rarest], kind="stable")]
+  cut = counts[rarest].cumsum() - counts[rarest]
+  share = (twinned.sum() - cut) / (kept.sum() - cut + np.arange(len(rarest)))
+  counts[rarest[share > natural * twinned.mean()]] = 1
+  return rank >= counts[pattern]
+
+
+def _prints(columns: np.ndarray) -> np.ndarray:
+  rows = columns.round(3) + 0  # Machines round apart, and minus zero has other bytes.
+  return np.array([zlib.crc32(row.tobytes()) for row in rows], np.uint32)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fingerprints:
+  """Checksums of some training rows, by which to know them again.
+
+  Attributes:
+    prints: Of rows that have no twin among the others.
+    rows: The number of training rows.
+    twinned: The share that has one, which new rows will have too.
+  """
+
+  prints: np.ndarray
+  rows: int
+  twinned: float
+
+  @classmethod
+  def fit(cls, columns: np.ndarray, rows: int) -> Self:
+    """Takes the scaled columns of a random sample of that many training rows."""
+    prints, counts = np.unique(_prints(columns), return_counts=True)
+    single = prints[counts == 1]
+    return cls(single[:_MOST_PRINTS], rows, 1 - len(single) / len(columns))
+
+  def check(self, columns: np.ndarray) -> None:
+    """Refuses rows of which too many were in training."""
+    hits = np.isin(self.prints, _prints(columns)).sum()
+    if_all_were = len(self.prints) * min(1, len(columns) / self.rows)
+    if hits >= max(_LEAST_HITS, (_TOLERATED_SHARE + 2 * self.twinned) * if_all_were):
+      raise messages.InputError(
+        "Many of the calibration rows are training rows too, and a threshold from "
+        "those would reject far too much. Give rows that nothing has trained on."
+      )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from aosr import messages
-from aosr.inputs import columns, kind, spelling
+from aosr.inputs import columns, kind
 
 MAX_COLUMNS = 200_000
 _BLOCK_CELLS = 2**20
@@ -61,11 +61,7 @@ class Matrix:
   def places(self, like: "Matrix | kind.Kind", needed: Any = slice(None)) -> np.ndarray:
     """Finds another's columns: by name if both have names, with -1 for the absent."""
     if like.names and self.names and like.names != self.names:
-      found = spelling.locate(like.names, self.names)
-      places = np.array([-1 if place is None else place for place in found])
-      if needed is not None:
-        columns.report_absent(like.names, self.names, places < 0, needed)
-      return places
+      return columns.find(like.names, self.names, needed)
     kind.check_shape(self.shape, like.shape[-1:])
     return np.arange(self.shape[1])
 

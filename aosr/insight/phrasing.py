@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from aosr.fitted import Fitted
-from aosr.inputs import categories, columns
+from aosr.inputs import columns, spelling
 from aosr.inputs.forms import Form
 from aosr.inputs.kind import REST, Column
 from aosr.insight import known
@@ -71,7 +71,7 @@ class Wording:
     self._rest = next((i for i, f in enumerate(self.fields) if f.name is REST), None)
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
-      lambda i: categories.finder(self.fields[i].categories or [])
+      lambda i: spelling.category_finder(self.fields[i].categories or [])
     )
 
   def values(

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import cells, spelling
+from aosr.inputs import columns, spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import decoding, h5ad, image_files, numpy_files, reading, table_rows
 from aosr.readers.sources import Source
@@ -93,7 +93,7 @@ def _picture_list(path: pathlib.Path, source: Source) -> Dataset:
   is_taken = column in (table.layout.label, table.layout.groups)
   if is_taken or (column not in table.x and column not in table.ids):
     raise messages.InputError(f"--images: the column {column!r} has another use.")
-  listed = cells.as_text((table.x if column in table.x else table.ids)[column])
+  listed = columns.as_text((table.x if column in table.x else table.ids)[column])
   if empty := messages.listed(listed.index[listed == ""]):
     raise messages.InputError(f"{path} names no picture in row {empty}.")
   paths = [path.parent / name.replace("\\", "/") for name in listed]  # As from Windows.

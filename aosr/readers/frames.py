@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from aosr import messages
-from aosr.inputs import cells, spelling
+from aosr.inputs import columns, spelling
 
 TEXT = pd.StringDtype("pyarrow")
 # A file in the middle keeps its byte-order mark, and so its quotes.
@@ -100,7 +100,7 @@ def _says(chunk: pd.DataFrame, row: Sequence[str]) -> np.ndarray:
     if column.dtype.kind in "biuf":
       same &= column.isna().to_numpy() & (cell == "")
     else:
-      texts = column[same] if column.dtype == TEXT else cells.as_text(column[same])
+      texts = column[same] if column.dtype == TEXT else columns.as_text(column[same])
       same[same] = texts.fillna("").str.strip(_AROUND).eq(cell).to_numpy(bool)
     if not same.any():
       break

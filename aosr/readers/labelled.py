@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import cells, labels, spelling
+from aosr.inputs import columns, labels, spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, datasets, frames, table_rows
 from aosr.readers.sources import Layout, Source
@@ -145,7 +145,7 @@ def layout_like(train: Dataset) -> Layout:
   """Returns the layout by which to read further rows for the same fit."""
   classes, usual = np.unique(np.asarray(train.y)), {}
   for name in getattr(train.x, "columns", ()):
-    numbers, _ = cells.parse_numbers(cells.sample(train.x[name]))
+    numbers, _ = columns.parse_numbers(columns.sample(train.x[name]))
     usual[name] = pd.Series(numbers).dropna().median()
   features, shape = list(usual), train.x.shape[1:]
   return dataclasses.replace(

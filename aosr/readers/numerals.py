@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 
 from aosr import messages
-from aosr.inputs import cells, spelling
+from aosr.inputs import columns, spelling
 from aosr.readers import frames
 
 _OTHER = {".": ",", ",": "."}
@@ -38,7 +38,7 @@ class _Column:
     return np.asarray(pc.match_substring_regex(self.text, f"^(?:{pattern})$"), bool)
 
   def where(self, marked: np.ndarray) -> str:
-    return cells.where(self.typed, self.name, marked)
+    return columns.where(self.typed, self.name, marked)
 
   def is_numeric(self) -> bool:
     point, comma = self.fits.values()

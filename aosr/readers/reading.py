@@ -21,7 +21,7 @@ import pandas as pd
 import pyarrow as pa
 
 from aosr import messages
-from aosr.inputs import cells, columns, spelling
+from aosr.inputs import columns, spelling
 from aosr.readers import delimited, frames, numerals, numpy_files, records
 
 STANDARD_INPUT = "-"
@@ -202,10 +202,10 @@ def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
     return column
   if column.dtype == frames.TEXT and column.str.contains(":").any():
     return column  # Only the fit can tell times of day from durations.
-  values, stray = cells.parse_numbers(column, booleans=column.dtype == object)
+  values, stray = columns.parse_numbers(column, flags=column.dtype == object)
   if 0 < stray.sum() < np.isfinite(values).sum():
     warnings.warn(
-      f"{cells.where(column, name, stray)} is not a number, so its column stays text.",
+      f"{columns.where(column, name, stray)} is no number, so its column stays text.",
       stacklevel=3,
     )
   return column if stray.any() else values

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import cells, column_types, columns, spelling
+from aosr.inputs import column_types, columns, spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, frames, numerals, reading
 from aosr.readers.sources import Layout, Source
@@ -78,7 +78,7 @@ def text_column(data: Dataset, spec: str | None) -> str | None:
 
 
 def _label_text(column: pd.Series) -> np.ndarray:
-  text = cells.as_text(column).str.normalize("NFC")
+  text = columns.as_text(column).str.normalize("NFC")
   if isinstance(column.dtype, pd.StringDtype) and column.nunique() > text.nunique():
     warnings.warn(
       "Some labels differ only in the spacing around them; merged.", stacklevel=2
@@ -89,7 +89,9 @@ def _label_text(column: pd.Series) -> np.ndarray:
 def dataset(x: Any, table: pd.DataFrame, found: Layout, labelled: bool) -> Dataset:
   """Returns inputs with the labels, ids and groups that a table has for them."""
   y = _label_text(table[found.label]) if labelled else None
-  groups = cells.as_text(table[found.groups]).to_numpy(object) if found.groups else None
+  groups = (
+    columns.as_text(table[found.groups]).to_numpy(object) if found.groups else None
+  )
   return Dataset(x, y, groups, table[list(found.ids)], found)
 
 

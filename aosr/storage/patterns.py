@@ -1,4 +1,4 @@
-"""The rule of `categories` as RE2 patterns, since a graph cannot normalise text.
+"""The rule for categories as RE2 patterns, since a graph cannot normalise text.
 
 The patterns are made by inverting the rule's own keys, so the two cannot drift apart.
 """
@@ -11,9 +11,9 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from aosr.inputs import categories, spelling
-from aosr.inputs.categories import Key
+from aosr.inputs import spelling
 from aosr.inputs.kind import Column
+from aosr.inputs.spelling import Key
 
 _SPACES = r"[\t-\r\x1c-\x1f\x85\pZ]*"  # What Python strips.
 _LAST_LETTER = 0x2FFFF  # No later character has another form.
@@ -78,7 +78,7 @@ def _loose_pattern(text: str) -> str:
 
 
 def _value_pattern(value: str) -> str:
-  """Returns a pattern for each way to write a number that `categories` takes."""
+  """Returns a pattern for each way to write a number that `value_key` takes."""
   whole, _, part = value.lstrip("-").partition(".")
   digits, power = (whole + part).strip("0"), decimal.Decimal(value).adjusted()
 
@@ -102,14 +102,14 @@ def _sign(number: int | decimal.Decimal) -> str:
 
 def of(names: Sequence[str]) -> Iterator[tuple[str, int]]:
   """Yields RE2 patterns for untrimmed cells, with places. The last match counts."""
-  loose = categories.places(names, categories.loose)
+  loose = spelling.places(names, spelling.loose_key)
   found = [
     (_value_pattern(value), i)
-    for value, i in categories.places(names, categories.value).items()
+    for value, i in spelling.places(names, spelling.value_key).items()
   ]
   found += [(_loose_pattern(text), i) for text, i in loose.items()]
-  for text, i in categories.places(names, categories.spelt).items():
-    if categories.loose(text) not in loose:
-      found.append((_text_pattern(text, categories.spelt), i))
+  for text, i in spelling.places(names, spelling.exact_key).items():
+    if spelling.loose_key(text) not in loose:
+      found.append((_text_pattern(text, spelling.exact_key), i))
   for pattern, place in [*found, ("", Column.GAP)]:
     yield f"{_SPACES}(?:{pattern}){_SPACES}", place

@@ -9,7 +9,7 @@ import pytest
 
 from aosr import messages
 from aosr.cli import opening, options
-from aosr.inputs import cells
+from aosr.inputs import columns
 from aosr.inputs.dataset import Dataset
 from aosr.readers import datasets, delimited, group_files, labelled
 from aosr.readers.sources import Layout
@@ -55,7 +55,7 @@ def added(name, line=""):
 
 
 def numbers(column):
-  return cells.parse_numbers(column)[0].tolist()
+  return columns.parse_numbers(column)[0].tolist()
 
 
 def test_the_label_na_is_missing_unless_the_column_is_marked():

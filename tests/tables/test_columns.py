@@ -12,7 +12,6 @@ import aosr
 from aosr import messages
 from aosr.inputs import (
   arguments,
-  cells,
   column_types,
   columns,
   kind,
@@ -258,7 +257,7 @@ def test_whole_columns_follow_the_rule_for_one_cell():
   ]
   typed += ["1_0", "0x1", "1,5", "e", "1e", "1d3", "--1", "true"]
   for text in typed:
-    [value], [stray] = cells.parse_numbers(pd.Series([text], dtype=frames.TEXT))
+    [value], [stray] = columns.parse_numbers(pd.Series([text], dtype=frames.TEXT))
     np.testing.assert_equal(None if stray else value, spelling.number(text))
   assert [spelling.number(text) for text in typed[:8]] == [
     1,

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from aosr.inputs import categories, kind
+from aosr.inputs import kind, spelling
 from aosr.storage import onnx_graphs
 
 WORDS = [
@@ -63,8 +63,8 @@ def in_onnx(names, texts):
 def test_the_patterns_find_what_python_finds(seed):
   rng = np.random.default_rng(seed)
   words = [word for word in WORDS if not seed or rng.random() < 0.6]
-  names = list(categories.merged(dict.fromkeys(words, 9)))
-  find = categories.finder(names)
+  names = list(spelling.categories(dict.fromkeys(words, 9)))
+  find = spelling.category_finder(names)
   texts = [*spellings(rng, WORDS, 4000), "1.2E3", "0.00001", "5e-1", ".0", "-0"]
   expected = [find(text.strip()) for text in texts]
   assert dict(zip(texts, in_onnx(names, texts), strict=True)) == dict(
