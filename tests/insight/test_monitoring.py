@@ -114,7 +114,9 @@ def test_a_baseline_forgives_old_drift_and_shows_what_is_new(on_table):
 
 
 def test_a_few_new_rows_that_lie_together_raise_an_alarm(fitted, rng):
-  usual = samples.blobs(478, seed=1)[0]
+  usual = samples.blobs(600, seed=1)[0]
+  p_values = fitted.p_value(usual)
+  usual = usual[p_values > p_values.min()][:478]  # None adds to the new rows' count.
   x = np.concatenate([usual, [6, 0, 0, 9] + 0.3 * rng.normal(size=(22, 4))])
   ranks = alarms.Ranks(fitted.p_value(x), [fitted.calibration_counts_.sum()])
   assert alarms.least(ranks.chances()) > alarms.LEVEL  # Their number alone is no proof.
