@@ -35,11 +35,6 @@ def gather(x: np.ndarray) -> np.ndarray:
   return np.concatenate([np.load(io.BytesIO(part.tobytes())) for part in parts])
 
 
-def sample(x: np.ndarray, limit: int) -> np.ndarray:
-  """Returns the first rows of every process, about `limit` in all."""
-  return gather(np.asarray(x[: share(limit)]))
-
-
 def broadcast(tree: Any, sender: int) -> Any:
   """Returns one process's arrays. The others pass arrays of the same shapes."""
   if count() == 1:

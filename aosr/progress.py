@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 _shown = contextvars.ContextVar("shown", default=False)
@@ -27,6 +27,11 @@ def bar(description: str | None, total: int | None, items: Any = None) -> Any:
   watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
   hidden = description is None or not (_shown.get() and watched)
   return tqdm.tqdm(items, description, total, disable=hidden, mininterval=1)
+
+
+def each(description: str | None, items: Sequence[Any]) -> Iterable[Any]:
+  """Returns the items, under a bar if there is a description. Only that needs tqdm."""
+  return bar(description, len(items), items) if description else items
 
 
 def note(message: str) -> None:

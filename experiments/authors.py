@@ -15,9 +15,9 @@ import numpy as np
 import optax
 from sklearn import ensemble
 
-from aosr import streaming as row_maps
+from aosr import devices
 from aosr.evaluation import networks
-from aosr.networks import convnets
+from aosr.networks import modules
 
 _BATCH = 32
 _ADAM = optax.adam(1e-3, eps=1e-7)  # Keras's defaults, like the batch and `_GLOROT`.
@@ -56,7 +56,7 @@ def train_network(
   images: np.ndarray, labels: np.ndarray, epochs: float, seed: int
 ) -> networks.Network:
   """Trains their network with Adam, on pixels from 0 to 1 that are never shifted."""
-  model = convnets.ImageClassifier("paper_mnist", int(labels.max()) + 1)
+  model = modules.ImageClassifier("paper_mnist", int(labels.max()) + 1)
 
   def describe(params: Any, x: jax.Array) -> Any:
     with nn.intercept_methods(by_product):
@@ -78,7 +78,7 @@ def train_network(
   step = jax.jit(functools.partial(_adam_step, loss))
   for batch in _batches(len(images), epochs, np.random.default_rng(seed)):
     state = step(state, images[batch], labels[batch])
-  run = row_maps.RowMap(jax.tree_util.Partial(describe, state[0]), 64)
+  run = devices.RowMap(jax.tree_util.Partial(describe, state[0]), 64)
   return lambda x: networks.Activations(*run(x))
 
 

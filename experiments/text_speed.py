@@ -12,20 +12,17 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import pandas as pd
 
 import aosr
-from aosr.networks import published, sentences
+from aosr.networks import sentences
 from aosr.storage import models
 from experiments import cold_starts, harness
 
-ONNX = published.Source(
-  "Xenova/all-MiniLM-L6-v2",
-  "751bff37182d3f1213fa05d7196b954e230abad9",
-  ("onnx/model.onnx",),
-  megabytes=90,
-)
+_PEER = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+_PEER_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _PEER_BATCHES = (16, 32, 128)
 _TURNS, _WARM_TEXTS = 5, 100
 Embed = Callable[[Sequence[str]], np.ndarray]
@@ -52,7 +49,7 @@ def _session(graph: Any) -> Any:
 
 def onnx_embedder(encoder: sentences.SentenceEncoder, batch: int) -> Embed:
   """Returns all-MiniLM-L6-v2 in ONNX Runtime, on batches of texts of like length."""
-  session = _session(published.download(ONNX, ONNX.files[0]))
+  session = _session(huggingface_hub.hf_hub_download(*_PEER, revision=_PEER_REVISION))
 
   def embed(texts: Sequence[str]) -> np.ndarray:
     ids = encoder.tokenizer(texts)

@@ -183,11 +183,11 @@ def write_minilm(folder):
 
 
 def tiny_hub(folder):
-  """Returns a stand-in for `published.download` that serves the two tiny models."""
+  """Returns a stand-in for `encoders.download` that serves the two tiny models."""
   write_minilm(folder / "minilm")
   write_dinov2(folder / "dinov2")
   return lambda source, name: (
-    folder / ("dinov2" if source == dinov2.SOURCE else "minilm") / name
+    folder / ("dinov2" if source.name == dinov2.NAME else "minilm") / name
   )
 
 

@@ -17,7 +17,7 @@ from packaging import requirements
 import aosr
 from aosr import recipes
 from aosr.cli import main
-from aosr.networks import published
+from aosr.networks import encoders
 from experiments import harness
 from tests import samples
 
@@ -73,7 +73,7 @@ def brief_fits(monkeypatch):
 @pages
 def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
   monkeypatch.chdir(tmp_path)
-  monkeypatch.setattr(published, "download", hub)
+  monkeypatch.setattr(encoders, "download", hub)
   monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
   names = run_examples(page.read_text())
   if page.name == "training-loop.md":

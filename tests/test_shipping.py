@@ -19,7 +19,7 @@ import aosr
 from aosr import archive
 from aosr.cli import main
 from aosr.inputs.images import Images
-from aosr.networks import architectures, dinov2, sentences, tokens, trained
+from aosr.networks import convnets, dinov2, sentences, tokens, trained
 from aosr.storage import onnx_encoders
 from tests import samples
 from tests.storage import kinds
@@ -131,7 +131,7 @@ def test_released_models_of_images(name, tmp_path):
   assert_all_agree(path, x, exported(path, tmp_path), {"x": x})
 
 
-@pytest.mark.parametrize("name", architectures.NETWORKS)
+@pytest.mark.parametrize("name", convnets.NETWORKS)
 def test_each_network_is_as_flax_runs_it(name, rng):
   # Odd and even sides pad differently, and `small` has a layer for large images only.
   shape = {"small": (50, 53, 3), "tiny": (18, 21, 1), "paper_mnist": (19, 22, 1)}
@@ -148,14 +148,13 @@ def test_each_network_is_as_flax_runs_it(name, rng):
   mean, deviation = np.float32(rng.uniform(0.2, 0.3, (2, x.shape[3])))
   options = {"mirror": name != "vgg", "fine_tuned": name != "paper_mnist"}
   variables = jax.tree.map_with_path(drawn, shapes)
-  encoder = trained.TrainedEncoder(network, variables, mean, deviation, **options)
+  encoder = trained.TrainedEncoder(name, variables, mean, deviation, **options)
   views = [(x / 255 - mean) / deviation]
   views += [views[0][:, :, ::-1]] * encoder.mirror
   describe = jax.jit(lambda *given: network.apply(*given, method="describe"))
   outputs = zip(*(describe(variables, view) for view in views), strict=True)
   logits, *features = (np.mean(each, axis=0) for each in outputs)
   expected = [np.hstack(features), logits] if encoder.fine_tuned else [logits[:, :-1]]
-  encoder = trained.named(encoder.state())
   schema = Images(x.shape[1:], unit_pixels=True)
   for found in (encoder.encode_in_numpy(x), in_onnx(encoder, schema, {"x": x})):
     for ours, theirs in zip(found[: len(expected)], expected, strict=True):

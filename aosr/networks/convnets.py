@@ -1,80 +1,149 @@
-"""The built-in networks in Flax, which trains them, and the classifier over one."""
+"""The networks that are trained on a user's images, each described once.
 
+A description calls layers: the saved `Layers` here, which need no JAX, or their like in
+`modules`, which train. It returns the features, and its first layer's output. The
+layers' order is part of the saved format, so a released architecture never changes.
+"""
+
+import collections
+import math
+from collections.abc import Callable
 from typing import Any
 
-import flax.linen as nn
-import jax
-import jax.numpy as jnp
+from aosr import messages
+from aosr.detector.encoding import Array
+from aosr.networks import operations
+from aosr.networks.operations import Params
 
-from aosr.networks import architectures, modules
+NORM_EPSILON = 1e-5
 
 
-class _BuiltIn(nn.Module):
-  """The `architectures.Layers` that train. Its `name` is that of a network."""
+class Layers:
+  """Trained layers, for one pass. Each call takes the next one of its kind."""
 
-  train: bool
-  axis_name: str | None
+  def __init__(self, params: Params, statistics: Params) -> None:
+    self._params, self._statistics = params, statistics
+    self._counts = collections.Counter[str]()
 
-  @nn.compact
-  def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return architectures.NETWORKS[str(self.name)](self, x)
+  def _next(self, kind: str) -> Params:
+    name = f"{kind}_{self._counts[kind]}"  # As Flax names it.
+    self._counts[kind] += 1
+    return self._params[name] | self._statistics.get(name, {})
 
-  @nn.nowrap
   def conv(
-    self, x: jax.Array, width: int, size: int = 3, stride: int = 1, plain: bool = False
-  ) -> jax.Array:
-    padding = "VALID" if plain else "SAME"
-    return nn.Conv(width, (size, size), stride, padding, use_bias=plain)(x)
+    self, x: Array, width: int, size: int = 3, stride: int = 1, plain: bool = False
+  ) -> Array:
+    """A padded convolution with no bias; or if `plain`, an unpadded one with a bias."""
+    layer = self._next("Conv")
+    lacking = [max(size - 1 - (side - 1) % stride, 0) for side in x.shape[1:3]]
+    padding = [(0, 0) if plain else (n // 2, n - n // 2) for n in lacking]
+    y = operations.convolve(x, layer["kernel"], stride, padding)
+    return y + layer["bias"] if plain else y
 
-  @nn.nowrap
-  def dense(self, x: jax.Array, width: int, bias: bool = True) -> jax.Array:
-    return nn.Dense(width, use_bias=bias)(x)
+  def dense(self, x: Array, width: int, bias: bool = True) -> Array:
+    """A linear layer."""
+    return operations.dense(x, self._next("Dense"))
 
-  @nn.nowrap
-  def norm(self, x: jax.Array) -> jax.Array:
-    return nn.BatchNorm(
-      use_running_average=not self.train,
-      momentum=0.9,
-      epsilon=architectures.NORM_EPSILON,
-      axis_name=self.axis_name,
-    )(x)
+  def norm(self, x: Array) -> Array:
+    """Batch normalisation."""
+    layer, xp = self._next("BatchNorm"), x.__array_namespace__()
+    gain = layer["scale"] / xp.sqrt(layer["var"] + NORM_EPSILON)
+    return (x - layer["mean"]) * gain + layer["bias"]
 
-  @nn.nowrap
-  def dropout(self, x: jax.Array, rate: float) -> jax.Array:
-    return nn.Dropout(rate, deterministic=not self.train)(x)
+  def dropout(self, x: Array, rate: float) -> Array:
+    """Drops values, but only while training."""
+    return x
 
 
-class ImageClassifier(nn.Module):
-  """An encoder and a linear layer of `outputs` logits (C+1 of them).
+def _relu(x: Array) -> Array:
+  xp = x.__array_namespace__()
+  return xp.where(x <= 0, 0.0, x)  # Unlike that of `maximum`, its gradient at 0 is 0.
 
-  Attributes:
-    encoder: A built-in encoder's name, or a Linen or NNX module from images to
-      features. `docs/images.md` says how it is called.
-    outputs: The number of logits.
-    axis_name: The mapped axis over which built-in encoders share batch statistics.
-  """
 
-  encoder: Any
-  outputs: int
-  axis_name: str | None = None
+def _pool(x: Array) -> Array:
+  """2x2 max pooling. On a CPU its gradient is ten times faster than `nn.max_pool`'s."""
+  if min(x.shape[1:3]) < 2:
+    return x
+  xp, h, w = x.__array_namespace__(), x.shape[1] // 2 * 2, x.shape[2] // 2 * 2
+  lines = (xp.maximum(x[:, i:h:2, 0:w:2, :], x[:, i:h:2, 1:w:2, :]) for i in (0, 1))
+  return xp.maximum(*lines)
 
-  def __post_init__(self) -> None:
-    if not isinstance(self.encoder, str | modules.Own):
-      self.encoder = modules.Own(self.encoder)
-    super().__post_init__()
 
-  @nn.compact
-  def describe(
-    self, x: jax.Array, train: bool = False
-  ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Returns the logits, the features, and a few statistics of low-level texture."""
-    if isinstance(self.encoder, str):
-      features, first = _BuiltIn(train, self.axis_name, name=self.encoder)(x)
-      texture = architectures.channel_means(first)
-    else:
-      features = self.encoder(x, train)
-      texture = jnp.concatenate([x.mean(axis=(1, 2)), x.std(axis=(1, 2))], axis=1)
-    return nn.Dense(self.outputs, name="logits")(features), features, texture
+def _flat(x: Array) -> Array:
+  return operations.reshape(x, 1, (math.prod(x.shape[1:]),))
 
-  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
-    return self.describe(x, train)[0]
+
+def channel_means(x: Array) -> Array:
+  """Maps `[n, h, w, c]` to `[n, c]`."""
+  return x.__array_namespace__().mean(x, axis=(1, 2))
+
+
+def tiny(nn: Layers, x: Array) -> tuple[Array, Array]:
+  """Four convolutions and a dense layer, for digit-sized images."""
+  stride = 2 if min(x.shape[1:3]) > 16 else 1
+  x = first = _relu(nn.norm(nn.conv(x, 32, 5, stride)))
+  x = _relu(nn.norm(_pool(nn.conv(x, 48))))
+  x = _relu(nn.norm(nn.conv(x, 64)))
+  x = _relu(nn.norm(_pool(nn.conv(x, 64))))
+  return _relu(nn.norm(nn.dense(_flat(x), 128, bias=False))), first
+
+
+def small(nn: Layers, x: Array) -> tuple[Array, Array]:
+  """Six convolutions at 32x32, and one more each time the size doubles."""
+  x = first = _relu(nn.norm(_pool(nn.conv(x, 32))))
+  while min(x.shape[1:3]) > 24:
+    x = _relu(nn.norm(nn.conv(x, 48, 3, 2)))
+  x = _relu(nn.norm(nn.conv(x, 48)))
+  x = _relu(nn.norm(_pool(nn.conv(x, 96))))
+  x = x + _relu(nn.norm(nn.conv(x, 96)))
+  x = _relu(nn.norm(_pool(nn.conv(x, 160))))
+  return channel_means(_relu(nn.norm(nn.conv(x, 192)))), first
+
+
+def paper_mnist(nn: Layers, x: Array) -> tuple[Array, Array]:
+  """The authors' MNIST network: five unpadded convolutions, then a linear layer."""
+  if min(x.shape[1:3]) < 18:
+    raise messages.InputError("The paper_mnist encoder needs images of at least 18x18.")
+  x = first = _relu(nn.conv(x, 100, plain=True))
+  for _ in range(2):
+    x = _relu(nn.conv(x, 100, plain=True))
+    x = _pool(_relu(nn.conv(x, 100, plain=True)))
+  return nn.dense(_flat(x), 500), first
+
+
+def resnet18(nn: Layers, x: Array) -> tuple[Array, Array]:
+  """ResNet-18 (He et al., 2016), with the 3x3 stem that is usual for small images."""
+  x = first = _relu(nn.norm(nn.conv(x, 64)))
+  for width in (64, 64, 128, 128, 256, 256, 512, 512):
+    stride = 1 if width == x.shape[-1] else 2
+    y = _relu(nn.norm(nn.conv(x, width, 3, stride)))
+    y = nn.norm(nn.conv(y, width))
+    if stride == 2:
+      x = nn.norm(nn.conv(x, width, 1, stride))
+    x = _relu(x + y)
+  return channel_means(x), first
+
+
+def vgg(nn: Layers, x: Array) -> tuple[Array, Array]:
+  """The VGG of the authors' class splits."""
+  x = first = _relu(nn.norm(nn.conv(x, 64)))
+  for block in ((64,), (128,) * 2, (256,) * 4):
+    for width in block:
+      x = _relu(nn.norm(nn.conv(x, width)))
+    x = nn.dropout(_pool(x), 0.2)
+  x = _flat(x)
+  for _ in range(2):
+    x = _relu(nn.dense(x, 1024))
+  return x, first
+
+
+NETWORKS: dict[str, Callable[[Any, Array], tuple[Array, Array]]] = {
+  network.__name__: network for network in (tiny, small, paper_mnist, resnet18, vgg)
+}
+
+
+def describe(name: str, variables: Params, x: Array) -> tuple[Array, Array, Array]:
+  """Returns what `ImageClassifier.describe` does, for NumPy or `ndonnx` arrays."""
+  params, statistics = variables["params"], variables.get("batch_stats", {})
+  features, first = NETWORKS[name](Layers(params[name], statistics.get(name, {})), x)
+  return operations.dense(features, params["logits"]), features, channel_means(first)

@@ -9,26 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from aosr import messages
-from aosr.detector.encoding import Array, Encoding
-from aosr.networks import (
-  bert,
-  lazy_rows,
-  operations,
-  patches,
-  pixels,
-  published,
-  runners,
-)
+from aosr.detector.encoding import Array
+from aosr.networks import bert, encoders, lazy_rows, operations, patches, pixels
 from aosr.networks.operations import Params
 
 NAME = "dinov2-small"
-SOURCE = published.Source(
-  "facebook/dinov2-small",
-  "ed25f3a31f01632728cabb09d1542f84ab7b0056",
-  ("config.json", "preprocessor_config.json", "model.safetensors"),
-  megabytes=88,
-  alternative="Or train from scratch, with encoder='small' (--encoder=small).",
-)
 _REFERENCES = "reference_patches"  # Their name among the parameters.
 _PICTURES_AT_ONCE = 256  # Their patch tokens take 100 MB.
 _USUAL = {
@@ -177,7 +162,7 @@ def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
 
 def _config(model: Any, images: Any) -> Config:
   """Reads the two JSON files."""
-  published.require(model | images, _USUAL)
+  encoders.require(model | images, _USUAL)
   return Config(
     width=model["hidden_size"],
     layers=model["num_hidden_layers"],
@@ -195,12 +180,16 @@ def _config(model: Any, images: Any) -> Config:
   )
 
 
-class PretrainedEncoder(published.Encoder):
+class PretrainedEncoder(encoders.Published):
   """DINOv2, frozen. It takes images of any size, grey or colour."""
 
   takes = "images"
   name = NAME
-  source = SOURCE
+  repository = "facebook/dinov2-small"
+  revision = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+  files = "config.json", "preprocessor_config.json", "model.safetensors"
+  megabytes = 88
+  alternative = "Or train from scratch, with encoder='small' (--encoder=small)."
   what = "DINOv2's"
   config_type = Config
 
@@ -208,11 +197,8 @@ class PretrainedEncoder(published.Encoder):
     """Resizes the images."""
     return preprocess(self.config, x)
 
-  def _network(self) -> tuple[runners.Network, Any, Params]:
+  def _network(self) -> tuple[encoders.Network, Any, Params]:
     return _features, self.config, self.params
-
-  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
-    return Encoding(*run(x, description))
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self.encode(images, description).features
@@ -224,7 +210,7 @@ class PretrainedEncoder(published.Encoder):
     from aosr import progress
 
     config, count = self.config, len(images)
-    run = runners.in_jax(_tokens, config, self.params, self._jax_rows, self.prepare)
+    run = encoders.in_jax(_tokens, config, self.params, self._jax_rows, self.prepare)
     embeddings = np.empty((count, config.width), np.float32)
     spool = lazy_rows.Spool((count, math.prod(self._grid), config.width), np.float16)
     firsts = range(0, count, _PICTURES_AT_ONCE)
@@ -250,10 +236,10 @@ class PretrainedEncoder(published.Encoder):
   def _read(cls, paths: list[pathlib.Path]) -> Self:
     *settings, weights = paths
     config = _config(*(json.loads(path.read_bytes()) for path in settings))
-    return cls(config, published.read_params(weights, _RENAMES))
+    return cls(config, encoders.read_params(weights, _RENAMES))
 
 
-def load_pretrained(folder: published.Folder = None) -> PretrainedEncoder:
+def load_pretrained(folder: encoders.Folder = None) -> PretrainedEncoder:
   """Returns frozen DINOv2-small: call it on `[n, h, w, c]` images for `[n, 384]`.
 
   It sees the whole of each picture, stretched to 224 by 224.

@@ -1,4 +1,4 @@
-"""A user's own Flax module, Linen or NNX, as the encoder of a Linen network."""
+"""The Flax classifier of images, over a built-in network or a user's own module."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from aosr import messages
+from aosr.networks import convnets
 
 Variables = dict[str, Any]
 SCOPE = "encoder"  # Where its variables lie, within each of the network's collections.
@@ -27,6 +28,76 @@ _SWITCHES = {
   "deterministic": False,
   "use_running_average": False,
 }
+
+
+class _BuiltIn(nn.Module):
+  """Does as `convnets.Layers`, and trains. Its `name` is that of a network."""
+
+  train: bool
+  axis_name: str | None
+
+  @nn.compact
+  def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return convnets.NETWORKS[str(self.name)](self, x)
+
+  @nn.nowrap
+  def conv(
+    self, x: jax.Array, width: int, size: int = 3, stride: int = 1, plain: bool = False
+  ) -> jax.Array:
+    padding = "VALID" if plain else "SAME"
+    return nn.Conv(width, (size, size), stride, padding, use_bias=plain)(x)
+
+  @nn.nowrap
+  def dense(self, x: jax.Array, width: int, bias: bool = True) -> jax.Array:
+    return nn.Dense(width, use_bias=bias)(x)
+
+  @nn.nowrap
+  def norm(self, x: jax.Array) -> jax.Array:
+    settings = {"momentum": 0.9, "epsilon": convnets.NORM_EPSILON}
+    return nn.BatchNorm(not self.train, axis_name=self.axis_name, **settings)(x)
+
+  @nn.nowrap
+  def dropout(self, x: jax.Array, rate: float) -> jax.Array:
+    return nn.Dropout(rate, deterministic=not self.train)(x)
+
+
+class ImageClassifier(nn.Module):
+  """An encoder and a linear layer of `outputs` logits (C+1 of them).
+
+  Attributes:
+    encoder: A built-in encoder's name, or a Linen or NNX module from images to
+      features. `docs/images.md` says how it is called.
+    outputs: The number of logits.
+    axis_name: The mapped axis over which built-in encoders share batch statistics.
+  """
+
+  encoder: Any
+  outputs: int
+  axis_name: str | None = None
+
+  def __post_init__(self) -> None:
+    if not isinstance(self.encoder, str | Own):
+      self.encoder = Own(self.encoder)
+    super().__post_init__()
+
+  @nn.compact
+  def describe(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, ...]:
+    """Returns the logits, the features, and a few statistics of low-level texture."""
+    if isinstance(self.encoder, str):
+      features, first = _BuiltIn(train, self.axis_name, name=self.encoder)(x)
+      texture = convnets.channel_means(first)
+    else:
+      features = self.encoder(x, train)
+      texture = jnp.concatenate([x.mean(axis=(1, 2)), x.std(axis=(1, 2))], axis=1)
+    return nn.Dense(self.outputs, name="logits")(features), features, texture
+
+  def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+    return self.describe(x, train)[0]
+
+
+def holding(encoder: Any, variables: Variables) -> ImageClassifier:
+  """Returns the classifier over `encoder` that those variables are for."""
+  return ImageClassifier(encoder, len(variables["params"]["logits"]["bias"]))
 
 
 def _nnx() -> Any:
@@ -82,15 +153,16 @@ def _nnx_variables(module: Any) -> Variables:
 class _FromNnx(nn.Module):
   """Holds an NNX module's variables, and calls a copy of the module that has them."""
 
-  split: Callable[[], tuple[Any, Any, Variables]]
+  own: "Own"
   axis_name: str | None = None
 
   @nn.compact
   def __call__(self, x: jax.Array, train: bool) -> Any:
-    graph, state, own = self.split()
+    nnx, weights = _nnx(), self.own.weights
+    graph, state = nnx.split(self.own.module)
     held = {
       name: self.variable(collection, name, jnp.zeros, np.shape(value))
-      for collection, values in own.items()
+      for collection, values in weights.items()
       for name, value in values.items()
     }
 
@@ -101,22 +173,17 @@ class _FromNnx(nn.Module):
         return jax.random.split(self.make_rng("dropout"), leaf.shape)
       return leaf
 
-    module = _nnx().merge(graph, jax.tree.map_with_path(current, state))
+    module = nnx.merge(graph, jax.tree.map_with_path(current, state))
     module.train() if train else module.eval()
-    if self.axis_name is not None:
-      norms = _nnx().BatchNorm
-      module.set_attributes(
-        lambda _, layer: isinstance(layer, norms),
-        axis_name=self.axis_name,
-        raise_if_not_found=False,
-      )
+    if axis := self.axis_name:
+      module.set_attributes(nnx.BatchNorm, axis_name=axis, raise_if_not_found=False)
     arguments: dict[str, Any] = _switches(_arguments(module), train)
     if "rngs" in _arguments(module):
-      arguments["rngs"] = _nnx().Rngs(self.make_rng("dropout") if train else 0)
+      arguments["rngs"] = nnx.Rngs(self.make_rng("dropout") if train else 0)
     features = module(x, **arguments)
     if train:
       after = _nnx_variables(module)["batch_stats"]
-      for name in own["batch_stats"]:
+      for name in weights["batch_stats"]:
         held[name].value = after[name]
     return features
 
@@ -141,6 +208,7 @@ class Own:
   list as a field, is equal to no other.
 
   Attributes:
+    module: The copy.
     weights: Those that it came with, by collection. An unbound Linen module has none.
   """
 
@@ -157,15 +225,15 @@ class Own:
     elif module.scope is not None:
       module, variables = module.unbind()
       self.weights = flax.core.unfreeze(dict(variables))
-    self._module = module
+    self.module = module
 
   @functools.cached_property
   def _identity(self) -> Any:
     try:
-      hash(self._module)
+      hash(self.module)
     except TypeError:
       return object()
-    return self._module
+    return self.module
 
   def __hash__(self) -> int:
     return hash(self._identity)
@@ -180,16 +248,12 @@ class Own:
     signs = b"".join(np.packbits(leaf > 0).tobytes() for leaf in leaves)
     return hashlib.sha256(signs).hexdigest()[:16] if leaves else None
 
-  def _split(self) -> tuple[Any, Any, Variables]:
-    graph, state = _nnx().split(self._module)
-    return graph, state, self.weights
-
   def __call__(self, x: jax.Array, train: bool) -> jax.Array:
     """Returns `[n, d]` features. Call it within a compact Linen method."""
-    if isinstance(self._module, nn.Module):
-      features = _call_linen(self._module, x, train)
+    if isinstance(self.module, nn.Module):
+      features = _call_linen(self.module, x, train)
     else:
-      features = _FromNnx(self._split, name=SCOPE)(x, train)
+      features = _FromNnx(self, name=SCOPE)(x, train)
     if not isinstance(features, jax.Array) or features.shape[:1] != (len(x),):
       raise messages.InputError(
         f"encoder must return one array with a row for each image, but for {len(x)} "
@@ -203,18 +267,13 @@ def _as_float32(x: Any) -> np.ndarray:
   return x.astype(np.float32) if jnp.issubdtype(x.dtype, jnp.floating) else x
 
 
-def _check(network: nn.Module, variables: Variables, x: jax.Array) -> None:
+def _check(network: ImageClassifier, variables: Variables, x: jax.Array) -> None:
   """Traces a training step's gradient, and a prediction."""
+  others, rngs = list(variables.keys() - {"params"}), {"dropout": jax.random.key(0)}
 
   def total(params: Any) -> jax.Array:
-    logits, _ = network.apply(
-      variables | {"params": params},
-      x,
-      train=True,
-      rngs={"dropout": jax.random.key(0)},
-      mutable=[name for name in variables if name != "params"],
-    )
-    return logits.sum()
+    step = functools.partial(network.apply, train=True, rngs=rngs, mutable=others)
+    return step(variables | {"params": params}, x)[0].sum()
 
   jax.grad(total)(variables["params"])
   network.apply(variables, x)
@@ -244,3 +303,12 @@ def start(network: Any, key: jax.Array, shape: tuple[int, ...]) -> Variables:
       "follow that switch, and the only random stream is 'dropout'."
     ) from error
   return variables
+
+
+def matched(module: Any, variables: Variables, shape: tuple[int, ...]) -> Own:
+  """Returns a user's module, if saved variables fit it on images of that shape."""
+  network = holding(module, variables)
+  fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
+  if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, variables):
+    raise messages.InputError("The encoder's layers do not match the saved variables.")
+  return network.encoder

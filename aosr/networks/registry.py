@@ -8,9 +8,9 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Encoding
-from aosr.networks import architectures, dinov2, pixels, sentences, trained
+from aosr.networks import convnets, dinov2, pixels, sentences, trained
 
-# Each is a `published.Encoder`. Its name here is the `kind` in its state.
+# Each is a `encoders.Published`. Its name here is the `kind` in its state.
 PRETRAINED: dict[str, Any] = {
   "dinov2-small": dinov2.PretrainedEncoder,
   "minilm": sentences.MiniLM,
@@ -43,7 +43,7 @@ class FunctionEncoder:
 
 def names() -> tuple[str, ...]:
   """Returns the names that `encoder=` takes."""
-  return (*architectures.NETWORKS, *PRETRAINED)
+  return (*convnets.NETWORKS, *PRETRAINED)
 
 
 def is_trained(encoder: Any) -> bool:
@@ -51,7 +51,7 @@ def is_trained(encoder: Any) -> bool:
   from aosr.networks import modules  # It needs Flax, which the predictor lacks.
 
   if isinstance(encoder, str):
-    return encoder in architectures.NETWORKS
+    return encoder in convnets.NETWORKS
   return modules.is_module(encoder)
 
 
@@ -74,27 +74,31 @@ def frozen(encoder: Any, folder: Any) -> Any:
 
 def restore(state: dict[str, Any] | None, own: Any, shape: tuple[int, ...]) -> Any:
   """Rebuilds a saved encoder, given the user's `own` if the model had one."""
-  name = (state or {}).get("network", "")
-  if name.startswith(messages.CUSTOM) and own is None:
+  if (saved := restore_without_jax(state)) or state is None:
+    if own is not None:
+      raise messages.InputError(
+        "This model needs no encoder of yours; leave the argument out."
+      )
+    return saved
+  if own is None:
     raise messages.InputError(
-      f"This model was fitted with your own encoder ({name.split(':')[1]}), whose code "
-      "is not in the file. Open it with aosr.load(path, encoder=module)."
+      f"This model was fitted with your own encoder ({state['network'].split(':')[1]}),"
+      " whose code is not in the file. Open it with aosr.load(path, encoder=module)."
     )
-  if own is not None and not name.startswith(messages.CUSTOM):
-    raise messages.InputError(
-      "This model needs no encoder of yours; leave the argument out."
-    )
-  if state is None or own is None:
-    return restore_without_jax(state)
   if state["kind"] == "function":
     return FunctionEncoder(own)
-  return trained.with_module(trained.named(state), own, shape)
+  from aosr.networks import modules
+
+  return _trained(state | {"network": modules.matched(own, state["variables"], shape)})
+
+
+def _trained(state: dict[str, Any]) -> trained.TrainedEncoder:
+  return trained.TrainedEncoder(**{k: v for k, v in state.items() if k != "kind"})
 
 
 def restore_without_jax(state: dict[str, Any] | None, *_: Any) -> Any:
   """Rebuilds one of aosr's encoders, for any runtime; None for the user's own code."""
   if state is None or state.get("network", "").startswith(messages.CUSTOM):
     return None
-  if state["kind"] == "trained":
-    return trained.named(state)
-  return PRETRAINED[state["kind"]].restore(state)
+  kind = state["kind"]
+  return _trained(state) if kind == "trained" else PRETRAINED[kind].restore(state)

@@ -8,18 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from aosr import progress
 from aosr.detector.encoding import Array, Encoding
-from aosr.networks import bert, published, runners, tokens
+from aosr.networks import bert, encoders, tokens
 from aosr.networks.operations import Params
 
-_FILES = (
-  "config.json",
-  "modules.json",
-  "sentence_bert_config.json",
-  "1_Pooling/config.json",
-  "tokenizer.json",
-  "model.safetensors",
-)
 _RENAMES = {
   r".*(pooler\..*|position_ids)": "",
   r"LayerNorm\.gamma": "LayerNorm.weight",
@@ -76,13 +69,13 @@ def _processing(settings: dict[str, Any]) -> dict[str, Any]:
 def _config(files: dict[str, Any]) -> bert.Config:
   """Reads the JSON files. Refuses a model that `bert.embed` would get wrong."""
   model, modules, limits, pooling, _, tokenizer, whole = files.values()
-  published.require(tokenizer | whole | limits | model, _USUAL)
+  encoders.require(tokenizer | whole | limits | model, _USUAL)
   steps = [module["type"].split(".")[-1] for module in modules]
   if steps[2:] not in ([], ["Normalize"]):
     raise ValueError(f"its modules are {steps}")
   prompt = whole.get("prompts", {}).get(whole.get("default_prompt_name"), "")
   if prompt:
-    published.require(pooling, {"include_prompt": True})
+    encoders.require(pooling, {"include_prompt": True})
   positions = model["max_position_embeddings"]
   limit = limits.get("max_seq_length") or tokenizer.get("model_max_length", positions)
   limit = _processing(limits).get("max_length") or limit
@@ -117,11 +110,15 @@ def _embed(config: bert.Config, params: Params, rows: Array) -> tuple[Array]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SentenceEncoder(published.Encoder):
+class SentenceEncoder(encoders.Published):
   """A BERT, and its `tokenizer.json`. A subclass names one published model."""
 
   takes = "text"
   what = "a sentence-transformers BERT with mean or first-token pooling, as"
+  files = (
+    *("config.json", "modules.json", "sentence_bert_config.json"),
+    *("1_Pooling/config.json", "tokenizer.json", "model.safetensors"),
+  )
   config_type = bert.Config
   definition: bytes = dataclasses.field(repr=False)
 
@@ -135,14 +132,12 @@ class SentenceEncoder(published.Encoder):
     """Maps texts to their token ids."""
     return tokens.Tokenizer(self.definition, self.config.max_tokens, self.config.prompt)
 
-  def _network(self) -> tuple[runners.Network, Any, Params]:
+  def _network(self) -> tuple[encoders.Network, Any, Params]:
     return _embed, self.config, self.params
 
-  def _embedded(self, run: runners.Runner, texts: list[list[int]]) -> np.ndarray:
+  def _embedded(self, run: encoders.Runner, texts: list[list[int]]) -> np.ndarray:
     longest = self.config.max_tokens
-    if (
-      run == self._in_numpy
-    ):  # Nothing is compiled, so a row may be as short as its texts.
+    if run == self._in_numpy:  # It compiles nothing, so rows may be of any length.
       longest = min(longest, -(-sum(map(len, texts)) // _BLAS_ROWS) * _BLAS_ROWS)
     embeddings = np.empty((len(texts), self.width), np.float32)
     for rows, owners in bert.pack(texts, longest):
@@ -150,23 +145,17 @@ class SentenceEncoder(published.Encoder):
       embeddings[owners[owners >= 0]] = slots[owners >= 0]
     return embeddings
 
-  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
+  def _encode(self, run: encoders.Runner, x: Any, description: str | None) -> Encoding:
     """Tokenizes the texts a part at a time, and warns of what could not be read."""
     embeddings = np.empty((len(x), self.width), np.float32)
     unreadable = cut = 0
-    firsts: Any = range(0, len(x), _TEXTS_AT_ONCE)
-    if description:
-      from aosr import progress  # The predictor lacks tqdm.
-
-      firsts = progress.bar(description, len(firsts), firsts)
-    for first in firsts:
+    for first in progress.each(description, range(0, len(x), _TEXTS_AT_ONCE)):
       part = slice(first, first + _TEXTS_AT_ONCE)
       texts, are_cut = self.tokenizer.split(x[part])
       cut += sum(are_cut)
       unreadable += sum(map(self.tokenizer.is_unreadable, texts))
       embeddings[part] = self._embedded(run, texts)
-    tokens.warn_if_unreadable(unreadable, len(x))
-    tokens.warn_if_cut(cut, len(x))
+    tokens.warn(len(x), cut, unreadable)
     return Encoding(embeddings)
 
   def state(self) -> dict[str, Any]:
@@ -174,20 +163,19 @@ class SentenceEncoder(published.Encoder):
     return super().state() | {"tokenizer": np.frombuffer(self.definition, np.uint8)}
 
   @classmethod
-  def restore(cls, state: dict[str, Any], **more: Any) -> Self:
+  def restore(cls, state: dict[str, Any], *_: Any) -> Self:
     """Inverts `state`."""
-    return super().restore(state, definition=state["tokenizer"].tobytes())
+    return super().restore(state, state["tokenizer"].tobytes())
 
   @classmethod
   def _read(cls, paths: list[pathlib.Path]) -> Self:
     *settings, weights = paths
     contents = [json.loads(path.read_bytes()) for path in settings]
-    files = dict(zip(_FILES[:-1], contents, strict=True))
-    for name in _OPTIONAL_FILES:
-      path = weights.with_name(name)
-      files[name] = json.loads(path.read_bytes()) if path.exists() else {}
+    files = dict(zip(cls.files, contents, strict=False))
+    for path in map(weights.with_name, _OPTIONAL_FILES):
+      files[path.name] = json.loads(path.read_bytes()) if path.exists() else {}
     config, definition = _config(files), _definition(files)
-    encoder = cls(config, published.read_params(weights, _RENAMES), definition)
+    encoder = cls(config, encoders.read_params(weights, _RENAMES), definition)
     # A damaged tokenizer, or weights by other names, fail here.
     encoder._embedded(encoder._in_numpy, encoder.tokenizer([""]))
     return encoder
@@ -197,21 +185,15 @@ class MiniLM(SentenceEncoder):
   """all-MiniLM-L6-v2, for English."""
 
   name = "minilm"
-  source = published.Source(
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    _FILES,
-    megabytes=91,
-  )
+  repository = "sentence-transformers/all-MiniLM-L6-v2"
+  revision = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+  megabytes = 91
 
 
 class MultilingualMiniLM(SentenceEncoder):
   """paraphrase-multilingual-MiniLM-L12-v2, for some 50 languages."""
 
   name = "minilm-multilingual"
-  source = published.Source(
-    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
-    _FILES,
-    megabytes=480,
-  )
+  repository = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+  revision = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
+  megabytes = 480

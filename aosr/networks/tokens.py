@@ -9,7 +9,7 @@ from typing import Any
 from aosr import messages
 
 # Only the start of a text is tokenized, so a huge one takes no longer than a long one.
-CHARACTERS_PER_TOKEN = 40
+_CHARACTERS_PER_TOKEN = 40
 _ENGLISH_VOCABULARY = 0.9  # At least this share of its tokens is ASCII.
 _TOLERATED = 0.05  # The share of texts that may be unreadable without a warning.
 
@@ -39,7 +39,7 @@ class Tokenizer:
   def split(self, texts: Iterable[str]) -> tuple[list[list[int]], list[bool]]:
     """Returns each text's ids, and whether its end was left unread."""
     texts, most = list(texts), self._max_tokens
-    end = CHARACTERS_PER_TOKEN * most
+    end = _CHARACTERS_PER_TOKEN * most
     # Half of a surrogate pair, as a cut emoji leaves, becomes a question mark.
     starts = [self._prompt + t[:end].encode(errors="replace").decode() for t in texts]
     whole = [self._built.encode(start).ids for start in starts]  # It starts no threads.
@@ -52,11 +52,9 @@ class Tokenizer:
   @functools.cached_property
   def _foreign(self) -> set[int]:
     """An English vocabulary's ids for what it lacks, or spells letter by letter."""
-    if self._unknown is None:
-      return set()
-    vocabulary = self._built.get_vocab()
+    vocabulary = self._built.get_vocab() if self._unknown else {}
     others = [token for token in vocabulary if not token.isascii()]
-    if len(others) > (1 - _ENGLISH_VOCABULARY) * len(vocabulary):
+    if len(others) >= (1 - _ENGLISH_VOCABULARY) * len(vocabulary):
       return set()
     letters = [token for token in others if token[-1].isalpha()]
     return {vocabulary[token] for token in (self._unknown, *letters)}
@@ -74,33 +72,12 @@ def standalone(definition: bytes, max_tokens: int, prompt: str) -> str:
   steps += [{"type": "Prepend", "prepend": prompt}] if prompt else []
   steps += [settings["normalizer"]] if settings.get("normalizer") else []
   settings["normalizer"] = {"type": "Sequence", "normalizers": steps}
-  settings["truncation"] = {
-    "direction": "Right",
-    "max_length": max_tokens,
-    "strategy": "LongestFirst",
-    "stride": 0,
-  }
+  right, longest = {"direction": "Right"}, {"max_length": max_tokens, "stride": 0}
+  settings["truncation"] = right | longest | {"strategy": "LongestFirst"}
   # The graph ignores whatever is masked, so any id will do.
-  settings["padding"] = {
-    "strategy": "BatchLongest",
-    "direction": "Right",
-    "pad_id": 0,
-    "pad_type_id": 0,
-    "pad_token": "[PAD]",
-  }
+  padding = {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+  settings["padding"] = right | padding | {"strategy": "BatchLongest"}
   return json.dumps(settings, ensure_ascii=False)
-
-
-def warn_if_unreadable(unreadable: int, total: int) -> None:
-  """Points to the multilingual encoder, if enough of the texts need it."""
-  if unreadable > _TOLERATED * total:
-    # With no counts in it, the warning shows once for all the parts of a fit.
-    warnings.warn(
-      f"The text encoder reads English, and over {_TOLERATED:.0%} of these texts are "
-      "mostly in a script that it cannot read. For other languages, fit with "
-      f"{messages.option('encoder', 'minilm-multilingual')}.",
-      stacklevel=1,
-    )
 
 
 class CutTextsWarning(messages.Tally):
@@ -114,7 +91,15 @@ class CutTextsWarning(messages.Tally):
     )
 
 
-def warn_if_cut(cut: int, total: int) -> None:
-  """Says what share of the texts passed the limit on tokens."""
+def warn(total: int, cut: int, unreadable: int) -> None:
+  """Warns if some of `total` texts were cut, or many need the multilingual encoder."""
   if cut:
     warnings.warn(CutTextsWarning({"cut": cut, "all": total}), stacklevel=1)
+  if unreadable > _TOLERATED * total:
+    # With no counts in it, the warning shows once for all the parts of a fit.
+    warnings.warn(
+      f"The text encoder reads English, and over {_TOLERATED:.0%} of these texts are "
+      "mostly in a script that it cannot read. For other languages, fit with "
+      f"{messages.option('encoder', 'minilm-multilingual')}.",
+      stacklevel=1,
+    )

@@ -8,25 +8,22 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Encoding
-from aosr.networks import architectures, pixels, runners
+from aosr.networks import convnets, encoders, pixels
 from aosr.networks.operations import Params
 
 _NUMPY_PIXELS = 2**13  # Of one batch. NumPy copies every window of a convolution.
 
 
-def _in_flax(encoder: Any, variables: Params) -> Any:
-  from aosr.networks import convnets  # The predictor has no Flax.
-
-  return convnets.ImageClassifier(encoder, len(variables["params"]["logits"]["bias"]))
-
-
 def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array, ...]:
   """Runs a network on `x`, and perhaps its mirror image. In JAX, Flax runs it."""
   network, mirror = how
+  run = functools.partial(convnets.describe, network)
   if x.__array_namespace__().__name__ == "jax.numpy":
-    run = functools.partial(_in_flax(network, variables).apply, method="describe")
-  else:
-    run = functools.partial(architectures.describe, network)
+    from aosr.networks import modules
+
+    run = functools.partial(
+      modules.holding(network, variables).apply, method="describe"
+    )
   if not mirror:
     return run(variables, x)
   views = (run(variables, view) for view in (x, x[:, :, ::-1, :]))
@@ -34,13 +31,12 @@ def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TrainedEncoder(runners.Encoder):
-  """A network trained on the user's images.
+class TrainedEncoder(encoders.Encoder):
+  """A network trained on the user's images. Saved models hold these names.
 
   Attributes:
-    network: The `ImageClassifier`, with its C+1 logits; or if it was loaded and is
-      built in, its name.
-    variables: Its Flax variables.
+    network: A built-in one's name, or a `modules.Own`.
+    variables: Those of an `ImageClassifier` over it, with C+1 logits.
     mean: Of each channel, over the training images.
     deviation: Likewise.
     mirror: Whether outputs are averaged over an image and its mirror image.
@@ -49,15 +45,15 @@ class TrainedEncoder(runners.Encoder):
   """
 
   network: Any
-  variables: dict[str, Any]
+  variables: Params
   mean: np.ndarray
   deviation: np.ndarray
   mirror: bool
   fine_tuned: bool = False
   _jax_rows = 64
 
-  def standardize(self, images: np.ndarray) -> np.ndarray:
-    """Returns the network's inputs."""
+  def prepare(self, images: np.ndarray) -> np.ndarray:
+    """Standardises the pixels."""
     count, height, width, channels = images.shape
     # NumPy is several times faster along whole lines than along three channels.
     lines = pixels.unit_range(images).reshape(count, height, width * channels)
@@ -65,18 +61,13 @@ class TrainedEncoder(runners.Encoder):
     lines /= np.tile(self.deviation, width)
     return lines.reshape(images.shape)
 
-  prepare = standardize
-
-  def _network(self) -> tuple[runners.Network, Any, Params]:
-    encoder = getattr(self.network, "encoder", self.network)
-    return _describe, (encoder, self.mirror), self.variables
+  def _network(self) -> tuple[encoders.Network, Any, Params]:
+    return _describe, (self.network, self.mirror), self.variables
 
   def _numpy_rows(self, x: np.ndarray) -> int:
     return max(1, _NUMPY_PIXELS // (x.shape[1] * x.shape[2]))
 
-  def describe(
-    self, images: np.ndarray, description: str | None = None
-  ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+  def describe(self, images: np.ndarray, description: str | None = None) -> Any:
     """Returns the logits, the features and the texture statistics."""
     return self._in_jax(images, description)
 
@@ -86,7 +77,7 @@ class TrainedEncoder(runners.Encoder):
     xp = logits.__array_namespace__()
     return Encoding(xp.concat([features, texture], axis=1), logits)
 
-  def _encode(self, run: runners.Runner, x: Any, description: str | None) -> Encoding:
+  def _encode(self, run: encoders.Runner, x: Any, description: str | None) -> Encoding:
     return self._encoding(*run(x, description))
 
   def forward(self, variables: Params, x: Array) -> Encoding:
@@ -95,31 +86,5 @@ class TrainedEncoder(runners.Encoder):
 
   def state(self) -> dict[str, Any]:
     """Returns what is saved. Of a user's module that is the name, and not the code."""
-    return {
-      "kind": "trained",
-      "network": messages.described(getattr(self.network, "encoder", self.network)),
-      "variables": self.variables,
-      "mean": self.mean,
-      "deviation": self.deviation,
-      "mirror": self.mirror,
-      "fine_tuned": self.fine_tuned,
-    }
-
-
-def named(state: dict[str, Any]) -> TrainedEncoder:
-  """Inverts `state`, with the network as its name."""
-  fields = dataclasses.fields(TrainedEncoder)
-  return TrainedEncoder(**{field.name: state[field.name] for field in fields})
-
-
-def with_module(
-  saved: TrainedEncoder, module: Any, shape: tuple[int, ...]
-) -> TrainedEncoder:
-  """Gives a loaded encoder the user's module, which takes images of that shape."""
-  import jax
-
-  network = _in_flax(module, saved.variables)
-  fresh = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, *shape), "f4"))
-  if jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, saved.variables):
-    raise messages.InputError("The encoder's layers do not match the saved variables.")
-  return dataclasses.replace(saved, network=network)
+    name = messages.described(self.network)
+    return {"kind": "trained"} | self.__getstate__() | {"network": name}

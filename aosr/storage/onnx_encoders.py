@@ -1,5 +1,6 @@
 """An encoder as the start of an ONNX graph, with ONNX's operators for its steps."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,14 +23,14 @@ def _call(operator: Callable[..., Any], *arrays: Any, **attributes: Any) -> ndx.
   return ndx.asarray(result[0] if isinstance(result, tuple) else result)
 
 
+operations.look_up.register(ndx.Array, functools.partial(_call, operators.gather))
+operations.softmax.register(ndx.Array, functools.partial(_call, operators.softmax))
+operations.gelu.register(ndx.Array, functools.partial(_call, operators.gelu))
+
+
 @operations.reshape.register
 def _reshape(x: ndx.Array, kept: int, shape: tuple[int, ...]) -> ndx.Array:
   return _call(operators.reshape, x, [0] * kept + list(shape))  # A 0 keeps the size.
-
-
-@operations.look_up.register
-def _look_up(table: ndx.Array, indices: ndx.Array) -> ndx.Array:
-  return _call(operators.gather, table, indices)
 
 
 @operations.matmul.register
@@ -47,16 +48,6 @@ ndx.Array.__matmul__ = _matmul  # type: ignore[assignment, method-assign]
 def _layer_norm(x: ndx.Array, layer: operations.Params, epsilon: float) -> ndx.Array:
   arrays = x, layer["scale"], layer["bias"]
   return _call(operators.layer_normalization, *arrays, epsilon=epsilon)
-
-
-@operations.softmax.register
-def _softmax(x: ndx.Array) -> ndx.Array:
-  return _call(operators.softmax, x)
-
-
-@operations.gelu.register
-def _gelu(x: ndx.Array) -> ndx.Array:
-  return _call(operators.gelu, x)
 
 
 @operations.convolve.register

@@ -18,7 +18,7 @@ from aosr.detector.encoding import Encoding
 from aosr.detector.model import Model
 from aosr.detector.scaling import Scaling
 from aosr.detector.scoring import Detector, Space
-from aosr.networks import convnets, lazy_rows, modules, pixels
+from aosr.networks import lazy_rows, modules, pixels
 from aosr.networks.trained import TrainedEncoder
 from aosr.recipes import ENCODER_BATCH, ENCODER_RATE
 from aosr.training import (
@@ -78,12 +78,12 @@ def _train(
   """
 
   def transform(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return encoder.standardize(batches.augment(images, rng, encoder.mirror))
+    return encoder.prepare(batches.augment(images, rng, encoder.mirror))
 
   checkpoint = None
   if path is not None:
     run = {
-      "encoder": messages.described(encoder.network.encoder),
+      "encoder": messages.described(encoder.network),
       "mirror": encoder.mirror,
       "label_smoothing": float(job.recipe.label_smoothing),
       "seed": job.recipe.seed,
@@ -106,7 +106,9 @@ def _train(
 
 def _training_fields(job: jobs.Job, encoder: TrainedEncoder) -> dict[str, Any]:
   return {
-    "network": encoder.network.clone(axis_name=devices.AXIS),
+    "network": modules.ImageClassifier(
+      encoder.network, job.num_classes + 1, devices.AXIS
+    ),
     "loss": steps.smoothed_cross_entropy(float(job.recipe.label_smoothing)),
     "optimizer": steps.muon,
   }
@@ -115,7 +117,7 @@ def _training_fields(job: jobs.Job, encoder: TrainedEncoder) -> dict[str, Any]:
 def closed_set(job: jobs.Job) -> TrainedEncoder:
   """Trains the network on the known classes alone."""
   recipe = job.recipe
-  network = convnets.ImageClassifier(recipe.encoder, job.num_classes + 1)
+  network = modules.ImageClassifier(recipe.encoder, job.num_classes + 1)
   variables, start = {}, None
   if isinstance(network.encoder, modules.Own):
     key = jax.random.split(jax.random.key(job.recipe.seed))[
@@ -132,7 +134,7 @@ def closed_set(job: jobs.Job) -> TrainedEncoder:
   values = pixels.unit_range(images[:_PIXEL_SAMPLE]).astype(float)
   mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
   encoder = TrainedEncoder(
-    network,
+    network.encoder,
     variables,
     mean.astype(np.float32),
     np.where(deviation > 0, deviation, 1).astype(np.float32),

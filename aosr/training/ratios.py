@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import spatial
 
-from aosr import devices, hosts, messages, streaming
+from aosr import devices, hosts, messages
 from aosr.core import cross_validation, exact, nystrom, ratio
 
 MAX_RESIDUAL = 0.01
@@ -234,4 +234,4 @@ def _best(losses: np.ndarray) -> int:
 
 def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:
   """Evaluates a ratio on any number of rows, over the local devices."""
-  return streaming.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))
+  return devices.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from aosr import devices, messages, streaming
+from aosr import devices, messages
 from aosr.core import reductions
 from aosr.detector import (
   calibration,
@@ -36,13 +36,13 @@ for _part in (
 
 
 # A value holds a copy of its key, so that it goes when the key does.
-_placed = weakref.WeakKeyDictionary[scoring.Detector, streaming.RowMap]()
+_placed = weakref.WeakKeyDictionary[scoring.Detector, devices.RowMap]()
 
 
-def _on_devices(detector: scoring.Detector) -> streaming.RowMap:
+def _on_devices(detector: scoring.Detector) -> devices.RowMap:
   if detector not in _placed:
     function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
-    _placed[detector] = streaming.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
+    _placed[detector] = devices.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
   return _placed[detector]
 
 

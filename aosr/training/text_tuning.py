@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from aosr.networks import bert, runners, tokens
+from aosr.networks import bert, encoders, tokens
 from aosr.networks.sentences import SentenceEncoder
 from aosr.training import batches, checkpoints, jobs, loop, steps
 
@@ -51,7 +51,7 @@ def _packed(encoder: SentenceEncoder, texts: np.ndarray) -> tuple[np.ndarray, ..
   """Returns the network's input rows, and the index of each slot's text, or -1."""
   starts = [tokens.shortened(ids, _MOST_TOKENS) for ids in encoder.tokenizer(texts)]
   ((rows, owners),) = bert.pack(starts, _MOST_TOKENS)
-  run = runners.in_jax(_below_top, encoder.config, encoder.params, _BATCH_ROWS)
+  run = encoders.in_jax(_below_top, encoder.config, encoder.params, _BATCH_ROWS)
   return run(rows, "Encoding"), owners
 
 

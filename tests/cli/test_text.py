@@ -4,20 +4,20 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from aosr.networks import published
+from aosr.networks import encoders
 from tests import samples
 
 
 def test_text_goes_through_every_command(aosr_command, tmp_path, monkeypatch):
   run = aosr_command
-  monkeypatch.setattr(published, "download", samples.tiny_hub(tmp_path))
+  monkeypatch.setattr(encoders, "download", samples.tiny_hub(tmp_path))
   for name, classes, seed in (("train", range(3), 0), ("test", range(4), 1)):
     texts, y = samples.sentences(seed=seed, classes=classes)
     pd.DataFrame({"message": texts, "intent": y}).to_csv(f"{name}.csv", index=False)
   fit = "fit --data=train.csv --label=intent --model=m.aosr"
   assert "encoder minilm" in run(f"{fit} --unlabeled=test.csv").err
   run("embed --data=test.csv --label=intent --output=test.npz")
-  monkeypatch.setattr(published, "download", None)
+  monkeypatch.setattr(encoders, "download", None)
 
   found = run("evaluate --model=m.aosr --data=test.csv --json --report=r.html")
   assert json.loads(found.out)["auroc"] > 0.95

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from aosr.networks import architectures
+from aosr.networks import convnets
 from experiments import harness
 from tests import samples
 
@@ -105,7 +105,7 @@ def quick(monkeypatch, folder):
     return x[:, 0, :8, 0], x[:, 1:2, :1]
 
   for name in ("tiny", "paper_mnist"):
-    monkeypatch.setitem(architectures.NETWORKS, name, pixels)
+    monkeypatch.setitem(convnets.NETWORKS, name, pixels)
   monkeypatch.setattr(harness, "save_figure", lambda config, name, fig: None)
   monkeypatch.setattr(
     concurrent.futures,

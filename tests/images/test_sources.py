@@ -13,7 +13,7 @@ import aosr
 from aosr.cli import main
 from aosr.inputs import arguments, image_sources
 from aosr.inputs import images as images_kind
-from aosr.networks import lazy_rows, published
+from aosr.networks import encoders, lazy_rows
 from aosr.training import fine_tuning
 from tests import samples
 from tests.cli.conftest import few_auxiliary_images  # noqa: F401
@@ -132,7 +132,7 @@ def test_the_default_takes_the_pretrained_encoder_for_photos(
 
 
 def test_photos_get_the_pretrained_encoder_unasked(tmp_path, monkeypatch):
-  monkeypatch.setattr(published, "download", samples.tiny_hub(tmp_path))
+  monkeypatch.setattr(encoders, "download", samples.tiny_hub(tmp_path))
   x, y = samples.stripes(30, side=80, channels=3)
   photos = examples([image[: 80 - 40 * (i == 0)] for i, image in enumerate(x)], y)
   for encoder in (None, "auto"):

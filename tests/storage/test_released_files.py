@@ -10,7 +10,7 @@ import pytest
 
 import aosr
 from aosr import archive
-from aosr.networks import architectures
+from aosr.networks import convnets
 from tests.storage import kinds
 
 MODELS = sorted(kinds.FIXTURES.glob("*/*.aosr"))
@@ -71,7 +71,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("name", architectures.NETWORKS)
+@pytest.mark.parametrize("name", convnets.NETWORKS)
 def test_a_released_encoder_keeps_its_layers(name):
   network = aosr.ImageClassifier(name, 3)
   shapes = jax.eval_shape(network.init, jax.random.key(0), np.zeros((1, 64, 64, 3)))

@@ -17,9 +17,9 @@ from jax.extend import backend
 from jax.flatten_util import ravel_pytree
 
 import aosr
-from aosr import devices, streaming
+from aosr import devices
 from aosr.core import cross_validation
-from aosr.networks import convnets, dinov2, runners
+from aosr.networks import dinov2, encoders
 from aosr.training import steps
 from tests import samples
 from tests.training import worker
@@ -96,10 +96,10 @@ def test_a_network_trains_in_bfloat16():
 
 def test_encoders_leave_the_highest_precision_to_distances():
   def text(run):
-    return jax.jit(streaming._apply).lower(run._fn, X, np.ones(1, bool)).as_text()
+    return jax.jit(devices._apply).lower(run._fn, X, np.ones(1, bool)).as_text()
 
-  encoder = runners.in_jax(lambda _, kernel, x: x @ kernel, None, X.T, 4)
-  distances = streaming.RowMap(jax.tree_util.Partial(lambda k, x: x @ k, X.T), 4)
+  encoder = encoders.in_jax(lambda _, kernel, x: x @ kernel, None, X.T, 4)
+  distances = devices.RowMap(jax.tree_util.Partial(lambda k, x: x @ k, X.T), 4)
   assert "[HIGH, HIGH]" in text(encoder) and "[HIGHEST, HIGHEST]" in text(distances)
 
 
@@ -149,7 +149,7 @@ def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
   network = aosr.ImageClassifier("resnet18", 3)
   variables = jax.eval_shape(network.init, KEY, np.zeros((1, 8, 8, 3), np.float32))
   zeros = jax.tree.map(lambda v: np.zeros(v.shape, v.dtype), variables)
-  run = streaming.RowMap(jax.tree_util.Partial(network.apply, zeros), 64)
+  run = devices.RowMap(jax.tree_util.Partial(network.apply, zeros), 64)
 
   def size(count, side):
     return run.batch_size(np.broadcast_to(np.float32(0), (count, side, side, 3)))
@@ -157,7 +157,7 @@ def test_an_accelerators_batches_fit_its_memory_and_its_input(monkeypatch, rng):
   # At 224 pixels, 64 images' first activation takes 0.8 GB.
   assert [size(n, 224) for n in (1, 2, 9, 5000)] == [1, 8, 64, 64]
   assert [size(n, 32) for n in (0, 1, 64, 65)] == [1, 1, 64, 512]
-  doubled = streaming.RowMap(jax.tree_util.Partial(jax.numpy.multiply, 2), 2)
+  doubled = devices.RowMap(jax.tree_util.Partial(jax.numpy.multiply, 2), 2)
   for count in (0, 1, 3, 40):
     x = rng.random((count, 3), np.float32)
     np.testing.assert_array_equal(doubled(x), 2 * x)
@@ -275,7 +275,7 @@ def test_the_papers_encoders_have_their_published_sizes(
   name, side, features, parameters
 ):
   network, x = (
-    convnets.ImageClassifier(name, 11),
+    aosr.ImageClassifier(name, 11),
     np.zeros((2, side, side, 1 if side == 28 else 3)),
   )
   (_, found, _), variables = jax.eval_shape(
