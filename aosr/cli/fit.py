@@ -96,7 +96,8 @@ def fit(flags: options.Flags) -> None:
     **params,
   )
   ids: Any = datasets.names(train) + added_names
-  if model.text is not None and train.ids.columns.empty:
+  is_unnamed_table = hasattr(train.x, "iloc") and train.ids.columns.empty
+  if is_unnamed_table and texts.find(train.x, model.text):
     ids = None  # A text names its row better than a number does.
   model.fit(train.x, train.y, groups=train.groups, ids=ids, **extras)
   data.layout.store(model)

@@ -88,7 +88,7 @@ def _are_common_answers(x: np.ndarray, counts: np.ndarray, labels: np.ndarray) -
   return values**2 <= len(x) * _MOST_COPIES and is_uneven
 
 
-def copies(rng: np.random.Generator, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def copies(rng: "np.random.Generator", x: np.ndarray, labels: np.ndarray) -> np.ndarray:
   """Marks the rows to leave out, so that twins are as common as new rows find them."""
   _, firsts, twin = np.unique(_keys(x), return_index=True, return_inverse=True)
   if len(firsts) == len(x):

@@ -18,7 +18,7 @@ _USUAL_MEMBERS, _LEAST_MEMBERS = 8, 3  # The patches that a reference is the mea
 _ROUNDS = 2  # Of k-means.
 
 
-def _sample(patches: lazy_rows.Rows, rng: np.random.Generator) -> np.ndarray:
+def _sample(patches: lazy_rows.Rows, rng: "np.random.Generator") -> np.ndarray:
   """Draws patches from all the pictures, which are read a few at a time."""
   share = _MOST_PATCHES / (patches.shape[0] * patches.shape[1])
   kept = [
