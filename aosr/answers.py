@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aosr.detector import promise
+from aosr import messages
+from aosr.detector import maps, promise
 from aosr.detector.calibration import Decisions, Rule
 from aosr.detector.encoding import Outputs
 from aosr.fitted import Fitted
@@ -49,6 +50,9 @@ class Answers:
     self.classes_, self.unknown_label_ = fitted.classes, fitted.unknown_label
     for name, value in fitted.reports.items():
       setattr(self, f"{name}_", value)
+
+  def _fitted(self) -> Fitted:
+    return self._state
 
   def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     """Returns the arrays that `reduce` makes of the outputs for `x`."""
@@ -140,6 +144,19 @@ class Answers:
   def unknown_score(self, x: Any) -> np.ndarray:
     """Returns one score for each input; higher is more unknown."""
     return self._decisions(x).unknown_score
+
+  def unknown_map(self, images: Any) -> np.ndarray:
+    """Returns how odd each place of each photo is, `[n, h, w]`.
+
+    A place with the value 2 is enough to make its photo's patches two standard
+    deviations odder than those of a usual photo. Sound places are mostly below 0.
+    """
+    state = self._fitted()
+    term, rows = maps.require(state.model.detector.terms), state.kind.check(images)
+    if state.kind.pictures(rows) is None:
+      raise messages.InputError("A map needs the photos, and not their embeddings.")
+    [grid] = state.collect(images, rows, lambda c: (c.scaled.patches,), self._in_numpy)
+    return maps.draw(term, grid, *rows.shape[1:3])
 
   def predict_proba(self, x: Any) -> np.ndarray:
     """Returns the softmax of the known classes' logits, `[n, C]`."""

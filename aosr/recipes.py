@@ -22,6 +22,7 @@ _PAPER_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 _IMAGE_TERMS = {"head": 1.0, "logit_margin": 0.5, "distance": 1.5}
 # Among images that look alike, distance says little, so it counts only if high.
 _IMAGE_FLOORS = {"distance": 1.0}
+_FLOORS = {"patches": 0.0}
 KERNEL_AUXILIARY = 512
 # Whoever sets one of these wants a dense head, in place of the closed form.
 _OF_A_NETWORK = "head_widths", "epochs", "learning_rate", "batch_size", "feedback_gain"
@@ -270,7 +271,7 @@ class Recipe:
     # Calibration adds the confidence, but explaining it takes terms.
     chosen = [part for part in choices(self.scoring) if part != "confidence"]
     chosen = chosen or ["fused"]
-    floors = _IMAGE_FLOORS if self.fine_tune and "fused" in chosen else {}
+    floors = _IMAGE_FLOORS if self.fine_tune and "fused" in chosen else _FLOORS
     fused: Any = _IMAGE_TERMS if self.fine_tune else _PAPER_TERMS
     if self.coded:
       fused = KERNEL_TERMS if self.closed_form else _DENSE_TERMS

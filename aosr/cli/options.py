@@ -21,6 +21,7 @@ _TEXTS = {
   "against": "An older model file, to show what got better and worse.",
   "normal": "The class that raises no alarm, to count false alarms and misses.",
   "output": "The file to write.",
+  "maps": "A folder in which to write each photo, marked red where it is odd.",
   "output_dir": "The folder for the pictures.",
   "label": "The label column: a name, or a position from 0 (-1 is last).",
   "one_class": "The name of the only class, for rows or pictures with no labels.",
@@ -109,7 +110,7 @@ COMMANDS: dict[str, tuple[str, ...]] = {
   "predict": (
     "Write a class or unknown for each row, as CSV or into an .h5ad file.",
     "model data",
-    "output id explain sets probabilities known_rejection false_discovery",
+    "output id explain sets maps probabilities known_rejection false_discovery",
     _READING,
   ),
   "discover": (

@@ -11,8 +11,9 @@ import pandas as pd
 
 from aosr import answers, messages
 from aosr.cli import opening, options, outputs
+from aosr.detector import maps
 from aosr.evaluation import promises
-from aosr.insight import false_alerts, known
+from aosr.insight import false_alerts, known, overlays
 from aosr.readers import csv_output, datasets, h5ad
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
@@ -59,6 +60,13 @@ def _answers(model: Any, x: Any, explain: bool, sets: bool) -> pd.DataFrame:
   return found
 
 
+def _with_maps(model: Any, chunks: Iterator[Any], folder: str) -> Iterator[Any]:
+  maps.require(model._state.model.detector.terms)
+  for chunk in chunks:
+    overlays.write(folder, model, chunk)
+    yield chunk
+
+
 def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
   """Decides again. The rule looks at all rows together, so the answers are held."""
   held = list(results)
@@ -102,6 +110,8 @@ def predict(flags: options.Flags) -> None:
       )
   model = opening.model(flags.model, flags, quickly=not flags.explain)
   chunks = datasets.chunks(opening.source(flags, model, every_row=True))
+  if flags.maps:
+    chunks = _with_maps(model, chunks, flags.maps)
   first = next(chunks)
   results: Results = (
     (chunk.ids, _answers(model, chunk.x, flags.explain, flags.sets))

@@ -14,11 +14,13 @@ class Encoding(NamedTuple):
     logits: `[n, C+1]`; the last is unknown. Only a network that is trained whole
       gives them.
     columns: The scaled features before whitening.
+    patches: A photo's patches' distances from the usual ones, `[n, rows, columns]`.
   """
 
   features: Array
   logits: Array = None
   columns: Array = None
+  patches: Array = None
 
   def take(self, rows: Any) -> "Encoding":
     """Returns some of the rows."""

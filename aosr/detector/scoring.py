@@ -139,7 +139,7 @@ class Detector:
     distances = near, coded, found.get("hidden", coded if self.kernel else near)
     pooled = self.unknowns and self.unknowns(rows.features)
     evidence = Evidence(
-      rows.features, logits, *distances, pooled, rows.columns, outputs
+      rows.features, logits, *distances, pooled, rows.columns, outputs, rows.patches
     )
     return evidence, votes
 

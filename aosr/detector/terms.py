@@ -11,6 +11,7 @@ from aosr.detector.encoding import STATIC, Array
 
 NETWORK_SLACK, KERNEL_SLACK = 4.0, 2.0
 _LEAST_RESIDUAL = 1e-3
+_PATCH_POWER, LEAST_PATCH = 8, 1e-3  # The norm of this order is nearly the maximum.
 # Few or identical rows have no spread.
 _LEAST_SCALE, _LEAST_HEAD_SCALE = 0.02, 0.5
 
@@ -27,6 +28,7 @@ class Evidence(NamedTuple):
     unknown_distances: The log distance to rows that are unknown, `[n, 1]`, if any.
     columns: The scaled rows before whitening.
     outputs: The kernel regression's, `[n, C+1]`, if there is one.
+    patches: As in `Encoding`, if the rows are photos.
   """
 
   features: Array
@@ -37,6 +39,7 @@ class Evidence(NamedTuple):
   unknown_distances: Array = None
   columns: Array = None
   outputs: Array = None
+  patches: Array = None
 
 
 def _margin(rows: Evidence) -> Array:
@@ -74,6 +77,16 @@ def _rest(rows: Evidence) -> Array:
   return xp.maximum(oddness, 0.0) ** 2 + xp.zeros_like(rows.distances)
 
 
+def _oddest_patches(rows: Evidence) -> Array:
+  """The log distance of a photo's oddest patches. An embedding has none to be odd."""
+  xp = rows.logits.__array_namespace__()
+  every_class = xp.zeros_like(rows.distances)
+  if rows.patches is None:
+    return every_class - xp.inf
+  powers = xp.sum(xp.maximum(rows.patches, LEAST_PATCH) ** _PATCH_POWER, axis=(1, 2))
+  return every_class + xp.log(powers)[:, None] / _PATCH_POWER
+
+
 TERMS: dict[str, Callable[[Evidence], Array]] = {
   "head": lambda rows: rows.logits[:, -1:] - rows.logits[:, :-1],
   "residual": _residual,
@@ -83,10 +96,10 @@ TERMS: dict[str, Callable[[Evidence], Array]] = {
   "margin": _margin,
   "logit_margin": _logit_margin,
 }
-# A fit adds these by itself, if it has unknown rows or a wide matrix.
+# A fit adds these by itself, if it has unknown rows, a wide matrix or photos.
 _ADDED = dict.fromkeys(
   ("pool", "unknowns"), lambda rows: rows.distances - rows.unknown_distances
-) | {"rest": _rest}
+) | {"rest": _rest, "patches": _oddest_patches}
 # A head can be sure of an input however distant, and must not outvote the distance.
 _OVERRULED = ("head", "coded_distance", "hidden_distance", "logit_margin", "residual")
 _UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.

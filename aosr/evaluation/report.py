@@ -8,9 +8,10 @@ import pandas as pd
 from sklearn import utils
 
 from aosr import atomic, estimator
+from aosr.detector import maps
 from aosr.evaluation import changes, metrics, pages, plots, promises
 from aosr.inputs import labels
-from aosr.insight import operating, scanning
+from aosr.insight import operating, overlays, scanning
 
 _MISTAKES, _WORSE, _MOST_LISTED = 12, 100, 20
 _RATE_COLUMNS = {
@@ -243,6 +244,11 @@ class Evaluation:
     lines.sort(key=lambda line: -line[3])
     return pages.filled(pd.DataFrame(lines, columns=header))
 
+  @property
+  def _has_maps(self) -> bool:
+    has_term = maps.patch_term(self.model._state.model.detector.terms) is not None
+    return has_term and len(getattr(self._x, "shape", ())) == 4
+
   def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""
     x = utils._safe_indexing(self._x, rows.index.to_numpy())
@@ -261,6 +267,8 @@ class Evaluation:
       "why": why["reason"],
     }
     images = None if batch.images is None else np.asarray(x)
+    if self._has_maps and rows["is_unknown"].all():
+      images = np.array(list(overlays.overlaid(self.model, x)))
     return pages.filled(pd.DataFrame(columns)), images
 
   def _mistakes(self) -> Iterator[tuple[Any, ...]]:
@@ -273,6 +281,8 @@ class Evaluation:
       "Known rows given the wrong class": accepted.query("not (unseen or right)"),
       "Known rows that were rejected": rejected.query("not unseen"),
     }
+    if self._has_maps:
+      kinds["Unknown photos that were caught"] = rejected.query("unseen")
     for heading, rows in kinds.items():
       if len(rows):
         yield heading, len(rows), *self._examples(rows.head(_MISTAKES))

@@ -91,7 +91,7 @@ def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class SourceImages(lazy_rows.LazyRows):
-  """A source's images, each scaled and centre-cropped to one shape as it is read.
+  """A source's images, each stretched to one shape as it is read.
 
   Attributes:
     source: The data source.
@@ -103,8 +103,8 @@ class SourceImages(lazy_rows.LazyRows):
 
   def at(self, shape: Shape) -> "SourceImages":
     """Returns the same images in another shape, each scaled once from its original."""
-    read = functools.partial(_read, self.source, tuple(shape))
-    return dataclasses.replace(self, read=read, row_shape=tuple(shape), one_size=True)
+    read = functools.partial(_read, self.source, shape)
+    return dataclasses.replace(self, read=read, row_shape=shape, one_size=True)
 
   def labels(self) -> np.ndarray:
     """Reads the labels."""

@@ -1,12 +1,14 @@
 """Images as a kind of input, with the encoder and the size that suit them."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from aosr import messages
+from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.inputs import kind
 from aosr.inputs.kind import Kind, Rows, State
@@ -16,6 +18,11 @@ Shape = tuple[int, ...]
 _MAX_SCRATCH_SIDE = 64
 _LEAST_PHOTO_SIDE = 32
 _ENOUGH_FOR_SCRATCH = 10_000
+_PATCH_WEIGHT = 1.0
+_NO_PATCHES = (
+  "Embeddings hold no patches, so small defects will be missed, and fewer rows are "
+  "rejected than of the photos themselves."
+)
 # Whoever sets one of these wants a network to be trained.
 _TRAINING_OPTIONS = (
   *("encoder_epochs", "work_dir", "sampler"),
@@ -117,6 +124,8 @@ class Images(Kind):
     is_lazy = isinstance(x, lazy_rows.LazyRows)
     rows = x if is_lazy else kind.numbers(x, name)
     if rows.ndim == 2 and not hasattr(self.encoder, "variables"):
+      if self._has_patches and self.encoder.has_references:
+        warnings.warn(_NO_PATCHES, stacklevel=2)
       return rows
     if rows.ndim != 4 or 0 in rows.shape[1:]:
       raise messages.InputError(
@@ -130,10 +139,26 @@ class Images(Kind):
       pixels.warn_if_unscaled(np.asarray(rows[:100] if is_lazy else rows), name)
     return rows
 
+  @property
+  def _has_patches(self) -> bool:
+    return isinstance(self.encoder, dinov2.PretrainedEncoder)
+
+  @property
+  def reading_shape(self) -> Shape:
+    from aosr.inputs import pictures  # It needs Pillow.
+
+    # The type of a shape says whether pictures are cropped.
+    return type(self.shape)(pictures.PRETRAINED_SHAPE) if self.any_size else self.shape
+
   def embed(self, rows: Rows) -> Rows:
+    if self._has_patches and rows.ndim == 4:
+      return self.encoder.tokens(rows, "Encoding")
     return rows if self.encoder is None else self.encode(rows).features
 
   def fit(self, job: Any) -> Self:
+    if maps.patch_term(job.recipe.terms(self)):
+      encoder = self.encoder.with_references(job.x, job.recipe.seed)
+      return dataclasses.replace(self, encoder=encoder)
     if self.encoder is not None:
       return self
     from aosr.training import fine_tuning  # It needs JAX.
@@ -141,7 +166,13 @@ class Images(Kind):
     return dataclasses.replace(self, encoder=fine_tuning.closed_set(job))
 
   def sketch(self, rows: Rows) -> Rows:
-    return rows
+    return dinov2.class_tokens(rows) if rows.ndim == 3 else rows
+
+  def encode_training(self, rows: Rows) -> np.ndarray:
+    return self.encode(self.sketch(rows)).features
+
+  def terms(self, usual: dict[str, float]) -> dict[str, float]:
+    return usual | {"patches": _PATCH_WEIGHT} if self._has_patches else usual
 
   def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
     if rows.ndim == 2:
@@ -164,13 +195,14 @@ class Images(Kind):
     return super().state() | {
       "any_size": self.any_size,
       "unit_pixels": self.unit_pixels,
+      "crops": isinstance(self.shape, kind.CentreCrop),
       "encoder": self.encoder.state(),
     }
 
   @classmethod
   def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
     return cls(
-      tuple(state["shape"]),
+      (kind.CentreCrop if state["crops"] else tuple)(state["shape"]),
       encoder=encoder_of(state["encoder"]),
       any_size=state["any_size"],
       unit_pixels=state["unit_pixels"],

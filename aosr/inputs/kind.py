@@ -150,6 +150,11 @@ class Kind:
     """Returns each row's picture, if it has any."""
     return None
 
+  @property
+  def reading_shape(self) -> tuple[int, ...]:
+    """The shape to which files of pictures are scaled."""
+    return self.shape
+
   def cells(self, rows: Rows) -> np.ndarray:
     """Returns the features that `columns` stand for, with NaN for missing values."""
     return self.encode(rows).features if self.columns else np.empty((len(rows), 0))

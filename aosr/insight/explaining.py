@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn import preprocessing
 
+from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
 from aosr.insight import known, phrasing, scanning
@@ -139,7 +140,8 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   compare, wording = Comparer(fitted), phrasing.Wording(fitted)
   positions, parts = np.arange(len(inputs)), []
   for place, scaled, found in scanning.scan(fitted, x, inputs):
-    nearest, features, effects = compare(inputs[place], scaled, found.is_unknown)
+    rows = inputs[place], scaled.features
+    nearest, features, effects = compare(*rows, found.is_unknown)
     chosen = responsible(effects)
     quoted = np.c_[chosen, wording.unseen(features)]
     values = {
@@ -159,6 +161,8 @@ def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
       ]
       for row, fields in enumerate(quoted.tolist())
     ]
+    if scaled.patches is not None:
+      phrases = [[place] for place in maps.places(scaled.patches)]
     answers = {
       "best_known": fitted.classes[found.best_known],
       "unknown_score": found.unknown_score,

@@ -9,6 +9,7 @@ import numpy as np
 
 from aosr.detector import calibration, promise
 from aosr.detector.calibration import Decisions
+from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
 from aosr.inputs import columns, finding, twins
 
@@ -25,11 +26,11 @@ def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
 
 def scan(
   fitted: Fitted, x: Any, inputs: Any
-) -> Iterator[tuple[slice, np.ndarray, Decisions]]:
+) -> Iterator[tuple[slice, Encoding, Decisions]]:
   """Yields the place, scaled rows and decisions of each chunk, and at least one."""
   promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
   for place, scaled, outputs in fitted.scan(x, inputs):
-    yield place, scaled.features, fitted.calibration.decide(outputs, fitted.rule)
+    yield place, scaled, fitted.calibration.decide(outputs, fitted.rule)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,10 +67,10 @@ class Batch:
     rejected = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
     count, accepted, parts = 0, [], []
     for place, scaled, found in scan(fitted, x, inputs):
-      odd = scaled[found.is_unknown]
+      odd = scaled.features[found.is_unknown]
       rejected[count : count + len(odd)] = odd
       count += len(odd)
-      accepted.append(scaled[sampled[place] & ~found.is_unknown])
+      accepted.append(scaled.features[sampled[place] & ~found.is_unknown])
       parts.append(found)
     decisions = Decisions(*map(np.concatenate, zip(*parts, strict=True)))
     positions = np.flatnonzero(decisions.is_unknown)

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from aosr import messages
-from aosr.detector.encoding import Array
+from aosr import messages, progress
+from aosr.detector.encoding import Array, Encoding
 from aosr.networks import bert, encoders, lazy_rows, operations, patches, pixels
 from aosr.networks.operations import Params
 
 NAME = "dinov2-small"
 _REFERENCES = "reference_patches"  # Their name among the parameters.
-_PICTURES_AT_ONCE = 256  # Their patch tokens take 100 MB.
+_PICTURES_AT_ONCE = 64  # Their patch tokens take 25 MB.
 _USUAL = {
   "model_type": "dinov2",
   "num_register_tokens": 0,
@@ -53,6 +53,11 @@ class Config:
   mean: tuple[float, ...] = (0.485, 0.456, 0.406)
   deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
   patch_layer: int = 9
+
+  @property
+  def patches(self) -> tuple[int, ...]:
+    """The numbers of rows and columns of patches."""
+    return tuple(side // self.patch for side in self.crop)
 
 
 def _cubic_resampler(source: int, target: int) -> np.ndarray:
@@ -117,20 +122,29 @@ def _tokens(config: Config, params: Params, images: Array) -> tuple[Array, Array
   return norm(x[:, 0, :], last), bert.unit_length(norm(local, last))
 
 
-def embed(config: Config, params: Params, images: Array) -> Array:
-  """Maps resized images `[n, h, w, 3]`, from 0 to 255, to their class token.
-
-  If `params` has reference patches, each patch's distance from them follows.
-  """
-  token, local = _tokens(config, params, images)
+def _distances(config: Config, params: Params, local: Array) -> tuple[Array, ...]:
+  """Returns the patches' distances `[n, rows, columns]`, if there are references."""
   if _REFERENCES not in params:
-    return token
+    return ()
   distances = patches.distances(params[_REFERENCES], local)
-  return images.__array_namespace__().concat([token, distances], axis=1)
+  return (operations.reshape(distances, 1, config.patches),)
 
 
-def _features(config: Config, params: Params, images: Array) -> tuple[Array]:
-  return (embed(config, params, images),)
+def embed(config: Config, params: Params, images: Array) -> tuple[Array, ...]:
+  """Maps resized images `[n, h, w, 3]`, from 0 to 255, to `encoding`'s arguments."""
+  token, local = _tokens(config, params, images)
+  return token, *_distances(config, params, local)
+
+
+def encoding(token: Array, distances: Array = None) -> Encoding:
+  """Returns the class token as the features, with any distances of the patches."""
+  return Encoding(token, patches=distances)
+
+
+def class_tokens(tokens: lazy_rows.Rows) -> np.ndarray:
+  """Returns the embeddings among some `PretrainedEncoder.tokens`."""
+  firsts = [part[:, 0].astype(np.float32) for part in lazy_rows.blocks(tokens)]
+  return np.concatenate(firsts or [np.empty((0, tokens.shape[2]), np.float32)])
 
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
@@ -198,39 +212,43 @@ class PretrainedEncoder(encoders.Published):
     return preprocess(self.config, x)
 
   def _network(self) -> tuple[encoders.Network, Any, Params]:
-    return _features, self.config, self.params
+    return embed, self.config, self.params
 
   def __call__(self, images: np.ndarray, description: str | None = None) -> np.ndarray:
     return self.encode(images, description).features
 
-  def embeddings_and_patches(
-    self, images: lazy_rows.Rows, description: str | None = None
-  ) -> tuple[np.ndarray, lazy_rows.LazyRows]:
-    """Returns the class tokens and, from the same pass, the patch tokens on disk."""
-    from aosr import progress
+  def _encode(self, run: encoders.Runner, x: Any, description: str | None) -> Encoding:
+    if x.ndim == 4:
+      return encoding(*run(x, description))
+    local = (part[:, 1:] for part in lazy_rows.blocks(x))
+    parts = [_distances(self.config, self.params, part) for part in local]
+    return encoding(class_tokens(x), *map(np.concatenate, zip(*parts, strict=True)))
 
+  def tokens(self, images: lazy_rows.Rows, description: str | None = None) -> Any:
+    """Returns each picture's class token and then its patch tokens, on disk.
+
+    `encode` takes them in place of the pictures, so a fit runs the network just once.
+    """
     config, count = self.config, len(images)
     run = encoders.in_jax(_tokens, config, self.params, self._jax_rows, self.prepare)
-    embeddings = np.empty((count, config.width), np.float32)
-    spool = lazy_rows.Spool((count, math.prod(self._grid), config.width), np.float16)
+    shape = count, 1 + math.prod(config.patches), config.width
+    spool = lazy_rows.Spool(shape, np.float16)
     firsts = range(0, count, _PICTURES_AT_ONCE)
     for first in progress.bar(description, len(firsts), firsts):
-      part = slice(first, first + _PICTURES_AT_ONCE)
-      embeddings[part], spool[first] = run(images[part])
-    return embeddings, spool.rows()
-
-  def with_references(self, references: np.ndarray) -> Self:
-    """Returns an encoder whose features end with each patch's distance from these."""
-    return dataclasses.replace(self, params=self.params | {_REFERENCES: references})
+      token, local = run(images[first : first + _PICTURES_AT_ONCE])
+      spool[first] = np.concatenate([token[:, None], local], axis=1)
+    return spool.rows()
 
   @property
-  def _grid(self) -> tuple[int, ...]:
-    return tuple(side // self.config.patch for side in self.config.crop)
+  def has_references(self) -> bool:
+    """Whether it measures patches."""
+    return _REFERENCES in self.params
 
-  def split(self, features: Array) -> tuple[Array, Array]:
-    """Parts such features into embeddings, and distances `[n, rows, columns]`."""
-    width = self.config.width
-    return features[:, :width], operations.reshape(features[:, width:], 1, self._grid)
+  def with_references(self, tokens: lazy_rows.Rows, seed: int) -> Self:
+    """Returns an encoder that measures patches against the means of these."""
+    local = (part[:, 1:] for part in lazy_rows.blocks(tokens))
+    means = patches.references(local, len(tokens) * (tokens.shape[1] - 1), seed)
+    return dataclasses.replace(self, params=self.params | {_REFERENCES: means})
 
   @classmethod
   def _read(cls, paths: list[pathlib.Path]) -> Self:

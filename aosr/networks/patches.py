@@ -5,12 +5,13 @@ patches in place of the patches themselves, so that a model holds no part of a p
 """
 
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array
-from aosr.networks import bert, lazy_rows, operations
+from aosr.networks import bert, operations
 
 _MOST_REFERENCES = 2048  # 1.6 MB for DINOv2-small.
 _MOST_PATCHES = 2**15  # A sample of this many is clustered.
@@ -18,24 +19,17 @@ _USUAL_MEMBERS, _LEAST_MEMBERS = 8, 3  # The patches that a reference is the mea
 _ROUNDS = 2  # Of k-means.
 
 
-def _sample(patches: lazy_rows.Rows, rng: "np.random.Generator") -> np.ndarray:
-  """Draws patches from all the pictures, which are read a few at a time."""
-  share = _MOST_PATCHES / (patches.shape[0] * patches.shape[1])
-  kept = [
-    part[rng.random(part.shape[:2]) < share] for part in lazy_rows.blocks(patches)
-  ]
-  return np.concatenate(kept, dtype=np.float32)
-
-
-def references(patches: lazy_rows.Rows, seed: int) -> np.ndarray:
-  """Returns k-means centres of `[n, patches, width]`, as float16 `[k, width]`."""
+def references(parts: Iterable[np.ndarray], total: int, seed: int) -> np.ndarray:
+  """Returns k-means centres of `total` patches, given in parts `[n, patches, d]`."""
   from sklearn import cluster, exceptions  # The predictor does without.
 
-  if len(patches) * patches.shape[1] < _USUAL_MEMBERS:
-    raise messages.InputError(
-      f"{len(patches)} pictures give too few patches to average."
-    )
-  sample = _sample(patches, np.random.default_rng(seed))
+  from aosr import hosts
+
+  rng, share = np.random.default_rng(seed), _MOST_PATCHES / hosts.total(total)
+  drawn = [part[rng.random(part.shape[:2]) < share] for part in parts]
+  sample = hosts.gather(np.concatenate(drawn, dtype=np.float32))
+  if len(sample) < _USUAL_MEMBERS:
+    raise messages.InputError("The pictures give too few patches to average.")
   count = min(_MOST_REFERENCES, len(sample) // _USUAL_MEMBERS)
   search = cluster.KMeans(
     count, init="random", n_init=1, max_iter=_ROUNDS, random_state=seed

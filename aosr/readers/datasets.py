@@ -173,7 +173,7 @@ def chunks(source: Source) -> Iterator[Dataset]:
     last = chunk.ids.index[-1] if len(chunk) else last
     yield chunk
   assert first is not None
-  shape, levels = first.x.shape[1:], first.layout.levels
+  shape, levels = source.layout.shape or first.x.shape[1:], first.layout.levels
   layout = dataclasses.replace(source.layout, shape=shape, levels=levels)
   for name in source.paths[1:]:
     earlier = last

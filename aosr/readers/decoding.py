@@ -6,6 +6,7 @@ Pictures that are stored alike share their levels, which keeps a dim one dim.
 """
 
 import collections
+import dataclasses
 import functools
 import math
 import pathlib
@@ -34,12 +35,17 @@ Sizing = Callable[[int, Shape], Shape]  # From a set's count and its typical sha
 # Black and white for each kind of storage, such as "integer PNG" or "float TIFF".
 Levels = Mapping[str, Sequence[float]]
 Extents = Mapping[str, list[float]]  # Likewise, each picture's darkest and brightest.
-# What a model of format version 1 was trained with.
-FIXED_LEVELS = {"integer": (0, 65535), "float": (0, 255)}
 _USUAL_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 _STRAY_SHARE = 0.001  # Dead and hot pixels do not set the levels.
 _NATIVE = "16L" if sys.byteorder == "little" else "16B"
 _OTHER_BYTE = {"16L": "16B", "16B": "16L"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Decoded(lazy_rows.LazyRows):
+  """Pictures in one shape, with the height and width of the file at each position."""
+
+  sizes: np.ndarray
 
 
 def _raw_mode(image: Image.Image) -> str:
@@ -250,14 +256,17 @@ def decode(
     numpy_files.check_unpacked(path, len(files) * math.prod(size))
   x: Any = (lazy_rows.Spool if on_disk else np.empty)((len(files), *size), np.uint8)
 
-  def scale_or_measure(image: Image.Image) -> tuple[str | None, Any]:
-    kind = _storage(image)
-    return kind, _extent(image) if kind else pictures.from_picture(image, size)
+  sizes = np.zeros((len(files), 2), int)
+
+  def scale_or_measure(image: Image.Image) -> tuple[Shape, str | None, Any]:
+    own, kind = _shape(image), _storage(image)
+    return own, kind, _extent(image) if kind else pictures.from_picture(image, size)
 
   failures: list[str] = []
   deep, extents = {}, collections.defaultdict[str, list[float]](list)
   results = _each(files, scale_or_measure, failures)
-  for row, (kind, result) in progress.bar("Reading images", len(files), results):
+  for row, (own, kind, result) in progress.bar("Reading images", len(files), results):
+    sizes[row] = own[:2]
     if kind:
       deep[row] = kind
       extents[kind] += result
@@ -270,4 +279,4 @@ def decode(
   for row, kind in deep.items():  # They are read again, now that their range is known.
     reduce = functools.partial(_reduce, levels=levels[kind])
     x[row] = pictures.from_picture(_read(files[row][1], reduce), size)
-  return x.rows() if on_disk else x, levels
+  return Decoded(**vars(x.rows()), sizes=sizes) if on_disk else x, levels

@@ -217,7 +217,7 @@ def read_images(
 
   Args:
     path: The file or folder.
-    shape: The `(h, w, c)` to scale and centre-crop to, with c 1 or 3. By default the
+    shape: The `(h, w, c)` to stretch pictures to, with c 1 or 3. By default the
       typical one. A function of the count and the typical shape may choose it.
     split: The part to read, if the set has folders such as train and test.
     levels: The training set's `levels`, to read new deep pictures as it was read.

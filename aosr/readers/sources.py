@@ -44,7 +44,6 @@ class Layout:
   @classmethod
   def of(cls, model: answers.Answers) -> Self:
     """Returns the layout of a model's training data."""
-    pretrained = model.settings_["encoder"] == "dinov2-small"
     features = list(getattr(model, "feature_names_in_", ()))
     columns = model._state.kind.columns if features else ()
     table = model.metadata_.get("table", {})
@@ -53,9 +52,8 @@ class Layout:
       **({"names": features} | stored),
       features=features,
       usual={column.name: column.fill for column in columns},
-      shape=pictures.PRETRAINED_SHAPE if pretrained else model.input_shape_,
-      # Format 1 stores no levels, and reads all deep pictures in one way.
-      levels=model.metadata_.get("levels", decoding.FIXED_LEVELS if stored else {}),
+      shape=model._state.kind.reading_shape,
+      levels=model.metadata_.get("levels", {}),
       classes=model.classes_,
     )
 

@@ -13,6 +13,8 @@ _UNCHANGED = (
 )
 _REPORTS = "settings metadata class_counts pool_weights pool_unknown_share copies"
 _TERM_KEYS = "name", "weight", "trust", "center", "scale"
+# Version 1 stored no levels, and read all deep pictures in one way.
+_LEVELS_OF_1 = {"integer": [0, 65535], "float": [0, 255]}
 _RENAMED_IN_4 = {
   "gaps": "imputer",
   "pull": "mean_share",
@@ -156,6 +158,8 @@ def _renamed(old: Any) -> Any:
 def _input(schema: Content, encoder: Content | None) -> Content:
   """Version 3 had one schema for all kinds, and the encoder beside the head."""
   state = schema | {"encoder": encoder, "keeps_missing": schema["keeps_gaps"]}
+  if schema["kind"] == "images":
+    return state | {"crops": True}
   if digest := schema.get("digest"):
     return state | digest | {"kind": "sparse", "columns": []}
   return state
@@ -165,8 +169,12 @@ def _from_version_3(old: Content) -> Content:
   """Returns a model's content as version 4 would hold it."""
   classifier, detector = old["model"]["classifier"], _renamed(old["model"]["detector"])
   detector["terms"] = [{"floor": None} | term for term in detector["terms"]]
-  kept = "params", "classes", "unknown_label", "examples", "reports"
+  metadata = old["reports"]["metadata"]
+  if old["schema"]["kind"] == "images" and "table" in metadata:
+    metadata = {"levels": _LEVELS_OF_1} | metadata
+  kept = "params", "classes", "unknown_label", "examples"
   return {key: old[key] for key in kept} | {
+    "reports": old["reports"] | {"metadata": metadata},
     "input": _input(old["schema"], classifier["encoder"]),
     "model": {
       "scaling": _renamed(classifier["scaling"]),

@@ -102,7 +102,7 @@ def _of_photos(encoder: dinov2.PretrainedEncoder) -> Start:
   x = ndx.argument(shape=("n", "height", "width", "channels"), dtype=ndx.uint8)
   params = operations.converted(encoder.params, ndx)
   images = _preprocessed(encoder.config, x)
-  return {"x": x}, Encoding(dinov2.embed(encoder.config, params, images))
+  return {"x": x}, dinov2.encoding(*dinov2.embed(encoder.config, params, images))
 
 
 def _of_pixels(encoder: trained.TrainedEncoder, kind: Any) -> Start:

@@ -12,6 +12,7 @@ from spox import _future as tracing
 from spox.opset.ai.onnx import v21 as operators
 
 from aosr import messages
+from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.detector.scaling import Scaling
 from aosr.fitted import Fitted
@@ -116,7 +117,7 @@ def build(fitted: Fitted) -> onnx.ModelProto:
       "with fewer columns or max_references, or serve with aosr.load_predictor."
     )
   inputs = Inputs(fitted.model.scaling)
-  _, outputs = fitted.model(fitted.kind.graph(inputs))
+  scaled, outputs = fitted.model(fitted.kind.graph(inputs))
   if fitted.guard is not None:
     shares = inputs.array("probabilities", (len(fitted.classes),), ndx.float64)
     best = ndx.argmax(shares, axis=1)
@@ -124,6 +125,10 @@ def build(fitted: Fitted) -> onnx.ModelProto:
       best = inputs.array("predicted", (), ndx.int64)
     outputs = guard.overrule(outputs, guard.Opinion(shares, best))
   decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
+  if scaled.patches is not None:
+    term = maps.require(fitted.model.detector.terms)
+    sides = inputs.named["x"].dynamic_shape
+    decisions["unknown_map"] = maps.draw(term, scaled.patches, sides[1], sides[2])
   _refuse_clashes(inputs.named.keys() & decisions.keys())
   graph = ndx.build(inputs.named, decisions)
   metadata = {

@@ -55,7 +55,7 @@ def test_the_architecture_on_random_weights(runtime, tmp_path, rng):
   embed = runtime(functools.partial(dinov2.embed, encoder.config))
   standard = (images / 255 - [0.5, 0.4, 0.3]) / [0.2, 0.3, 0.4]
   expected = [reference(tensors, image)[0] for image in standard]
-  np.testing.assert_allclose(embed(encoder.params, images), expected, atol=1e-4)
+  np.testing.assert_allclose(embed(encoder.params, images)[0], expected, atol=1e-4)
 
 
 def test_a_new_encoder_sees_every_corner(tmp_path):
@@ -74,22 +74,26 @@ def test_patch_distances_match_an_oracle_in_every_runtime(tmp_path, rng, monkeyp
   standard = (images / 255 - [0.5, 0.4, 0.3]) / [0.2, 0.3, 0.4]
   local = np.array([reference(tensors, image, 1)[1:] for image in standard])
   monkeypatch.setattr(dinov2, "_PICTURES_AT_ONCE", 3)
-  embeddings, spooled = encoder.embeddings_and_patches(images)
+  embeddings, tokens = encoder(images), encoder.tokens(images)
   unit = local / np.linalg.norm(local, axis=2, keepdims=True)
-  np.testing.assert_allclose(np.asarray(spooled), unit, atol=1e-3)
+  np.testing.assert_allclose(np.asarray(tokens)[:, 1:], unit, atol=1e-3)
 
-  means = patches.references(spooled[:4], seed=0)
-  archive.write(tmp_path / "m", "model", encoder.with_references(means).state())
+  archive.write(tmp_path / "m", "model", encoder.with_references(tokens[:4], 0).state())
   encoder = type(encoder).restore(archive.read(tmp_path / "m", "model")[1])
   inputs, encoded = onnx_encoders.start(encoder, None)
-  graph = ndx.build(inputs, {"y": encoded.features}).SerializeToString()
+  graph = ndx.build(
+    inputs, {"y": encoded.features, "z": encoded.patches}
+  ).SerializeToString()
   session = onnxruntime.InferenceSession(graph)
+  means = encoder.params["reference_patches"]
   expected = distance.cdist(local.reshape(-1, 8), means, "cosine").min(axis=1)
-  [in_onnx] = session.run(None, {"x": images})
-  for features in (encoder(images), encoder.encode_in_numpy(images).features, in_onnx):
-    tokens, grid = encoder.split(features)
-    np.testing.assert_allclose(tokens, embeddings, atol=1e-4)
-    np.testing.assert_allclose(grid, expected.reshape(7, 3, 3), atol=1e-3)
+  in_onnx = dinov2.encoding(*session.run(None, {"x": images}))
+  for found in (encoder.encode(images), encoder.encode_in_numpy(images), in_onnx):
+    np.testing.assert_allclose(found.features, embeddings, atol=1e-4)
+    np.testing.assert_allclose(found.patches, expected.reshape(7, 3, 3), atol=1e-3)
+  stored = encoder.encode(tokens)  # In half precision.
+  np.testing.assert_allclose(stored.features, embeddings, atol=2e-3)
+  np.testing.assert_allclose(stored.patches, expected.reshape(7, 3, 3), atol=2e-3)
 
   wide = rng.integers(256, size=(2, 9, 40, 1), dtype=np.uint8)
   np.testing.assert_allclose(
@@ -102,11 +106,11 @@ def test_references_are_few_and_none_is_a_training_patch(rng, monkeypatch):
   local = rng.normal(size=(20, 50, 30))
   local[1:, :, 0] += 9  # The first picture's patches are rare ones.
   local /= np.linalg.norm(local, axis=2, keepdims=True)
-  means = patches.references(local, seed=0)
+  means = patches.references([local], 1000, seed=0)
   assert means.dtype == np.float16 and 50 < len(means) <= 100
   assert patches.distances(means, local).min() > 0.005
   with pytest.raises(ValueError, match="too few patches"):
-    patches.references(local[:1, :7], seed=0)
+    patches.references([local[:1, :7]], 7, seed=0)
 
 
 def test_a_graphs_product_is_one_operator():
@@ -160,5 +164,5 @@ def test_the_real_weights_match_transformers(side, cached):
   encoder = cached(aosr.load_pretrained)
   config = dataclasses.replace(encoder.config, shortest_edge=256, crop=(side, side))
   embed = jax.jit(functools.partial(dinov2.embed, config))
-  found = embed(encoder.params, dinov2.preprocess(config, PICTURE))[0, :6]
+  found = embed(encoder.params, dinov2.preprocess(config, PICTURE))[0][0, :6]
   np.testing.assert_allclose(found, PUBLISHED[side], atol=1e-3)

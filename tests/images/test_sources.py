@@ -23,7 +23,7 @@ QUICK = samples.QUICK_IMAGES | {"encoder": samples.Mine()}
 
 
 class Bands(tfds.core.GeneratorBasedBuilder):
-  """`X` as PNG files. In the split "wide" each has margins, which a crop removes."""
+  """`X` as PNG files. In the split "wide" each has margins."""
 
   VERSION = tfds.core.Version("1.0.0")
 
@@ -64,14 +64,19 @@ def settled(x, **params):
   return kind.choice, kind.shape
 
 
-def test_a_source_of_many_sizes_gives_the_model_of_its_cropped_images(splits):
-  whole = aosr.OpenSetClassifier(**QUICK).fit(X, Y, unlabeled=X)
+def test_a_source_of_many_sizes_gives_the_model_of_its_stretched_images(splits):
+  def stretched(split):
+    each = (Image.fromarray(example["image"][..., 0]) for example in splits[split])
+    return np.array([image.resize((8, 8)) for image in each])[..., None]
+
+  x, wide = stretched("train"), stretched("wide")
+  whole = aosr.OpenSetClassifier(**QUICK).fit(x, Y, unlabeled=wide)
   model = aosr.OpenSetClassifier(**QUICK)
   model.fit(splits["train"], unlabeled=splits["wide"])
   assert model.input_shape_ == (8, 8, 1)
-  np.testing.assert_array_equal(model.p_value(splits["wide"]), whole.p_value(X))
-  assert model.score(splits["wide"]) == whole.score(X, Y) > 0.8
-  model.calibrate(splits["wide"]), whole.calibrate(X, Y)
+  np.testing.assert_array_equal(model.p_value(splits["wide"]), whole.p_value(wide))
+  assert model.score(splits["train"]) == whole.score(x, Y) > 0.8
+  model.calibrate(splits["wide"]), whole.calibrate(wide, Y)
   np.testing.assert_array_equal(model.p_value(X), whole.p_value(X))
 
 

@@ -207,7 +207,7 @@ def _dinov2(x):
   with tempfile.TemporaryDirectory() as folder:
     samples.write_dinov2(pathlib.Path(folder))
     encoder = aosr.load_pretrained(folder)
-  return dinov2.embed(encoder.config, encoder.params, x)
+  return dinov2.embed(encoder.config, encoder.params, x)[0]
 
 
 SOLVE = {"bandwidth": 1.0, "regularization": 0.01}

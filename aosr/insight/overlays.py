@@ -1,0 +1,46 @@
+"""Photos with their maps laid over them."""
+
+import pathlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aosr import answers, atomic
+from aosr.inputs import pictures
+from aosr.inputs.dataset import Dataset
+from aosr.networks import pixels
+
+_RED = np.array([1.0, 0.0, 0.0])
+_SHOWN = -1.0, 2.0  # The map's values at which the red starts, and is at its strongest.
+_OPACITY = 0.6
+_AT_ONCE = 32
+
+
+def overlaid(model: answers.Answers, x: Any) -> Iterator[np.ndarray]:
+  """Yields each photo in grey, as uint8 `[h, w, 3]`, and red where it is odd."""
+  for start in range(0, len(x), _AT_ONCE):
+    photos = np.asarray(x[start : start + _AT_ONCE])
+    for photo, oddness in zip(photos, model.unknown_map(photos), strict=True):
+      grey = pixels.unit_range(photo).mean(axis=2, keepdims=True)
+      cover = np.interp(oddness, _SHOWN, (0, _OPACITY))[..., None]
+      yield np.uint8(255 * ((1 - cover) * grey + cover * _RED))
+
+
+def _path(folder: str, name: Any) -> pathlib.Path:
+  """Returns a path within the folder, whatever an archive or a list calls the photo."""
+  parts = pathlib.PureWindowsPath(f"{name}.map.png").parts  # It knows both slashes.
+  inside = ("_" if part == ".." or "\\" in part else part for part in parts)
+  return pathlib.Path(folder, *inside)
+
+
+def write(folder: str, model: answers.Answers, data: Dataset) -> None:
+  """Writes a PNG file for each photo, at the size of the photo's own file."""
+  names = data.ids.get(data.layout.images or "file", data.ids.index)
+  sizes = data.x.sizes[data.x.positions] if hasattr(data.x, "sizes") else None
+  for row, (name, photo) in enumerate(zip(names, overlaid(model, data.x), strict=True)):
+    height, width = photo.shape[:2] if sizes is None else sizes[row].tolist()
+    path = _path(folder, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.replacing(path) as file:
+      pictures.to_picture(photo).resize((width, height)).save(file, "PNG")
