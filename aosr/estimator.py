@@ -16,7 +16,7 @@ from aosr.detector.encoding import Outputs
 from aosr.fitted import Fitted
 from aosr.inputs import arguments, image_sources, labels
 from aosr.inputs.dataset import Dataset
-from aosr.insight import discovering, explaining, false_alerts, monitoring
+from aosr.insight import discovering, explaining, monitoring, operating
 from aosr.networks import registry
 from aosr.parts import Part
 from aosr.storage import models
@@ -244,7 +244,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """
     if false_discovery is None:
       return super().is_unknown(x)
-    return false_alerts.flag_for(self._fitted(), self.p_value(x), false_discovery)
+    return operating.flag(self._fitted(), self.p_value(x), false_discovery)
 
   def explain(self, x: Any) -> pd.DataFrame:
     """Returns why each input has its score.

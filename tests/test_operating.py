@@ -31,7 +31,8 @@ def test_sets_hold_the_true_class_at_the_promised_rate(rng, per_class, run, guar
   for _ in range(150):
     held, y = overlapping(rng, 150, run)
     joined = confidence.Confidence.fit(held, False, 0.01) if guarded else None
-    found = calibration.Calibration.fit(held, y, np.arange(len(y)) // run, None, joined)
+    units = np.arange(len(y)) // run
+    found = calibration.Calibration.fit(held, y, units, confidence=joined)
     new, y = overlapping(rng, 600, 1)
     new = new._replace(best_known=new.class_scores.argmin(axis=1))
     holds = found.candidates(new, rule)[np.arange(len(y)), y]

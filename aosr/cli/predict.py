@@ -13,7 +13,7 @@ from aosr import answers, messages
 from aosr.cli import opening, options, outputs
 from aosr.detector import maps
 from aosr.evaluation import promises
-from aosr.insight import false_alerts, known, overlays
+from aosr.insight import known, operating, overlays
 from aosr.readers import csv_output, datasets, h5ad
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
@@ -71,7 +71,7 @@ def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
   """Decides again. The rule looks at all rows together, so the answers are held."""
   held = list(results)
   p_values = [found["p_value"].to_numpy() for _, found in held]
-  flagged = false_alerts.flag_for(model._state, np.concatenate(p_values), level)
+  flagged = operating.flag(model._state, np.concatenate(p_values), level)
   by_chunk = np.split(flagged, np.cumsum([len(p) for p in p_values])[:-1])
   for (ids, found), rejected in zip(held, by_chunk, strict=True):
     yield ids, _decided(model, found, rejected)
@@ -103,7 +103,7 @@ def predict(flags: options.Flags) -> None:
         f"--output must end in .csv or .h5ad, unlike {flags.output}."
       )
   if (level := flags.false_discovery) is not None:
-    false_alerts.check(level)
+    operating.check_false_discovery(level)
     if flags.known_rejection is not None:
       raise messages.InputError(
         "Give --false_discovery or --known_rejection, not both."

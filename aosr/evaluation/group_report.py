@@ -44,10 +44,10 @@ def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
     named = {plots.literal(classes[c], 18): references[c] for c in shown}
   groups = [
-    batch.scaled_of(scanning.some(np.flatnonzero(found.groups == g), _POINTS_EACH))
+    batch.scaled[scanning.sample(np.flatnonzero(found.groups == g), _POINTS_EACH)]
     for g in found.summary.index[:_MOST_MAPPED]
   ]
-  clouds = [scanning.some(rows, _POINTS_EACH) for rows in named.values()] + groups
+  clouds = [scanning.sample(rows, _POINTS_EACH) for rows in named.values()] + groups
   fig = figure.Figure((9, 6), layout="constrained")
   axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])

@@ -1,7 +1,8 @@
 """The monitor's tests. Each gives the chance of what it sees, had nothing changed."""
 
 import dataclasses
-from typing import Self
+import functools
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
@@ -10,12 +11,13 @@ from sklearn import metrics
 from aosr.detector import calibration
 from aosr.insight import grouping, known, scanning
 
+Changed = dict[Any, tuple[float, float]]  # By name, a usual share and that now.
 LEVEL = 0.01
 # A few far rows stand out below the first thresholds, and a slight shift of all rows
 # below the last. The first counts the rows that are beyond every calibration row.
 _THRESHOLDS = (0.0, 0.015, 0.05, 0.35)
 _CAUTION = 2.0  # Standard errors.
-_MOST_COMPARED = 2000
+_MOST_COMPARED, _MOST_EARLIER = 2000, 20_000
 _ROWS_PER_MEAN = 3
 _SURE = 0.002  # The chance below which a cluster's rows count as unknown.
 
@@ -44,17 +46,15 @@ class Ranks:
   @classmethod
   def of(cls, batch: scanning.Batch, before: scanning.Batch | None = None) -> Self:
     """Ranks a batch among the calibration rows, or among an earlier batch."""
-    held_effective_share = batch.fitted.calibration.effective_share
-    effective_share = min(held_effective_share, batch.effective_share)
+    earlier = batch.fitted.calibration.effective_share
+    own = min(earlier, batch.effective_share)
     if before is None:
       sizes = known.calibration_sizes(batch.fitted)
-      return cls(batch.decisions.p_value, sizes, effective_share, held_effective_share)
-    effective_share, earlier = (
-      min(effective_share, before.effective_share),
-      np.sort(before.decisions.unknown_score),
-    )
-    ranks = calibration.p_values(earlier, batch.decisions.unknown_score)
-    return cls(ranks, [len(before)], effective_share, effective_share)
+      return cls(batch.decisions.p_value, sizes, own, earlier)
+    both = min(own, before.effective_share)
+    scores = np.sort(before.decisions.unknown_score)
+    p_values = calibration.p_values(scores, batch.decisions.unknown_score)
+    return cls(p_values, [len(before)], both, both)
 
   def _counts(self) -> list[tuple[float, list]]:
     """Returns the share of rows within each threshold, and its laws by chance.
@@ -63,15 +63,13 @@ class Ranks:
     Beta(k, n + 1 - k), so the count is beta-binomial.
     """
     rows, found = int(np.ceil(self.effective_share * len(self.p_values))), []
+    weight = self.earlier_effective_share
     for threshold in np.maximum(_THRESHOLDS, 1 / (min(self.sizes) + 1)):
       laws = []
       for size in self.sizes:
         if rank := np.sum(np.arange(1, size + 1) / (size + 1) <= threshold):
-          k, n = (
-            (rank - 1) * self.earlier_effective_share + 1,
-            size * self.earlier_effective_share,
-          )
-          laws.append(stats.betabinom(rows, k, n + 1 - k))
+          k = (rank - 1) * weight + 1
+          laws.append(stats.betabinom(rows, k, size * weight + 1 - k))
       found.append((np.mean(self.p_values <= threshold), laws))
     return found
 
@@ -100,23 +98,36 @@ class Ranks:
     return float(max(estimates)[1])
 
 
-def share_chances(
-  usual: np.ndarray, usual_rows: float, now: np.ndarray, rows: float
-) -> np.ndarray:
-  """Compares each share with its usual one, by Fisher's exact test on both sides.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Shares:
+  """Named shares of an earlier sample and of a batch, and their effective sizes."""
 
-  The rows are effective sample sizes. The chances allow for the number of shares that
-  are tested, which leaves out those that are 0 in both samples or whose usual is NaN.
-  """
-  usual_rows, rows = int(np.ceil(usual_rows)), int(np.ceil(rows))
-  tested = (usual + now > 0) & (rows > 0) & (usual_rows > 0)
-  counts = np.round(now[tested] * rows)
-  totals = counts + np.round(usual[tested] * usual_rows)
-  fewer = stats.hypergeom.cdf(counts, usual_rows + rows, totals, rows)
-  more = stats.hypergeom.sf(counts - 1, usual_rows + rows, totals, rows)
-  chances = np.ones(len(now))
-  chances[tested] = np.minimum(2 * tested.sum() * np.minimum(fewer, more), 1)
-  return chances
+  names: list[Any]
+  usual: np.ndarray
+  now: np.ndarray
+  usual_rows: float
+  rows: float
+
+  @functools.cached_property
+  def chances(self) -> np.ndarray:
+    """Fisher's exact test on both sides, allowing for the number of shares tested.
+
+    Those that are 0 in both samples, or whose usual share is NaN, are not tested.
+    """
+    usual_rows, rows = np.ceil([self.usual_rows, self.rows]).astype(int)
+    tested, chances = self.usual + self.now > 0, np.ones(len(self.names))
+    counts = np.round(self.now[tested] * rows)
+    totals = counts + np.round(self.usual[tested] * usual_rows)
+    law = stats.hypergeom(usual_rows + rows, totals, rows)
+    tails = np.minimum(law.cdf(counts), law.sf(counts - 1))
+    chances[tested] = np.minimum(2 * tested.sum() * tails, 1)
+    return chances
+
+  def changed(self, level: float) -> Changed:
+    """Returns those whose chance is within `level`, with the greatest rise first."""
+    order = np.argsort(self.usual - self.now, kind="stable")
+    found = order[self.chances[order] <= level]
+    return {self.names[i]: (float(self.usual[i]), float(self.now[i])) for i in found}
 
 
 def densest_cluster(
@@ -130,7 +141,7 @@ def densest_cluster(
   Returns:
     The chance of the largest such cluster, and the share of the batch that is in any.
   """
-  fitted, rows = batch.fitted, scanning.some(batch.rejected, _MOST_COMPARED)
+  fitted, rows = batch.fitted, scanning.sample(batch.rejected, _MOST_COMPARED)
   # A network draws its own training rows together, so new rows lie apart from them.
   references = [] if fitted.has_trained_encoder else known.references(fitted)
   if not len(rows) or (before is None and not references):
@@ -141,19 +152,20 @@ def densest_cluster(
     counts = np.array([len(own) for own in references])
     if known.has_means(fitted):
       counts = np.minimum(_ROWS_PER_MEAN * counts, fitted.reports["class_counts"])
-      spread = grouping.lost_spread(references)
+      spread = grouping.spread_about(references)
   else:
-    odd = scanning.some(before.scaled, round(len(before.scaled) * before.sampled_share))
-    earlier, mix = np.r_[before.accepted, odd], before.by_class() / len(before)
-    counts = before.by_class() * before.sampled_share
+    some = scanning.sample(np.arange(len(before)), _MOST_EARLIER)
+    earlier, mix = before.scaled[some], before.by_class() / len(before)
+    counts = before.by_class(some)
 
   sampled = len(rows) / len(batch.rejected)
   points, first, copies = np.unique(
-    batch.scaled_of(rows), axis=0, return_index=True, return_counts=True
+    batch.scaled[rows], axis=0, return_index=True, return_counts=True
   )
   reach = np.hypot(metrics.pairwise_distances_argmin_min(points, earlier)[1], spread)
   near = metrics.pairwise_distances(points) < reach[:, None]
-  own_counts = sampled * np.maximum(batch.by_class(accepted=True), len(batch) * mix)
+  accepted = batch.by_class(~batch.decisions.is_unknown)
+  own_counts = sampled * np.maximum(accepted, len(batch) * mix)
   shares = (own_counts + 1) / (own_counts + 1 + counts)
   neighbors = effective_share * (near.sum(axis=1) - 1)
   closest = batch.decisions.best_known[rows[first]]

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_extraction import text
 
 from aosr.fitted import Fitted
-from aosr.insight import explaining, grouping, movement, phrasing, scanning
+from aosr.insight import drift, explaining, grouping, phrasing, scanning
 
 MOVED = "a known class that has moved"
 _TYPICAL = 8
@@ -43,32 +43,27 @@ def discover(fitted: Fitted, x: Any) -> Discovery:
 
 def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
-  found, groups, moved = (
-    grouping.members(batch),
-    np.full(len(batch), -1),
-    np.zeros(0, bool),
-  )
-  if found:
-    moved = movement.Movement.of(batch).have_moved(found)
-  found = [found[g] for g in np.argsort(moved, kind="stable")]
+  found, groups = grouping.members(batch), np.full(len(batch), -1)
+  closest = np.array([batch.by_class(rows).argmax() for rows in found], int)
+  moved = drift.Change(batch, None).have_moved(closest) if found else np.zeros(0, bool)
+  order = np.argsort(moved, kind="stable")
+  found, closest = [found[g] for g in order], closest[order]
   for group, rows in enumerate(found):
     groups[rows] = group
-  best = batch.decisions.best_known
-  closest = [int(np.bincount(best[rows]).argmax()) for rows in found]
-  phrases = _phrases(batch, found, closest)
+  tools = explaining.Comparer(batch.fitted), phrasing.Wording(batch.fitted)
+  phrases = [_phrases(batch, rows, *tools) for rows in found]
   reasons = [list(said.values()) for said in phrases]
   if batch.texts is not None and found:
     for reason, words in zip(reasons, _words(batch.texts, groups), strict=True):
       reason += [f"words: {', '.join(words)}"] if words else []
-  if explaining.Comparer(batch.fitted).fields:
-    reasons = [reason or ["no column is unusual by itself"] for reason in reasons]
+  otherwise = "no column is unusual by itself" if tools[0].fields else ""
   summary = {
     "size": np.array([len(rows) for rows in found], int),
-    "best_known": batch.fitted.classes[np.array(closest, int)],
-    "moved": np.sort(moved),
+    "best_known": batch.fitted.classes[closest],
+    "moved": moved[order],
     "typical": pd.Series([_typical(batch, rows) for rows in found], dtype=object),
     "columns": pd.Series([list(said) for said in phrases], dtype=object),
-    "reason": pd.Series(["; ".join(reason) for reason in reasons], dtype=object),
+    "reason": pd.Series(["; ".join(r) or otherwise for r in reasons], dtype=object),
   }
   return Discovery(groups, pd.DataFrame(summary).rename_axis("group"))
 
@@ -90,45 +85,44 @@ def outcome(batch: scanning.Batch, found: Discovery) -> str:
 
 def _typical(batch: scanning.Batch, rows: np.ndarray) -> list[int]:
   """Returns the rows nearest to a group's median, with copies counted once."""
-  rows = scanning.some(rows, _MEMBERS_COMPARED)
-  scaled = batch.scaled_of(rows)
+  rows = scanning.sample(rows, _MEMBERS_COMPARED)
+  scaled = batch.scaled[rows]
   distances = np.linalg.norm(scaled - np.median(scaled, axis=0), axis=1)
   return rows[np.unique(distances, return_index=True)[1][:_TYPICAL]].tolist()
 
 
 def _phrases(
-  batch: scanning.Batch, members: list[np.ndarray], closest: list[int]
-) -> list[dict[Any, str]]:
-  """Returns the columns in which each group's middle value is unusual for its class.
+  batch: scanning.Batch,
+  rows: np.ndarray,
+  compare: explaining.Comparer,
+  wording: phrasing.Wording,
+) -> dict[Any, str]:
+  """Returns the columns in which a group's middle value is unusual for its class.
 
   Those that raise its scores most come first.
   """
-  compare, wording = explaining.Comparer(batch.fitted), phrasing.Wording(batch.fitted)
-
-  def of(rows: np.ndarray, best_class: int) -> dict[Any, str]:
-    rows = scanning.some(rows, _MEMBERS_EXPLAINED)
-    _, features, effects = compare(batch.inputs[rows], batch.scaled_of(rows))
-    mean, said = effects.mean(axis=0), {}
-    [responsible] = explaining.responsible(mean[None])
-    for i in np.argsort(-mean, kind="stable"):
-      field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
-      middle = np.sort(values)[len(rows) // 2]
-      value = pd.Series(values).mode()[0] if field.categories else middle
-      # Of a text, a list or a gap, nothing says what is usual.
-      is_plain = not (field.opaque or value == "" or pd.isna(value))
-      if not wording.is_usual(i, value, best_class) and (is_plain or i in responsible):
-        said[wording.name(i, value)] = wording.phrase(i, value, best_class)
-      if len(said) == explaining.MOST_NAMED:
-        break
-    return said
-
-  return list(map(of, members, closest)) if compare.fields else [{} for _ in members]
+  closest = int(batch.by_class(rows).argmax())
+  rows = scanning.sample(rows, _MEMBERS_EXPLAINED)
+  _, features, effects = compare(batch, rows)
+  mean, said = effects.mean(axis=0), {}
+  [responsible] = explaining.responsible(mean[None])
+  for i in np.argsort(-mean, kind="stable"):
+    field, values = wording.fields[i], wording.values(batch.x, rows, features, i)
+    middle = np.sort(values)[len(rows) // 2]
+    value = pd.Series(values).mode()[0] if field.categories else middle
+    # Of a text, a list or a gap, nothing says what is usual.
+    is_plain = not (field.opaque or value == "" or pd.isna(value))
+    if not wording.is_usual(i, value, closest) and (is_plain or i in responsible):
+      said[wording.name(i, value)] = wording.phrase(i, value, closest)
+    if len(said) == explaining.MOST_NAMED:
+      break
+  return said
 
 
 def _words(texts: np.ndarray, groups: np.ndarray) -> list[list[str]]:
   """Returns the words that are common in each group, and rarer outside it."""
-  rows = scanning.sample(len(texts), _TEXTS_COMPARED)
-  rows = np.union1d(rows, scanning.some(np.flatnonzero(groups >= 0), _TEXTS_COMPARED))
+  pools = np.arange(len(texts)), np.flatnonzero(groups >= 0)
+  rows = np.union1d(*(scanning.sample(pool, _TEXTS_COMPARED) for pool in pools))
   counter = text.CountVectorizer(binary=True, stop_words="english")
   try:
     holds = counter.fit_transform(texts[rows])

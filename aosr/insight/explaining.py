@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn import preprocessing
+from sklearn import preprocessing, utils
 
-from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
 from aosr.insight import known, phrasing, scanning
@@ -15,7 +14,7 @@ from aosr.insight import known, phrasing, scanning
 MOST_NAMED = 3
 _LEAST_SHARE = 0.1  # Of the first column's effect, for another to be named.
 _MOST_TRIED = 32
-_BLOCK_ENTRIES = 2**20
+_BLOCK_ROWS, _CHUNK_ROWS = 128, 2048
 
 
 class Comparison(NamedTuple):
@@ -34,97 +33,82 @@ class Comparison(NamedTuple):
 
 
 class Comparer:
-  """Holds a model's references. Call it on model inputs, and the same rows scaled."""
+  """Holds a model's references. Call it on a batch, and the positions of some rows."""
 
   def __init__(self, fitted: Fitted) -> None:
-    self._fitted, self._model = fitted, fitted.model
+    self._fitted, self._scaling = fitted, fitted.model.scaling
     references = known.references(fitted)
     self._references = np.concatenate(references or [np.empty((0, 0))])
-    self.fields = phrasing.fields(fitted) if references else []
+    self.fields = known.fields(fitted) if references else []
     self._starts = [field.features.start for field in self.fields]
 
-  def __call__(
-    self, inputs: Any, scaled: np.ndarray, rejected: Any = True
-  ) -> Comparison:
-    """Only a `rejected` row may get another example than its nearest."""
-    nothing = np.empty((len(scaled), 0))
-    if not (len(self._references) and len(scaled)):
-      return Comparison(np.full(len(scaled), -1), nothing, nothing)
+  def __call__(self, batch: scanning.Batch, rows: np.ndarray) -> Comparison:
+    scaled, nothing = batch.scaled[rows], np.empty((len(rows), 0))
     nearest = self._nearest(scaled, ignored=np.zeros_like(scaled))
-    if not self.fields:
+    if not (self.fields and len(rows)):
       return Comparison(nearest, nothing, nothing)
-    features = np.asarray(self._fitted.kind.encode(inputs).features, float)
+    features = np.asarray(self._fitted.kind.encode(batch.inputs[rows]).features, float)
     scores = self._score(features)
     effects = self._effects(features, nearest, scores)
 
     # One wild cell makes the nearest reference whichever is most extreme in its column,
     # and then other columns take the blame. So search again without the wildest one.
-    odd = np.flatnonzero(np.broadcast_to(rejected, len(scaled)))
-    centers = np.broadcast_to(self._model.scaling.center, features[odd].shape)
-    for some, wildest, tamed in self._put_back(features[odd], centers, 1):
-      rows = odd[some]
-      other = self._nearest(scaled[rows], scaled[rows] - self._model.scaling(tamed))
-      restored = self._with_fields(features[rows], wildest, self.examples(other))
-      wins = scores[rows] - self._score(restored) > effects[rows].max(axis=1)
-      rows = rows[wins]
-      nearest[rows] = other[wins]
-      effects[rows] = self._effects(features[rows], nearest[rows], scores[rows])
+    odd = np.flatnonzero(batch.decisions.is_unknown[rows])
+    center = self._scaling.center[None]
+    wildest = self._differences(features[odd], center).argmax(axis=1)
+    centered = self._scaling(self._replaced(features[odd], wildest, center))
+    other = self._nearest(scaled[odd], ignored=scaled[odd] - centered)
+    restored = self._replaced(features[odd], wildest, self.examples(other))
+    wins = scores[odd] - self._score(restored) > effects[odd].max(axis=1)
+    odd = odd[wins]
+    nearest[odd] = other[wins]
+    effects[odd] = self._effects(features[odd], nearest[odd], scores[odd])
     return Comparison(nearest, features, effects)
 
   def examples(self, nearest: np.ndarray) -> np.ndarray:
     """Returns the unscaled features of some references."""
-    return self._model.scaling.invert(self._references[nearest])
+    return self._scaling.invert(self._references[nearest])
 
   def _score(self, features: np.ndarray) -> np.ndarray:
     return self._fitted.run(Encoding(features))[1].class_scores.min(axis=1)
 
-  def _effects(
-    self, features: np.ndarray, nearest: np.ndarray, before: np.ndarray
+  def _differences(self, features: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns how far each field is from that of other rows, on the columns' scale."""
+    apart = self._scaling.columns(features) - self._scaling.columns(others)
+    sizes = np.where(np.isnan(features), 1.0, np.abs(apart[:, : self._scaling.width]))
+    return np.maximum.reduceat(sizes, self._starts, axis=1)
+
+  def _replaced(
+    self, features: np.ndarray, fields: np.ndarray, others: np.ndarray
   ) -> np.ndarray:
-    effects = np.zeros((len(features), len(self.fields)))
+    """Returns the rows, each with one field taken from another row."""
+    field_of = np.digitize(range(features.shape[1]), self._starts) - 1
+    return np.where(field_of == fields[:, None], others, features)
+
+  def _effects(
+    self, features: np.ndarray, nearest: np.ndarray, scores: np.ndarray
+  ) -> np.ndarray:
+    """Puts back, in turn, the fields in which each row differs most."""
     examples = self.examples(nearest)
-    for rows, tried, restored in self._put_back(features, examples, _MOST_TRIED):
-      effects[rows, tried] = before[rows] - self._score(restored)
+    sizes = self._differences(features, examples)
+    effects = np.zeros_like(sizes, float)
+    for tried in np.argsort(-sizes, axis=1, kind="stable")[:, :_MOST_TRIED].T:
+      rows = np.flatnonzero(sizes[np.arange(len(sizes)), tried] > phrasing.NOISE)
+      restored = self._replaced(features[rows], tried[rows], examples[rows])
+      effects[rows, tried[rows]] = scores[rows] - self._score(restored)
     return effects
 
-  def _with_fields(
-    self, features: np.ndarray, fields: np.ndarray, examples: np.ndarray
-  ) -> np.ndarray:
-    """Returns the rows, each with one field taken from its example."""
-    places = range(features.shape[1])
-    field_of = np.searchsorted(self._starts, places, side="right") - 1
-    return np.where(field_of == fields[:, None], examples, features)
-
-  def _put_back(
-    self, features: np.ndarray, examples: np.ndarray, count: int
-  ) -> Iterator[tuple]:
-    """Yields rows, a field of each, and their features with that field put back.
-
-    It tries the `count` fields in which each row differs most from its example.
-    """
-    scaling = self._model.scaling
-    apart = (scaling.columns(features) - scaling.columns(examples))[:, : scaling.width]
-    gaps = np.where(np.isnan(features), 1.0, np.abs(apart))
-    gaps = np.maximum.reduceat(gaps, self._starts, axis=1)
-    for tried in np.argsort(-gaps, axis=1, kind="stable")[:, :count].T:
-      rows = np.flatnonzero(gaps[np.arange(len(gaps)), tried] > phrasing.NOISE)
-      if len(rows):
-        tried = tried[rows]
-        yield rows, tried, self._with_fields(features[rows], tried, examples[rows])
-
   def _nearest(self, scaled: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-    """Returns each row's nearest reference, leaving out a direction of its own."""
-    references, ignored = self._references, preprocessing.normalize(ignored)
+    """Returns each row's nearest reference or -1, ignoring a direction of its own."""
+    references, nearest = self._references, np.full(len(scaled), -1)
+    if not (len(references) and len(scaled)):
+      return nearest
+    lengths, ignored = np.sum(references**2, axis=1), preprocessing.normalize(ignored)
     scaled = scaled - ignored * np.sum(scaled * ignored, axis=1, keepdims=True)
-    lengths, nearest = np.sum(references**2, axis=1), []
-    size = max(1, _BLOCK_ENTRIES // len(references))
-    for start in range(0, len(scaled), size):
-      block = slice(start, start + size)
-      along = ignored[block] @ references.T if ignored[block].any() else 0
-      nearest.append(
-        np.argmin(lengths - 2 * scaled[block] @ references.T - along**2, 1)
-      )
-    return np.concatenate(nearest)
+    for rows in utils.gen_batches(len(scaled), _BLOCK_ROWS):
+      along = ignored[rows] @ references.T if ignored[rows].any() else 0
+      nearest[rows] = np.argmin(lengths - 2 * scaled[rows] @ references.T - along**2, 1)
+    return nearest
 
 
 def responsible(effects: np.ndarray) -> np.ndarray:
@@ -134,54 +118,37 @@ def responsible(effects: np.ndarray) -> np.ndarray:
   return np.where((top > 0) & (top >= _LEAST_SHARE * top[:, :1]), order, -1)
 
 
+def _reasons(
+  batch: scanning.Batch, rows: np.ndarray, compare: Comparer, wording: phrasing.Wording
+) -> Iterator[tuple[int, list[Any], str]]:
+  """Yields each row's nearest reference, its responsible columns, and their values."""
+  nearest, features, effects = compare(batch, rows)
+  chosen = responsible(effects)
+  quoted = np.c_[chosen, wording.unseen(features)]
+  used = np.unique(quoted[quoted >= 0])
+  values = {i: wording.values(batch.x, rows, features, i) for i in used}
+  examples = compare.examples(nearest) if values else features
+  for row, closest in enumerate(batch.decisions.best_known[rows]):
+    names = [wording.name(i, values[i][row]) for i in chosen[row] if i >= 0]
+    fields = (i for i in dict.fromkeys(quoted[row]) if i >= 0)
+    said = (wording.phrase(i, values[i][row], closest, examples[row]) for i in fields)
+    yield nearest[row], names, "; ".join(said)
+
+
 def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
   """Returns a row for each of `x`; `OpenSetClassifier.explain` lists the columns."""
-  x, inputs = scanning.conform(fitted, x)
-  compare, wording = Comparer(fitted), phrasing.Wording(fitted)
-  positions, parts = np.arange(len(inputs)), []
-  for place, scaled, found in scanning.scan(fitted, x, inputs):
-    rows = inputs[place], scaled.features
-    nearest, features, effects = compare(*rows, found.is_unknown)
-    chosen = responsible(effects)
-    quoted = np.c_[chosen, wording.unseen(features)]
-    values = {
-      i: wording.values(x, positions[place], features, i)
-      for i in np.unique(quoted[quoted >= 0])
-    }
-    examples = compare.examples(nearest) if values else features
-    named = [
-      [wording.name(i, values[i][row]) for i in fields if i >= 0]
-      for row, fields in enumerate(chosen.tolist())
-    ]
-    phrases = [
-      [
-        wording.phrase(i, values[i][row], found.best_known[row], examples[row])
-        for i in dict.fromkeys(fields)
-        if i >= 0
-      ]
-      for row, fields in enumerate(quoted.tolist())
-    ]
-    if scaled.patches is not None:
-      phrases = [[place] for place in maps.places(scaled.patches)]
-    answers = {
-      "best_known": fitted.classes[found.best_known],
-      "unknown_score": found.unknown_score,
-      "p_value": found.p_value,
-      "is_unknown": found.is_unknown,
-      **_examples(fitted, nearest),
-      "columns": pd.Series(named, dtype=object),
-      "reason": ["; ".join(row) for row in phrases],
-    }
-    parts.append(pd.DataFrame(answers))
-  why = pd.concat(parts, ignore_index=True)
-  return why.set_axis(
-    x.index if hasattr(x, "iloc") else getattr(x, "obs_names", why.index)
+  batch, kept = scanning.Batch.of(fitted, x), fitted.examples
+  tools = Comparer(fitted), phrasing.Wording(fitted)
+  chunks = np.array_split(np.arange(len(batch)), len(batch) // _CHUNK_ROWS + 1)
+  found = [each for rows in chunks for each in _reasons(batch, rows, *tools)]
+  said = pd.DataFrame(found, columns=["nearest", "columns", "reason"])
+  nearest = said["nearest"].to_numpy(int)
+  why = pd.DataFrame(batch.decisions._asdict()).assign(
+    best_known=fitted.classes[batch.decisions.best_known],
+    nearest=kept.positions[nearest] if kept else -1,
+    example=[kept.names[i] for i in nearest] if kept and kept.names else "",
+    columns=said["columns"],
+    reason=batch.regions or said["reason"],
   )
-
-
-def _examples(fitted: Fitted, nearest: np.ndarray) -> dict[str, Any]:
-  """Returns the nearest references' positions in training, and their names."""
-  kept = fitted.examples
-  positions = kept.positions[nearest] if kept else np.full(len(nearest), -1)
-  called = [kept.names[i] if kept and kept.names else "" for i in nearest]
-  return {"nearest": positions, "example": called}
+  index = batch.x.index if hasattr(batch.x, "iloc") else getattr(x, "obs_names", None)
+  return why if index is None else why.set_axis(index)

@@ -15,16 +15,17 @@ from sklearn.neighbors import NearestNeighbors
 
 from aosr.insight import known, scanning
 
-_LEAST_ROWS = 8
+_LEAST_ROWS = 8  # Of a group.
 _MOST_CLUSTERED = 4000
 _WIDEST_WHITENED, _COMPONENTS = 256, 32
-_COMPANIONS, _FRINGE_NEIGHBORS = 4, 7
+_CORE_NEIGHBORS, _FRINGE_NEIGHBORS = 4, 7
 _SIGNALS = 64
 _NARROW_ANGLE = 0.2  # As a cosine distance, seen from the known classes.
 _MERGE_DISTANCE = 0.5
 _LEAST_COHESION = 0.7  # The share of a group's links that stay within it.
 _LEAST_APART = 0.5  # The share of a grouped row's neighbours that are rejected.
-_CHUNK_ENTRIES = 2**22
+_CLUSTER_APART = (0.3, 0.9)  # The range of the same for a whole cluster.
+_CHUNK_ROWS = 4096
 _TINY = 1e-12
 
 
@@ -40,7 +41,7 @@ def _nearest_others(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
   return search.fit(rows).kneighbors()
 
 
-def lost_spread(references: list[np.ndarray]) -> float:
+def spread_about(references: list[np.ndarray]) -> float:
   """Estimates how far rows lie from the means that stand for them, given by class.
 
   In many dimensions, that is as far as one mean of three rows lies from the next.
@@ -66,9 +67,8 @@ class ClassSpace:
   @classmethod
   def of(cls, batch: scanning.Batch) -> Self:
     """Fits the space to the references. Without any, the batch stands in as a class."""
-    classes = known.references(batch.fitted) or [
-      np.r_[batch.accepted, scanning.some(batch.scaled, _MOST_CLUSTERED)]
-    ]
+    classes = known.references(batch.fitted)
+    classes = classes or [scanning.sample(batch.scaled, _MOST_CLUSTERED)]
     width, most, matrix = classes[0].shape[1], max(map(len, classes)), None
     means = np.array([rows.mean(axis=0, dtype=float) for rows in classes])
     steps = [rows - mean for rows, mean in zip(classes, means, strict=True)]
@@ -78,7 +78,7 @@ class ClassSpace:
       matrix = _whitening(balanced, 0.05 + (width / 64) ** 2)
       steps = [rows @ matrix for rows in steps]
     variance = np.mean([np.sum(rows**2) / len(rows) for rows in steps])
-    variance += lost_spread(steps) ** 2 if known.has_means(batch.fitted) else 0
+    variance += spread_about(steps) ** 2 if known.has_means(batch.fitted) else 0
     return cls(means.mean(axis=0), matrix, float(np.sqrt(2 * variance)))
 
   def __call__(self, scaled: np.ndarray) -> np.ndarray:
@@ -92,55 +92,41 @@ class ClassSpace:
 
 def members(batch: scanning.Batch) -> list[np.ndarray]:
   """Returns the positions of each group's rows, the largest group first."""
-  groups = _groups(batch)
-  found = [batch.rejected[groups == g] for g in np.unique(groups[groups >= 0])]
-  return sorted((r for r in found if len(r) >= _LEAST_ROWS), key=len, reverse=True)
-
-
-def _groups(batch: scanning.Batch) -> np.ndarray:
-  """Returns each rejected row's cluster, or -1."""
-  groups = np.full(len(batch.rejected), -1)
-  if len(groups) < _LEAST_ROWS:
-    return groups
-  space, sampled = ClassSpace.of(batch), scanning.sample(len(groups), _MOST_CLUSTERED)
-  points = space(batch.scaled[sampled])
-  has_company = _nearest_others(points, _COMPANIONS)[0][:, -1] <= space.reach(points)
-  if has_company.sum() < _LEAST_ROWS:
-    return groups
-
-  points, rows = points[has_company], sampled[has_company]
+  if len(batch.rejected) < _LEAST_ROWS:
+    return []
+  size = int(_MOST_CLUSTERED / batch.rejected_share)
+  sample = scanning.sample(np.arange(len(batch)), size)
+  rows = sample[batch.decisions.is_unknown[sample]]
+  space = ClassSpace.of(batch)
+  points = space(batch.scaled[rows])
+  is_core = _nearest_others(points, _CORE_NEIGHBORS)[0][:, -1] <= space.reach(points)
+  if is_core.sum() < _LEAST_ROWS:
+    return []
+  rows, points = rows[is_core], points[is_core]
   projection = _local_projection(points)
   local = points @ projection
-  class_size = len(batch) / len(batch.fitted.classes) * len(sampled) / len(groups)
-  found = _clusters(points, local, class_size)
-  # A known class's fringe lies among accepted rows. The more of the rejected rows
-  # chance accounts for, the further apart a cluster must lie.
-  apart = _rejected_neighbors(batch, sampled, rows)
-  by_chance = min(1.0, (batch.fitted.rule.rate or 0) * len(batch) / len(groups))
-  is_fringe = _cluster_means(found, apart) < 0.3 + 0.6 * by_chance
-  found[is_fringe | (apart < _LEAST_APART)] = -1
-  groups[rows] = found
+  labels = _clusters(points, local, len(sample) / len(batch.fitted.classes))
+  labels[_is_fringe(batch, sample, rows, labels)] = -1
+  groups = np.full(len(batch), -1)
+  groups[rows] = labels
 
   # Each row outside the sample follows the nearest one inside, if that is within reach.
-  rest = np.setdiff1d(np.arange(len(groups)), sampled, assume_unique=True)
-  step = max(1, _CHUNK_ENTRIES // points.shape[1])
-  for start in range(0, len(rest) if found.max() >= 0 else 0, step):
-    rows = rest[start : start + step]
+  rest = np.setdiff1d(batch.rejected, sample, assume_unique=True)
+  for start in range(0, len(rest), _CHUNK_ROWS):
+    rows = rest[start : start + _CHUNK_ROWS]
     others = space(batch.scaled[rows])
     nearest = metrics.pairwise_distances_argmin(others @ projection, local)
     gap = np.linalg.norm(others - points[nearest], axis=1)
-    groups[rows] = np.where(gap <= space.reach(others), found[nearest], -1)
-  return groups
+    groups[rows] = np.where(gap <= space.reach(others), labels[nearest], -1)
+  found = [np.flatnonzero(groups == g) for g in np.unique(labels[labels >= 0])]
+  return sorted((r for r in found if len(r) >= _LEAST_ROWS), key=len, reverse=True)
 
 
 def _local_projection(rows: np.ndarray) -> np.ndarray:
   """Returns a matrix of up to 32 columns that brings neighbours among `rows` closer."""
-  if rows.shape[1] <= _COMPONENTS:
-    matrix = np.eye(rows.shape[1])
-  else:
-    with np.errstate(invalid="ignore"):  # Copies of one row have no variance to share.
-      pca = decomposition.PCA(min(_COMPONENTS, len(rows)), random_state=0)
-      matrix = pca.fit(rows).components_.T
+  with np.errstate(invalid="ignore"):  # Copies of one row have no variance to share.
+    pca = decomposition.PCA(min(_COMPONENTS, *rows.shape), random_state=0)
+    matrix = pca.fit(rows).components_.T
   rows = rows @ matrix
   steps = np.concatenate(rows[:, None] - rows[_nearest_others(rows, 3)[1]])
   # Long steps are shortened, or a few far rows would decide the whole space.
@@ -182,20 +168,14 @@ def _cluster_means(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
   return (np.bincount(index, values) / np.bincount(index))[index]
 
 
-def _rejected_neighbors(
-  batch: scanning.Batch, sampled: np.ndarray, rows: np.ndarray
+def _is_fringe(
+  batch: scanning.Batch, sample: np.ndarray, rows: np.ndarray, labels: np.ndarray
 ) -> np.ndarray:
-  """Returns the share of each row's nearest neighbours that are rejected too.
-
-  Args:
-    batch: The scored rows.
-    sampled: A random sample of its rejected rows, as indices into `batch.scaled`.
-    rows: Some of those.
-  """
-  everyone = np.concatenate([batch.scaled[sampled], batch.accepted])
+  """Marks the `rows` that lie among a sample's accepted ones, or whose cluster does."""
   search = NearestNeighbors(n_neighbors=_FRINGE_NEIGHBORS + 1, algorithm="brute")
-  around = search.fit(everyone).kneighbors(batch.scaled[rows])[1][:, 1:]
-  # Each neighbour stands for as many rows as its sample leaves out.
-  rejected = (around < len(sampled)).sum(axis=1) * len(batch.rejected) / len(sampled)
-  accepted = (around >= len(sampled)).sum(axis=1) / batch.sampled_share
-  return rejected / (rejected + accepted)
+  around = search.fit(batch.scaled[sample]).kneighbors(batch.scaled[rows])[1][:, 1:]
+  apart = batch.decisions.is_unknown[sample[around]].mean(axis=1)
+  # The more of the rejected rows chance accounts for, the further apart a cluster lies.
+  by_chance = min(1.0, (batch.fitted.rule.rate or 0) / batch.rejected_share)
+  least = np.interp(by_chance, (0, 1), _CLUSTER_APART)
+  return (apart < _LEAST_APART) | (_cluster_means(labels, apart) < least)

@@ -1,6 +1,6 @@
 """What a fitted model remembers of its training rows. It needs NumPy alone."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,30 @@ from aosr.inputs.kind import REST
 
 _OTHER_SCALE = 3  # Times larger or smaller than in training.
 _HIGH = 0.95  # The quantile that stands for a column's large values.
+
+
+class Field(NamedTuple):
+  """One of the user's columns, and the features that it became.
+
+  Free text and lists of numbers are opaque: they have no value worth quoting.
+  """
+
+  name: Any
+  features: slice
+  categories: list[str] | None = None
+  opaque: bool = False
+
+
+def fields(fitted: Fitted) -> list[Field]:
+  """Returns the columns that can be named. Images, embeddings and text have none."""
+  found, start = [], 0
+  for column in fitted.kind.columns:
+    features = slice(start, start + column.size)
+    found.append(Field(column.name, features, column.categories, bool(column.width)))
+    start = features.stop
+  if found and (other := fitted.kind.other_field()):
+    found.append(Field(other, slice(start, fitted.model.scaling.width), opaque=True))
+  return found
 
 
 def references(fitted: Fitted) -> list[np.ndarray]:
@@ -43,13 +67,7 @@ def calibration_sizes(fitted: Fitted) -> list[int]:
 
 
 def scale_warning(model: Any, x: Any, rejected_share: float) -> str | None:
-  """Explains it if most rows are rejected, and `x` is on another scale than training.
-
-  Args:
-    model: An estimator or a predictor.
-    x: Some of the rows.
-    rejected_share: Of all the rows.
-  """
+  """Explains it if most rows are rejected, and some, `x`, are on another scale."""
   fitted = model._state
   if rejected_share <= 0.5 or fitted.kind.encoder or not references(fitted):
     return None

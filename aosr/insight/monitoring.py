@@ -7,23 +7,12 @@ import numpy as np
 
 from aosr import messages
 from aosr.fitted import Fitted
-from aosr.insight import (
-  alarms,
-  explaining,
-  grouping,
-  known,
-  movement,
-  phrasing,
-  scanning,
-)
+from aosr.insight import alarms, drift, explaining, grouping, known, scanning
 
 SAME_FILES = "--model=... --data=..."
-Changed = dict[Any, tuple[float, float]]
 _MOST_LISTED = 5
 _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
-_NEW_PART, _MOVED_PART = 1 / 3, 1 / 2  # Of the excess, for groups to settle the cause.
-_MOST_LOST = 1 / 3  # With more of the known rows gone, it is other traffic altogether.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,8 +51,8 @@ class State:
   classes: dict[Any, float] = dataclasses.field(default_factory=dict)
   columns: dict[Any, float] = dataclasses.field(default_factory=dict)
   advice: str | None = None
-  missing: Changed = dataclasses.field(default_factory=dict)
-  class_shares: Changed = dataclasses.field(default_factory=dict)
+  missing: alarms.Changed = dataclasses.field(default_factory=dict)
+  class_shares: alarms.Changed = dataclasses.field(default_factory=dict)
 
   def facts(self, baseline: str | None = None) -> dict[str, str]:
     """Returns it as people read it, given what the baseline is called."""
@@ -83,13 +72,6 @@ class State:
     return {name: said for name, said in facts.items() if said}
 
 
-def _scored(fitted: Fitted, x: Any, name: str) -> scanning.Batch:
-  batch = scanning.Batch.of(fitted, x)
-  if not len(batch):
-    raise messages.InputError(f"{messages.option(name)} has no rows.")
-  return batch
-
-
 def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
   """Tests `x` against the model's promise, or against a `baseline` of earlier rows."""
   if baseline is None and fitted.rule.rate is None:
@@ -97,109 +79,84 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
       f"This model promises no rate, so pass {messages.option('baseline')} or set "
       f"{messages.option('known_rejection')}."
     )
-  batch = _scored(fitted, x, "x")
-  before = None if baseline is None else _scored(fitted, baseline, "baseline")
-  change = movement.Movement.of(batch, before)
+  batch = scanning.Batch.of(fitted, x)
+  before = None if baseline is None else scanning.Batch.of(fitted, baseline)
+  for name, rows in {"x": batch, "baseline": before}.items():
+    if rows is not None and not len(rows):
+      raise messages.InputError(f"{messages.option(name)} has no rows.")
+  change = drift.Change(batch, before)
   ranks = change.ranks
   of_cluster, clustered = alarms.densest_cluster(batch, before, ranks.effective_share)
   of_odd_rows = [*ranks.chances(), of_cluster]
+  shares = [_missing_values(batch, before, ranks)]
   # Training sets are often balanced on purpose, so class shares need a baseline.
-  tests = len(of_odd_rows) + (1 if before is None else 2)
-  level = alarms.LEVEL / tests
-  of_missing, missing = _missing_values(batch, before, ranks, level)
-  of_classes, class_shares = _class_shares(batch, before, level)
-  chance = min(*of_odd_rows, of_missing, of_classes)
+  shares += [_class_shares(batch, before)] if before else []
+  chances = [*of_odd_rows, *(each.chances.min(initial=1.0) for each in shares)]
+  level, p_value = alarms.LEVEL / len(chances), alarms.least(chances)
   state = State(
-    alarm=bool(chance <= level),
+    alarm=p_value <= alarms.LEVEL,
     level=alarms.LEVEL,
-    p_value=float(min(1.0, tests * chance)),
+    p_value=p_value,
     rows=len(batch),
-    rejected_share=len(batch.rejected) / len(batch),
+    rejected_share=batch.rejected_share,
     expected_share=change.expected,
     unknown_share=ranks.unknown_share(sure=clustered),
-    missing=missing,
-    class_shares=class_shares,
+    missing=shares[0].changed(level),
+    class_shares=shares[1].changed(level) if before else {},
   )
   if not state.alarm:
     return state
   if min(of_odd_rows) <= level:
-    state = _diagnosed(state, change, before)
+    state = _diagnosed(state, change, batch, before)
   else:
-    cause = "missing values" if missing else "class shares"
+    cause = "missing values" if state.missing else "class shares"
     state = dataclasses.replace(state, cause=cause)
-  share = state.unknown_share if state.cause in ("new classes", "unclear") else None
+  has_share = state.cause in (drift.NEW_CLASSES, drift.UNCLEAR)
+  share = state.unknown_share if has_share else None
   return dataclasses.replace(state, unknown_share=share, advice=_advice(state))
-
-
-def _changed(
-  names: list[Any], usual: np.ndarray, now: np.ndarray, flags: np.ndarray
-) -> Changed:
-  """Returns the flagged shares by name, with the greatest rise first."""
-  order = np.argsort(usual - now, kind="stable")
-  return {names[i]: (float(usual[i]), float(now[i])) for i in order if flags[i]}
 
 
 def _gaps(batch: scanning.Batch) -> tuple[list[Any], list[int], np.ndarray]:
   """Returns a table's columns, each one's first feature, and where they are missing."""
-  fields = phrasing.fields(batch.fitted)
-  fields = [field for field in fields if field.features.start < batch.table.shape[1]]
+  fields = known.fields(batch.fitted)[: len(batch.fitted.kind.columns)]
   starts = [field.features.start for field in fields]
   return [field.name for field in fields], starts, np.isnan(batch.table)[:, starts]
 
 
 def _missing_values(
-  batch: scanning.Batch,
-  before: scanning.Batch | None,
-  ranks: alarms.Ranks,
-  level: float,
-) -> tuple[float, Changed]:
-  """Tests each column's share of missing values, and returns the least chance."""
+  batch: scanning.Batch, before: scanning.Batch | None, ranks: alarms.Ranks
+) -> alarms.Shares:
+  """Compares each column's share of missing values."""
   names, starts, gaps = _gaps(batch)
   if before is None:
     usual = known.missing_shares(batch.fitted)[starts]
     rows = batch.fitted.reports["class_counts"].sum()
   else:
     usual, rows = _gaps(before)[2].mean(axis=0), len(before)
-  now, earlier_rows = gaps.mean(axis=0), ranks.earlier_effective_share * rows
-  chances = alarms.share_chances(
-    usual, earlier_rows, now, ranks.effective_share * len(batch)
-  )
-  return chances.min(initial=1.0), _changed(names, usual, now, chances <= level)
+  sizes = ranks.earlier_effective_share * rows, ranks.effective_share * len(batch)
+  return alarms.Shares(names, usual, gaps.mean(axis=0), *sizes)
 
 
-def _class_shares(
-  batch: scanning.Batch, before: scanning.Batch | None, level: float
-) -> tuple[float, Changed]:
-  """Tests each best known class's share of the rows, and returns the least chance."""
-  if before is None:
-    return 1.0, {}
+def _class_shares(batch: scanning.Batch, before: scanning.Batch) -> alarms.Shares:
+  """Compares each best known class's share of the rows."""
   # Runs in the training file say nothing of these rows, but the user's groups do.
   held = batch.fitted.calibration
-  effective_share = min(
-    batch.effective_share,
-    before.effective_share,
-    held.effective_share if held.groups else 1.0,
-  )
+  weight = min(batch.effective_share, before.effective_share)
+  weight = min(weight, held.effective_share) if held.groups else weight
   usual, now = before.by_class() / len(before), batch.by_class() / len(batch)
-  chances = alarms.share_chances(
-    usual, effective_share * len(before), now, effective_share * len(batch)
-  )
-  classes = batch.fitted.classes.tolist()
-  return chances.min(), _changed(classes, usual, now, chances <= level)
+  sizes = weight * len(before), weight * len(batch)
+  return alarms.Shares(batch.fitted.classes.tolist(), usual, now, *sizes)
 
 
 def _rejections(
   batch: scanning.Batch, compare: explaining.Comparer
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the rejected rows as shares of all: by closest class, and by column."""
-  by_class = (batch.by_class() - batch.by_class(accepted=True)) / len(batch)
-  by_column = np.zeros(len(compare.fields))
-  rows = scanning.some(batch.rejected, _ROWS_EXPLAINED)
-  if compare.fields and len(rows):
-    effects = compare(batch.inputs[rows], batch.scaled_of(rows)).effects
-    first = explaining.responsible(effects)[:, 0]
-    np.add.at(by_column, first[first >= 0], by_class.sum() / len(rows))
-  return by_class, by_column
+  rows = scanning.sample(batch.rejected, _ROWS_EXPLAINED)
+  first = explaining.responsible(compare(batch, rows).effects)[:, :1]
+  blamed = np.bincount(first[first >= 0], minlength=len(compare.fields))
+  by_column = batch.rejected_share * blamed / max(len(rows), 1)
+  return batch.by_class(batch.rejected) / len(batch), by_column
 
 
 def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]:
@@ -209,42 +166,30 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
   return {names[i]: float(parts[i]) for i in order if parts[i] >= _LEAST_PART}
 
 
-def _cause(change: movement.Movement, groups: list[np.ndarray]) -> str:
-  if change.is_drift or not change.lost_share:
-    return {True: "drift", False: "new classes", None: "unclear"}[change.is_drift]
-  # The known classes have changed too, so only the groups can tell.
-  sizes = np.array([len(rows) for rows in groups])
-  moved = sizes @ change.have_moved(groups)
-  new, more = sizes.sum() - moved, max(change.more * len(change.batch), 0)
-  is_comparable = change.is_drift is not None and change.lost_share < _MOST_LOST
-  if is_comparable and new > _NEW_PART * more:
-    return "new classes"
-  return "drift" if moved > _MOVED_PART * more else "unclear"
-
-
 def _diagnosed(
-  state: State, change: movement.Movement, before: scanning.Batch | None
+  state: State,
+  change: drift.Change,
+  batch: scanning.Batch,
+  before: scanning.Batch | None,
 ) -> State:
   """Adds the cause of an excess of odd rows, and its classes and columns."""
-  batch, compare = change.batch, explaining.Comparer(change.batch.fitted)
-  columns = [field.name for field in compare.fields]
+  compare = explaining.Comparer(batch.fitted)
+  classes, columns = batch.fitted.classes.tolist(), [f.name for f in compare.fields]
   by_class, by_column = _rejections(batch, compare)
   if before is None:
     usual_by_class = change.expected * batch.by_class() / len(batch)
     usual_by_column = np.full(len(columns), change.expected / max(len(columns), 1))
   else:
     usual_by_class, usual_by_column = _rejections(before, compare)
-  groups, (names, _, gaps) = grouping.members(batch), _gaps(batch)
+  names, _, gaps = _gaps(batch)
   changed = [name in state.missing for name in names]
   with_gaps = gaps[batch.rejected][:, changed].any(axis=1).sum()
-  gaps_explain = with_gaps > len(batch.rejected) / 2
-  classes = batch.fitted.classes.tolist()
   return dataclasses.replace(
     state,
-    cause="missing values" if gaps_explain else _cause(change, groups),
-    groups=len(groups),
-    classes=_parts(classes, by_class - usual_by_class, change.more),
-    columns=_parts(columns, by_column - usual_by_column, change.more),
+    cause="missing values" if with_gaps > len(batch.rejected) / 2 else change.cause(),
+    groups=len(grouping.members(batch)),
+    classes=_parts(classes, by_class - usual_by_class, change.excess),
+    columns=_parts(columns, by_column - usual_by_column, change.excess),
   )
 
 
@@ -252,7 +197,7 @@ def _advice(state: State) -> str:
   def step(python: str, command: str) -> str:
     return messages.either(python=f"model.{python}", command=f"aosr {command}")
 
-  def listed(what: str, changed: Changed) -> str:
+  def listed(what: str, changed: alarms.Changed) -> str:
     each = [f"{name} from {a:.1%} to {b:.1%}" for name, (a, b) in changed.items()]
     more = f", and {len(each) - _MOST_LISTED:,} more" * (len(each) > _MOST_LISTED)
     return f"{what} changed: {', '.join(each[:_MOST_LISTED])}{more}. " * bool(each)

@@ -17,19 +17,7 @@ NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roug
 _QUOTED_TO = 2e-4
 
 
-class Field(NamedTuple):
-  """One of the user's columns, and the features that it became.
-
-  Free text and lists of numbers are opaque: they have no value worth quoting.
-  """
-
-  name: Any
-  features: slice
-  categories: list[str] | None = None
-  opaque: bool = False
-
-
-class _Odd(NamedTuple):
+class _Rest(NamedTuple):
   """A row's value for all other columns, and the cell that raises it most."""
 
   oddness: float
@@ -46,18 +34,6 @@ class _Usual(NamedTuple):
   mean: np.ndarray
 
 
-def fields(fitted: Fitted) -> list[Field]:
-  """Returns the columns that can be named. Images, embeddings and text have none."""
-  found, start = [], 0
-  for column in fitted.kind.columns:
-    features = slice(start, start + column.size)
-    found.append(Field(column.name, features, column.categories, bool(column.width)))
-    start = features.stop
-  if found and (other := fitted.kind.other_field()):
-    found.append(Field(other, slice(start, fitted.model.scaling.width), opaque=True))
-  return found
-
-
 def _number(value: float) -> str:
   return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
 
@@ -66,7 +42,7 @@ class Wording:
   """Puts a table's cells into words, beside what is usual in the model's references."""
 
   def __init__(self, fitted: Fitted) -> None:
-    self._fitted, self.fields = fitted, fields(fitted)
+    self._fitted, self.fields = fitted, known.fields(fitted)
     self._references = known.references(fitted)
     self._rest = next((i for i, f in enumerate(self.fields) if f.name is REST), None)
     self._usual = functools.cache(self._usual_values)
@@ -82,7 +58,7 @@ class Wording:
     if i == self._rest:
       cells = kind.oddest(x, rows)
       pairs = zip(features[:, -1], cells, strict=True)
-      return np.fromiter((_Odd(oddness, *cell) for oddness, cell in pairs), object)
+      return np.fromiter((_Rest(oddness, *cell) for oddness, cell in pairs), object)
     if field.categories is None:
       return features[:, field.features.start]
     if not isinstance(x, pd.DataFrame):
@@ -145,13 +121,13 @@ class Wording:
       return f"{name} is {value!r}, a category unseen in training {beside}"
     return f"{name} is {value!r} {beside}"
 
-  def _of_rest(self, name: str, odd: _Odd) -> str:
+  def _of_rest(self, name: str, odd: _Rest) -> str:
     if name == REST:
       return f"the {name} are quieter than usual"
     usual = f"{_number(odd.mean)} on average" if odd.mean else "always 0"
     return f"{name} is {_number(odd.value)} (in training: {usual})"
 
-  def _quoted(self, field: Field, features: np.ndarray) -> str:
+  def _quoted(self, field: known.Field, features: np.ndarray) -> str:
     if field.categories:
       return repr(field.categories[features[field.features].argmax()])
     return _number(self._rounded(features[field.features.start], field.features.start))
@@ -163,13 +139,10 @@ class Wording:
     return np.where(scale > 0, np.round(values / step) * step, values)[()]
 
   def _usual_values(self, closest: int) -> _Usual:
-    model = self._fitted.model
-    rows = model.scaling.invert(self._references[closest])
-    low, high = self._rounded(
-      np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest")
-    )
+    rows = self._fitted.model.scaling.invert(self._references[closest])
+    ends = self._rounded(np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest"))
     examples = self._fitted.examples
     if examples is not None and examples.ranges is not None:
       stored = examples.ranges[closest]
-      low, high = np.where(np.isnan(stored), [low, high], stored)
-    return _Usual(low, high, rows.mean(axis=0))
+      ends = np.where(np.isnan(stored), ends, stored)
+    return _Usual(ends[0], ends[1], rows.mean(axis=0))

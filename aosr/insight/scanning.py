@@ -2,35 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from aosr.detector import calibration, promise
+from aosr.detector import calibration, maps, promise
 from aosr.detector.calibration import Decisions
-from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
 from aosr.inputs import columns, finding, twins
 
-_ACCEPTED_SAMPLE = 20_000
 _MOST_RELATED = 3000
-
-
-def conform(fitted: Fitted, x: Any) -> tuple[Any, np.ndarray]:
-  """Returns `x`, as a DataFrame if it is any library's table, and the model inputs."""
-  frame = columns.as_frame(x)
-  x = x if frame is None else frame
-  return x, fitted.kind.check(x)
-
-
-def scan(
-  fitted: Fitted, x: Any, inputs: Any
-) -> Iterator[tuple[slice, Encoding, Decisions]]:
-  """Yields the place, scaled rows and decisions of each chunk, and at least one."""
-  promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
-  for place, scaled, outputs in fitted.scan(x, inputs):
-    yield place, scaled, fitted.calibration.decide(outputs, fitted.rule)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,51 +20,47 @@ class Batch:
 
   Attributes:
     fitted: The model.
-    x: The rows as the user gave them.
+    x: The rows as the user gave them, but any library's table is a DataFrame.
     inputs: The rows as the model takes them.
+    scaled: The rows in the model's space.
     decisions: One for each row.
-    rejected: The positions of the rejected rows, ascending.
-    scaled: Those rows in the model's space.
-    accepted: Those of the other rows, in that space too, that fell in a random sample.
-    sampled: Whether each row is in that sample.
+    regions: Where each photo is oddest, in words, if the model scores patches.
   """
 
   fitted: Fitted
   x: Any
   inputs: Any
-  decisions: Decisions
-  rejected: np.ndarray
   scaled: np.ndarray
-  accepted: np.ndarray
-  sampled: np.ndarray
+  decisions: Decisions
+  regions: list[str]
 
   @classmethod
-  def of(cls, fitted: Fitted, x: Any) -> "Batch":
+  def of(cls, fitted: Fitted, x: Any) -> Self:
     """Scores `x`, and encodes no image or text twice."""
-    x, inputs = conform(fitted, x)
-    sampled = np.zeros(len(inputs), bool)
-    sampled[sample(len(inputs), _ACCEPTED_SAMPLE)] = True
-    # Pages that are never written take no memory, and no second copy is needed.
-    rejected = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
-    count, accepted, parts = 0, [], []
-    for place, scaled, found in scan(fitted, x, inputs):
-      odd = scaled.features[found.is_unknown]
-      rejected[count : count + len(odd)] = odd
-      count += len(odd)
-      accepted.append(scaled.features[sampled[place] & ~found.is_unknown])
-      parts.append(found)
+    promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+    x = x if (frame := columns.as_frame(x)) is None else frame
+    inputs, parts, regions = fitted.kind.check(x), [], []
+    scaled = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
+    for chunk in fitted.scan(x, inputs):
+      scaled[chunk.place] = chunk.scaled.features
+      parts.append(fitted.calibration.decide(chunk.outputs, fitted.rule))
+      if chunk.scaled.patches is not None:
+        regions += maps.places(chunk.scaled.patches)
     decisions = Decisions(*map(np.concatenate, zip(*parts, strict=True)))
-    positions = np.flatnonzero(decisions.is_unknown)
-    kept = positions, rejected[:count], np.concatenate(accepted), sampled
-    return cls(fitted, x, inputs, decisions, *kept)
+    return cls(fitted, x, inputs, scaled, decisions, regions)
 
   def __len__(self) -> int:
     return len(self.inputs)
 
+  @functools.cached_property
+  def rejected(self) -> np.ndarray:
+    """The positions of the rejected rows."""
+    return np.flatnonzero(self.decisions.is_unknown)
+
   @property
-  def sampled_share(self) -> float:
-    """The share of all rows that is in the sample."""
-    return self.sampled.sum() / max(len(self), 1)
+  def rejected_share(self) -> float:
+    """Their share of all rows."""
+    return len(self.rejected) / len(self)
 
   @property
   def texts(self) -> np.ndarray | None:
@@ -100,11 +77,10 @@ class Batch:
     """The features that are a table's own columns, with NaN for missing values."""
     return self.fitted.kind.cells(self.inputs)
 
-  def by_class(self, *, accepted: bool = False) -> np.ndarray:
-    """Counts the rows, or only the accepted ones, that are closest to each class."""
-    best, _, _, is_unknown = self.decisions
-    counted = best[~is_unknown] if accepted else best
-    return np.bincount(counted, minlength=len(self.fitted.classes))
+  def by_class(self, rows: Any = slice(None)) -> np.ndarray:
+    """Counts the rows, or some of them, that are closest to each class."""
+    best = self.decisions.best_known[rows]
+    return np.bincount(best, minlength=len(self.fitted.classes))
 
   @functools.cached_property
   def effective_share(self) -> float:
@@ -113,26 +89,16 @@ class Batch:
     Only accepted rows are asked, since a new class would look like a run.
     """
     best, scores, _, is_unknown = self.decisions
-    rows = np.flatnonzero(self.sampled & ~is_unknown)[:_MOST_RELATED]
+    rows = np.flatnonzero(~is_unknown)[:_MOST_RELATED]
     if len(rows) < 2 or self.fitted.params["independent"]:
       return 1.0
-    is_all_columns = self.table.shape[1] == self.accepted.shape[1]
-    x = self.table[rows] if is_all_columns else self.accepted[: len(rows)]
-    once = ~twins.copies(np.random.default_rng(0), x, best[rows])
-    units = finding.find(x[once], best[rows][once]).units
-    return once.mean() / calibration.design_effect(scores[rows][once], units)
-
-  def scaled_of(self, rows: np.ndarray) -> np.ndarray:
-    """Returns rejected rows in the model's space, given their positions in `x`."""
-    return self.scaled[np.searchsorted(self.rejected, rows)]
+    x = self.table if self.table.shape == self.scaled.shape else self.scaled
+    once = rows[~twins.copies(np.random.default_rng(0), x[rows], best[rows])]
+    units = finding.find(x[once], best[once]).units
+    return len(once) / len(rows) / calibration.design_effect(scores[once], units)
 
 
-def sample(count: int, most: int) -> np.ndarray:
-  """Returns at most `most` positions below `count`, ascending; always the same ones."""
+def sample(rows: np.ndarray, most: int) -> np.ndarray:
+  """Returns at most `most` of the rows, in their order; always the same ones."""
   rng = np.random.default_rng(0)
-  return np.sort(rng.choice(count, min(count, most), replace=False))
-
-
-def some(rows: np.ndarray, most: int) -> np.ndarray:
-  """Returns at most `most` of the rows, in their order."""
-  return rows[sample(len(rows), most)]
+  return rows[np.sort(rng.choice(len(rows), min(len(rows), most), replace=False))]

@@ -7,7 +7,7 @@ from scipy import stats
 
 import aosr
 from aosr.detector import calibration
-from aosr.insight import alarms, false_alerts, known
+from aosr.insight import alarms, known, operating
 from tests import samples
 from tests.insight.conftest import table
 
@@ -29,7 +29,7 @@ def test_shares_get_fishers_test_and_those_that_cannot_differ_cost_nothing():
     [stats.fisher_exact(np.reshape(t, (2, 2)), side).pvalue for t in tables]
     for side in ("less", "greater")
   )
-  chances = alarms.share_chances(usual / 200, 200, now / 100, 100)
+  chances = alarms.Shares([*"abcd"], usual / 200, now / 100, 200, 100).chances
   np.testing.assert_allclose(chances, [4 * less[0], 4 * greater[1], 1, 1])
 
 
@@ -44,11 +44,12 @@ def test_only_an_excess_beyond_chance_outweighs_a_share_that_is_sure():
   assert estimate(250, sure=0.01) == pytest.approx(0.2, abs=0.005)
 
 
-def test_the_false_discovery_rate_holds_and_is_used_up(rng):
+@pytest.mark.filterwarnings("ignore:.*calibration rows")
+def test_the_false_discovery_rate_holds_and_is_used_up(fitted, rng):
   shares = []
   for _ in range(400):
     scores = rng.normal(size=200) + 4 * (np.arange(200) >= 160)
-    flagged = false_alerts.flag(ranked(rng, scores), 0.2)
+    flagged = operating.flag(fitted._state, ranked(rng, scores), 0.2)
     shares.append(flagged[:160].sum() / max(flagged.sum(), 1))
   assert 0.13 < np.mean(shares) < 0.17  # At most 0.2 times the known share.
 
