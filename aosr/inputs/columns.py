@@ -116,7 +116,8 @@ def parse_numbers(cells: Cells, flags: bool = False) -> tuple[np.ndarray, np.nda
   """Returns the values, NaN where there is none, and which cells hold other text."""
   if hasattr(cells, "iloc") and cells.dtype == "string[pyarrow]":
     with contextlib.suppress(ValueError):  # Twenty times faster than the rest.
-      cells = cells.mask(cells == "").astype("double[pyarrow]")
+      blank = cells.array == ""
+      cells = (cells.mask(blank) if blank.any() else cells).astype("double[pyarrow]")
   if _holds_numbers(cells):
     plain = cells.to_numpy(float, na_value=np.nan) if hasattr(cells, "iloc") else cells
     return np.asarray(plain, float), np.zeros(len(cells), bool)

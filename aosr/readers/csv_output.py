@@ -15,7 +15,7 @@ from pyarrow import compute as pc
 
 from aosr import atomic
 from aosr.inputs import spelling
-from aosr.readers import headers
+from aosr.readers import frames
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 # Some spreadsheets split at semicolons or tabs, where a formula could then begin. The
@@ -28,7 +28,7 @@ def _guarded(cell: Any) -> str:
   text = cell
   if not isinstance(cell, str):  # NumPy would print a long array without its middle.
     text = spelling.untrimmed(cell.tolist() if isinstance(cell, np.ndarray) else cell)
-  is_risky = _FORMULA.match(text) and not headers.is_number(text.strip())
+  is_risky = _FORMULA.match(text) and not frames.is_number(text.strip())
   return f"'{text}" if is_risky else text
 
 

@@ -1,163 +1,179 @@
-"""CSV and its kin, which Arrow parses in blocks of whole lines."""
+"""CSV and its kin, read in blocks of whole lines.
+
+Arrow parses a block in which each line is a row. Any other block goes through Python's
+parser, which gives the rows of any width, and the lines that each spans.
+"""
 
 import dataclasses
+import importlib.util
 import itertools
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
 from aosr import messages
-from aosr.readers import frames, headers
+from aosr.readers import frames
 
 BLOCK_CHARACTERS = 2**23
+_SPACES = " "
+_DELIMITERS = "\t;|,"
+_STAND_IN = "\x1f"  # For a delimiter of several characters.
 _WIDE = 2000  # Past this many columns, blocks grow, since each costs time per column.
 _SURELY_SWALLOWED_CELLS = 20
-_VOTING_CHARACTERS = 2**18
-_STAND_IN = "\x1f"
+_VOTING_ROWS, _VOTING_CHARACTERS = 200, 2**17
+
+# A private copy of the csv module, since its limit on a cell's length is global.
+_SPEC: Any = importlib.util.find_spec("_csv")
+_parser = importlib.util.module_from_spec(_SPEC)
+_SPEC.loader.exec_module(_parser)
+_parser.field_size_limit(2**31 - 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Dialect:
-  """A delimiter, and whether the spaces after it are padding."""
+class Dialect:
+  """A delimiter, whether the spaces after it are padding, and the quote, if any."""
 
   delimiter: str
   padded: bool = True
+  quote: str | None = '"'
 
-  @property
-  def byte(self) -> str:
-    """The delimiter for Arrow, which takes only one byte."""
-    is_byte = len(self.delimiter.encode()) == 1 and self.delimiter != headers.SPACES
-    return self.delimiter if is_byte else _STAND_IN
+  def split(
+    self, lines: Iterable[str], strict: bool = False
+  ) -> Iterator[tuple[list[str], list[str]]]:
+    """Yields each row's cells, with the lines that it spans."""
+    spanned: list[str] = []
+    mark = self.delimiter if len(self.delimiter) == 1 else _STAND_IN
 
-  def text(self, lines: list[str]) -> str:
-    """Returns the lines, and a blank one that only an open quote would swallow."""
-    text = "".join(lines)
-    text += "\r\n" if text[-1:] in "\r\n" else "\r\n\r\n"
-    if self.byte == self.delimiter and not self.padded:
-      return text
-    between, before = re.escape(self.delimiter) + " *", re.escape(self.delimiter[-1])
-    if self.delimiter == headers.SPACES:
-      between, before = "[ \t]+", "\t"
-      text = re.sub(r"(?<![^\r\n])[ \t]+|(?<![ \t])[ \t]++(?=[\r\n])", "", text)
-    parts = re.split(f'("(?<![^\r\n {before}]")(?:[^"]+|"")*+"?)', text)
-    byte = self.byte.replace("\\", r"\\")
-    parts[::2] = [re.sub(between, byte, unquoted) for unquoted in parts[::2]]
-    return "".join(parts)
+    def marked(line: str) -> str:
+      spanned.append(line)
+      if mark == _SPACES:
+        return line.replace("\t", _SPACES).strip(" \r\n") + "\n"
+      return line.replace(self.delimiter, mark)
 
-  def parse(self, text: str, width: int) -> tuple[pa.Table, list[csv.InvalidRow]]:
-    """Returns the rows that have `width` cells, and the others."""
-    data, names, uneven = text.encode(), [str(i) for i in range(width)], []
-
-    def set_aside(row: csv.InvalidRow) -> str:
-      uneven.append(row)
-      return "skip"
-
-    table = csv.read_csv(
-      pa.BufferReader(data),
-      csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
-      csv.ParseOptions(
-        delimiter=self.byte, ignore_empty_lines=False, invalid_row_handler=set_aside
-      ),
-      csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    rows = _parser.reader(
+      map(marked, lines),
+      delimiter=mark,
+      quotechar=self.quote,
+      skipinitialspace=self.padded,
+      strict=strict,
     )
-    return table, uneven
+    for row in rows:
+      if mark != self.delimiter:
+        row = [cell.replace(mark, self.delimiter) for cell in row]
+      yield row or [""], spanned
+      spanned = []
 
-  def split(self, lines: list[str], width: int = 1) -> list[Sequence[str]]:
-    """Returns rows of any width, except a last one whose quote is still open."""
-    table, uneven = self.parse(self.text(lines), width)
-    even = zip(*table.to_pydict().values(), strict=True)
-    # With delimiters and line ends swapped, the other rows' cells form one column.
-    swap = str.maketrans(f"{self.byte}\n", f"\n{self.byte}")
-    swapped = "".join(f"{row.text.translate(swap)}\n" for row in uneven)
-    column = self.parse(f"{swapped}\n", 1)[0][0].to_pylist()
-    cells = (cell.translate(swap) for cell in column)
-    found = {r.number: list(itertools.islice(cells, r.actual_columns)) for r in uneven}
-    return [found.get(n) or next(even) for n in range(1, len(table) + len(uneven))]
-
-
-def _height(row: Sequence[str]) -> int:
-  return 1 + len(re.findall(r"\r\n?|\n", " ".join(row)))
-
-
-@dataclasses.dataclass
-class _Reader:
-  """Turns blocks of a file's lines into rows, and counts the lines for its messages."""
-
-  source: str
-  dialect: _Dialect
-  line: int
-  doubted: bool = False
-
-  def open_quote(self) -> messages.InputError:
-    return messages.InputError(
-      f"{self.source}: line {self.line} opens a quote that is not closed at the end of "
-      'a cell. Put the cell in quotes, and write each " within it as "".'
-    )
-
-  def _check_quotes(self, lines: list[str], row: Sequence[str]) -> None:
-    """Makes sure that a row of several lines is not the work of a stray quote."""
-    text = self.dialect.text(lines)
-    tall = (cell.replace('"', '""') for cell in row if _height([cell]) > 1)
-    if not all(f'"{cell}"' in text for cell in tall):
-      raise self.open_quote()
-    widths = {line.count(self.dialect.byte) + 1 for line in text.splitlines() if line}
-    if widths == {len(row)} != {1} and len(row) * len(lines) > 4:
-      doubt = (
-        f"{self.source}: lines {self.line} to {self.line + len(lines) - 1} look like "
-        "rows of their own, but quotes join them into one."
+  def parse(self, lines: list[str], width: int) -> pa.Table | None:
+    """Returns the lines as a table, if each is a row of `width` cells."""
+    if self.padded or len(self.delimiter.encode()) > 1:
+      return None
+    # A quote that is still open would swallow this last row.
+    data = "".join([*lines, "\nend", self.delimiter * (width - 1)]).encode()
+    names = [str(i) for i in range(width)]
+    try:
+      table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+        csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
       )
-      if len(row) * len(lines) >= _SURELY_SWALLOWED_CELLS:
-        raise messages.InputError(f'{doubt} Write a " within a quoted cell as "".')
-      if not self.doubted:
-        warnings.warn(doubt, stacklevel=2)
-      self.doubted = True
+    except pa.ArrowInvalid:
+      return None
+    return table[:-1] if len(table) == len(lines) + 1 else None
 
-  def rows(self, block: list[str], width: int) -> Iterator[Sequence[str]]:
-    """Yields the rows that end within `block`."""
-    first = self.line
-    for row in self.dialect.split(block, width):
-      start, height = self.line - first, _height(row)
-      if height > 1:
-        self._check_quotes(block[start : start + height], row)
-      if width == 1 or not block[start].isspace() or self.dialect.byte in block[start]:
-        yield row
-      self.line += height
+  def check_quotes(self, source: str, first: int, lines: list[str]) -> str:
+    """Refuses a row that a stray quote has made of several, or returns any doubt."""
+    if len(lines) == 1:
+      return ""
+    try:
+      [(row, _)] = self.split(lines, strict=True)
+    except _parser.Error:
+      raise messages.InputError(
+        f"{source}: line {first} opens a quote that is not closed at the end of a "
+        'cell. Put the cell in quotes, and write each " within it as "".'
+      ) from None
+    widths = {line.count(self.delimiter) + 1 for line in lines if line.strip()}
+    if not (widths == {len(row)} != {1} and len(row) * len(lines) > 4):
+      return ""
+    doubt = (
+      f"{source}: lines {first} to {first + len(lines) - 1} look like rows of their "
+      'own, but quotes join them into one. Write a " within a quoted cell as "".'
+    )
+    if len(row) * len(lines) >= _SURELY_SWALLOWED_CELLS:
+      raise messages.InputError(doubt)
+    return doubt
 
-  def _table(self, block: list[str], width: int) -> pa.Table:
-    table, _ = self.dialect.parse(self.dialect.text(block), width)
-    if len(table) == len(block) + 1 and not any(map(str.isspace, block)):
-      self.line += len(block)
-      return table[:-1]
-    kept = []
-    for row in self.rows(block, width):
+
+def chunks(
+  source: str, lines: Iterator[str], dialect: Dialect, width: int, line: int, size: int
+) -> Iterator[pd.DataFrame]:
+  """Yields the rows of `size` lines at a time. The first has the number `line`."""
+  doubt = ""
+  while block := list(itertools.islice(lines, size)):
+    if (table := dialect.parse(block, width)) is not None:
+      line += len(block)
+      yield frames.from_arrow(table)
+      continue
+    end, rows = line + len(block), []
+    # The last row may run on past the block, and an open quote past the file's end.
+    for row, spanned in dialect.split(itertools.chain(block, lines, ["\n"])):
+      doubt = dialect.check_quotes(source, line, spanned) or doubt
       if len(row) >= width and not "".join(row[width:]).strip():
-        kept.append(row)
+        rows.append(row[:width])
       elif "".join(row).strip():
         raise messages.InputError(
-          f"{self.source}: line {self.line} ({messages.listed(row, 4)}) has "
-          f"{len(row)} cells, but the table has {width} columns. Correct or remove it, "
-          f"or check {messages.option('delimiter')}."
+          f"{source}: line {line} ({messages.listed(row, 4)}) has {len(row)} cells, "
+          f"but the table has {width} columns. Correct or remove it, or check "
+          f"{messages.option('delimiter')}."
         )
-    columns = [pa.array([row[i] for row in kept], pa.string()) for i in range(width)]
-    return pa.table(columns, table.column_names)
-
-  def chunks(
-    self, block: list[str], file: Iterator[str], width: int, size: int
-  ) -> Iterator[pd.DataFrame]:
-    """Yields the rows of `block`, and then of the file, `size` lines at a time."""
-    while True:
-      first = self.line
-      yield frames.from_arrow(self._table(block, width))
-      unfinished = block[self.line - first :]
-      block = unfinished + list(itertools.islice(file, max(size, len(unfinished))))
-      if len(block) == len(unfinished):
+      if (line := line + len(spanned)) >= end:
         break
-    if unfinished:
-      raise self.open_quote()
+    yield pd.DataFrame(rows, columns=range(width), dtype=frames.TEXT)
+  if doubt:
+    warnings.warn(doubt, stacklevel=2)
+
+
+def _agreement(delimiter: str, lines: list[str]) -> tuple[float, ...]:
+  """Ranks a reading by its even rows, its cells that need no more cuts, its numbers.
+
+  It is empty if the delimiter makes no table.
+  """
+  rows = [row for row, _ in Dialect(delimiter).split(lines) if "".join(row).strip()]
+  if (width := frames.usual_width(rows)) < 2:
+    return ()
+  even = sum(len(row) == width for row in rows) / len(rows)
+  cells = [cell.strip() for row in rows for cell in row]
+  words = [cell for cell in cells if not frames.is_number(cell)]
+  uncut = sum(any(each in word for each in _DELIMITERS) for word in words)
+  if delimiter == _SPACES:  # They may be those of prose, or of "mass" over "72 kg".
+    has_units = len(rows[0]) == 1 and any(map(frames.is_number, rows[1]))
+    padded = sum(word.endswith(tuple(_DELIMITERS)) for word in words)
+    if even < 0.5 or has_units or not padded < len(rows) / 2 <= len(cells) - len(words):
+      return ()
+  shares = -uncut / len(cells), -len(words) / len(cells)
+  return even, delimiter == "\t", *shares, delimiter != _SPACES
+
+
+def _find_delimiter(source: str, lines: list[str], decimal: str | None) -> str:
+  """Returns the delimiter by which a file's first lines split best."""
+  first, *rest = [line.strip() for line in lines]
+  is_whole = "," not in first or (decimal == "," and frames.is_number(first))
+  if is_whole and all(map(frames.is_number, rest)) and "," in "".join(lines):
+    return "|"  # One column, with decimal commas.
+  spaces = "" if "\t" in lines[-1] else _SPACES  # They include tabs.
+  votes = {each: _agreement(each, lines) for each in _DELIMITERS + spaces}
+  best = [each for each in votes if votes[each] == max(votes.values()) != ()]
+  if len(best) > 1:
+    raise messages.InputError(
+      f"{source} splits equally well at {messages.listed(best)}. Say which separates "
+      f"the columns, with {messages.option('delimiter')}."
+    )
+  return best[0] if best else ","
 
 
 def read(
@@ -171,24 +187,21 @@ def read(
   delimiter, line = form.delimiter, form.skip_rows + 1
   if block and (hint := re.fullmatch(r'"?sep=(.)"?[\r\n]*', block[0])):  # For Excel.
     delimiter, line, block = delimiter or hint[1], line + 1, block[1:]
-  sample = block[: headers.SAMPLE_ROWS]
-  longest = max(map(len, sample), default=1) or 1
-  voters = min(max(_VOTING_CHARACTERS // longest, 10), 200)
-  judged = [each for each in sample[:voters] if each.strip()]
-  delimiter = delimiter or headers.find_delimiter(
-    source, judged, lambda each: _Dialect(each).split(judged), form.decimal
-  )
-  last = judged[-1] if judged else ""
-  is_padded = last.count(delimiter) == last.count(f"{delimiter} ") > 0
-  dialect = _Dialect(delimiter, is_padded or f'{delimiter} "' in "".join(block))
-  reader, top = _Reader(source, dialect, line), dialect.split(sample)
-  if judged and not top:
-    raise reader.open_quote()
+  if not (filled := [each for each in block[: frames.SAMPLE_ROWS] if each.strip()]):
+    raise messages.InputError(f"{source} is empty.")
+  voters = filled[: min(max(_VOTING_CHARACTERS // len(filled[-1]), 10), _VOTING_ROWS)]
+  delimiter = delimiter or _find_delimiter(source, voters, form.decimal)
+  is_padded = voters[-1].count(delimiter) == voters[-1].count(f"{delimiter} ") > 0
+  is_padded |= delimiter == _SPACES or f'{delimiter} "' in "".join(block)
+  dialect = Dialect(delimiter, is_padded)
+  top = list(itertools.islice(dialect.split([*block, "\n"]), 10 * len(voters)))
   form = dataclasses.replace(form, delimiter=delimiter)
-  names, header, start = headers.find_start(source, top, form, expected)
-  above = sum(map(_height, top[:start]))
-  list(reader.rows(block[:above], 1))  # Counts those lines, and checks them.
+  names, header, start = frames.find_start(source, [r for r, _ in top], form, expected)
+  above = 0
+  for _, spanned in top[:start]:
+    dialect.check_quotes(source, line + above, spanned)
+    above += len(spanned)
   size = len(block) * max(len(names) // _WIDE, 1)
-  chunks = reader.chunks(block[above:], file, len(names), size)
-  rows = frames.without_header(source, chunks, header)
-  return frames.Table(names, rows, bool(header), delimiter)
+  lines = itertools.chain(block[above:], file)
+  rows = chunks(source, lines, dialect, len(names), line + above, size)
+  return frames.Table(names, rows, bool(header), header, delimiter)

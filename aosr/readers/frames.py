@@ -1,7 +1,9 @@
-"""What all the readers of tables share."""
+"""An open table, and the finding of its header by the types of its first cells."""
 
+import collections
 import dataclasses
 import itertools
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,10 +14,13 @@ import pyarrow as pa
 from aosr import messages
 from aosr.inputs import columns, spelling
 
+Row = Sequence[str]
 TEXT = pd.StringDtype("pyarrow")
-# A file in the middle keeps its byte-order mark, and so its quotes.
-_AROUND = ' \t\xa0\ufeff"'
-_DTYPES = {pa.string(): TEXT, pa.large_string(): TEXT}
+SAMPLE_ROWS = 2000
+_MAX_TITLE_ROWS = 50
+_SPARE_COLUMNS = 100  # For labels and ids, which do not count towards the limit.
+_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_NUMBER = re.compile(rf"{spelling.NUMERAL.pattern}|\d+(\.\d+)+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,22 +37,18 @@ class Format:
 
   def __post_init__(self) -> None:
     if self.decimal not in (None, ".", ","):
-      raise messages.InputError(
-        f"{messages.option('decimal')} must be . or , and not {self.decimal!r}."
-      )
+      self._refuse("decimal", "is neither . nor ,")
     if self.skip_rows < 0:
-      raise messages.InputError(f"{messages.option('skip_rows')} cannot be negative.")
+      self._refuse("skip_rows", "cannot be negative")
     if set(self.delimiter or "") & set('"\r\n'):
-      raise messages.InputError(
-        f"{messages.option('delimiter')} cannot be a quote or a line end."
-      )
+      self._refuse("delimiter", "cannot be a quote or a line end")
     try:
       "a".encode(self.encoding)
     except LookupError:
-      raise messages.InputError(
-        f"{messages.option('encoding', self.encoding)} is not the name of a text "
-        "encoding, such as utf-8, cp1252 or utf-16."
-      ) from None
+      self._refuse("encoding", "is no text encoding, such as utf-8, cp1252 or utf-16")
+
+  def _refuse(self, name: str, fault: str) -> None:
+    raise messages.InputError(f"{messages.option(name, getattr(self, name))} {fault}.")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,88 +57,156 @@ class Table:
 
   Attributes:
     names: The columns. One without a name is `column_N`, with N its position from 0.
-    chunks: Its rows, at least one chunk of them. Cells of text files are as typed.
-    named: Whether the file has a header.
+    chunks: Its rows. Cells of text files are as typed.
+    named: Whether the file names its columns.
+    header: Those names as they are written, if they are a row like the others.
     delimiter: The separator of a text file.
   """
 
   names: list[str]
   chunks: Iterator[pd.DataFrame]
   named: bool = True
+  header: Row = ()
   delimiter: str | None = None
 
 
 def column_names(given: Iterable[str]) -> list[str]:
   """Returns a name for every column, and gives each repeat a suffix."""
   names = [name.strip() or f"column_{i}" for i, name in enumerate(given)]
-  taken, renamed = set(names), []
-  for i in np.flatnonzero(pd.Index(names).duplicated()):
+  taken, repeats = set(names), np.flatnonzero(pd.Index(names).duplicated())
+  for i in repeats:
     suffixed = (f"{names[i]}.{copy}" for copy in itertools.count(1))
     names[i] = next(name for name in suffixed if name not in taken)
     taken.add(names[i])
-    renamed.append(names[i])
-  if renamed:
-    warnings.warn(
-      "More than one column has the same name, so the later ones are called "
-      f"{messages.listed(renamed, 5)}.",
-      stacklevel=2,
-    )
+  if renamed := messages.listed([names[i] for i in repeats], 5):
+    warnings.warn(f"Columns that repeat a name are called {renamed}.", stacklevel=2)
   return names
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
   """Returns a DataFrame in which a gap changes no integer. Columns are numbered."""
   table = table.rename_columns([str(i) for i in range(table.num_columns)])
+  dtypes = {pa.string(): TEXT, pa.large_string(): TEXT}
   return table.to_pandas(
-    types_mapper=_DTYPES.get, ignore_metadata=True, integer_object_nulls=True
+    types_mapper=dtypes.get, ignore_metadata=True, integer_object_nulls=True
   )
 
 
-def _says(chunk: pd.DataFrame, row: Sequence[str]) -> np.ndarray:
-  """Marks the rows whose cells are those of `row`."""
-  same = np.ones(len(chunk), bool)
-  for (_, column), cell in zip(chunk.items(), row, strict=True):
-    if column.dtype.kind in "biuf":
-      same &= column.isna().to_numpy() & (cell == "")
-    else:
-      texts = column[same] if column.dtype == TEXT else columns.as_text(column[same])
-      same[same] = texts.fillna("").str.strip(_AROUND).eq(cell).to_numpy(bool)
-    if not same.any():
-      break
-  return same
+def is_number(cell: str) -> bool:
+  """Says whether a trimmed cell is a number, or a date or address such as 1.2.2020."""
+  return bool(_NUMBER.fullmatch(cell))
 
 
-def _tell_skipped(count: int, source: str, why: str) -> None:
-  if count:
-    warnings.warn(f"Skipped {count:,} row(s) of {source} {why}.", stacklevel=3)
+def _is_word(cell: str) -> bool:
+  return not is_number(cell) and spelling.number(cell) is None
 
 
-def without_header(
-  source: str, chunks: Iterable[pd.DataFrame], header: Sequence[str]
-) -> Iterator[pd.DataFrame]:
-  """Leaves out the repeats of a header, as in files that were joined."""
-  is_telling = len(header) > 1 and None in map(spelling.number, header)
-  skipped = 0
-  for chunk in chunks:
-    if is_telling and (repeats := _says(chunk, header)).any():
-      chunk, skipped = chunk[~repeats], skipped + repeats.sum()
-    yield chunk
-  _tell_skipped(skipped, source, "that repeat the header")
+def usual_width(rows: Sequence[Row]) -> int:
+  """Returns the commonest number of cells, and the larger one in a tie."""
+  counts = collections.Counter(map(len, rows))
+  return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
-def without_empty_rows(
-  source: str, chunks: Iterable[pd.DataFrame], only_last: bool = False
-) -> Iterator[pd.DataFrame]:
-  """Leaves out the rows with no value at all, or only those after the last value."""
-  skipped, held = 0, list[pd.DataFrame]()
-  for chunk in chunks:
-    empty = _says(chunk, [""] * chunk.shape[1])
-    if only_last:
-      if not empty.all():
-        yield from held
-        skipped, held = 0, []
-      empty = np.logical_and.accumulate(empty[::-1])[::-1]
-      held += [chunk[empty]] if empty.any() else []
-    skipped += empty.sum()
-    yield chunk[~empty] if empty.any() else chunk
-  _tell_skipped(skipped, source, "with no value at all")
+def _steps(numbers: list[str]) -> np.ndarray:
+  return np.diff([spelling.number(cell) or 0 for cell in numbers])
+
+
+def _is_header(rows: Sequence[Row], expected: Sequence[str]) -> bool | None:
+  """Says whether the first row differs in type from its columns. A tie gives None."""
+  first, *rest = rows
+  numbers = list(filter(is_number, first))
+  if not rest:
+    return not numbers
+  recurs = stands_apart = over_prose = False
+  for i in (i for i, cell in enumerate(first) if _is_word(cell)):
+    below = [row[i] for row in rest if i < len(row) and row[i]]
+    if sum(map(is_number, below)) > len(below) / 2:
+      # Among many numbers that are in no order, one word may be a stray cell of data.
+      return len(numbers) <= len(first) / 2 or all(_steps(numbers) > 0) or None
+    recurs |= first[i] in below
+    stands_apart |= len(set(below)) <= len(below) / 5
+    over_prose |= sum(map(bool, map(_NAME.fullmatch, below))) < len(below) / 2
+  if recurs:
+    return False
+  if len(numbers) >= 3 and numbers[0] in ("0", "1") and all(_steps(numbers) == 1):
+    return True  # The names that pandas gives to an array's columns.
+  if stands_apart:
+    return not numbers or None
+  return not expected and all(map(_NAME.fullmatch, first)) and (over_prose or None)
+
+
+def _first_row(
+  rows: Sequence[Row], width: int, expected: Sequence[str], told: bool | None
+) -> tuple[int, bool]:
+  """Returns the position of the table's first row, and whether that row is a header."""
+  top, wanted = rows[:_MAX_TITLE_ROWS], set(map(spelling.folded, expected))
+  filled = np.array([sum(map(bool, row)) * (len(row) >= width) for row in top])
+  first = int(np.argmax(filled > filled.max() / 2))  # A title fills less.
+  if told is not False:
+    # Groups may stand above the names, but one name alone could be a cell of data.
+    for i, row in enumerate(top[first : first + min(len(wanted), 2)], first):
+      if wanted <= set(map(spelling.folded, row)):
+        return i, True
+    verdict = _is_header(rows[first:], expected)
+    if verdict is None and told is None:
+      choice = messages.either(
+        python="header=True or header=False", command="--header or --noheader"
+      )
+      raise messages.InputError(
+        f"Cannot tell whether the first row ({messages.listed(rows[first], 6)}) is a "
+        f"header. Pass {choice}."
+      )
+    if verdict is not False:
+      return first, True
+  while first and filled[first - 1] and not _is_header(rows[first - 1 :], expected):
+    first -= 1  # A row of data that is mostly empty.
+  if told is not False and first:  # A header with blank names, or of another width.
+    above = rows[first - 1]
+    if filled[first - 1] or (not told and len(above) > 1 and all(map(_is_word, above))):
+      return first - 1, True
+  return first, bool(told)
+
+
+def _has_row_names(rows: Sequence[Row], delimiter: str | None) -> bool:
+  """Says whether the first column may be the one that R and pandas give no name."""
+  names = [row[0] for row in rows]
+  # Between commas or spaces, it may as well be half of a number such as 1,950.
+  rises = all(_steps(list(filter(is_number, names))) > 0)
+  is_whole = delimiter not in (",", " ") or rises
+  return delimiter == "\t" or (len(set(names)) == len(names) and is_whole)
+
+
+def find_start(
+  source: str, rows: Sequence[Row], form: Format, expected: Sequence[str]
+) -> tuple[list[str], Row, int]:
+  """Returns the columns' names, the header if there is one, and where data starts.
+
+  `rows` are the file's first. One with all the `expected` names is the header.
+  """
+  positions = [i for i, row in enumerate(rows) if "".join(row).strip()]
+  if not (rows := [[cell.strip() for cell in rows[i]] for i in positions]):
+    raise messages.InputError(f"{source} is empty.")
+  width, told = usual_width(rows), form.header
+  while width > 1 and not any(row[width - 1] for row in rows if len(row) >= width):
+    width -= 1  # A separator at the end of each line.
+  if width > columns.MAX_COLUMNS + _SPARE_COLUMNS:
+    columns.check_width(width)
+  if form.names and told is None:  # Then only those names make a header.
+    told = list(rows[0]) == list(form.names)
+  first, named = _first_row(rows, width, expected, told)
+  if titles := messages.listed([next(filter(None, row)) for row in rows[:first]], 3):
+    said = f"Skipped {first} row(s) above the table in {source}: {titles}."
+    warnings.warn(said, stacklevel=2)
+  if not named:
+    return column_names([""] * width), [], positions[first]
+  header = rows[first]
+  if len(header) == width - 1 and _has_row_names(rows[first + 1 :], form.delimiter):
+    header = ["", *header]
+  if len(header) < width or any(header[width:]):
+    raise messages.InputError(
+      f"{source}: the header ({messages.listed(header, 4)}) has {len(header)} names, "
+      f"but most rows have {width} cells. Name every column and quote cells that hold "
+      f"the separator, or check {messages.option('delimiter')} and "
+      f"{messages.option('skip_rows')}."
+    )
+  return column_names(header[:width]), header[:width], positions[first] + 1

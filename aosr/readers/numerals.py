@@ -21,6 +21,7 @@ from aosr.readers import frames
 
 _OTHER = {".": ",", ",": "."}
 _NEAR = 30  # Within this factor of its usual size, a reading is right.
+_VOTING_ROWS = 1000
 _TYPO_SHARE = 0.03  # So few cells may be slips, and do not speak for the others.
 
 
@@ -78,17 +79,24 @@ class Reader:
 
   def plain(self, frame: pd.DataFrame) -> pd.DataFrame:
     """Returns a chunk in which columns of numbers are still text, but plain."""
+    if len(frame) > 2 * _VOTING_ROWS:  # Mostly, a sample shows that they are plain.
+      self._survey(frame.iloc[:: len(frame) // _VOTING_ROWS])
+    changed = {
+      each.name: each.plain(self._settle(each)) for each in self._survey(frame)
+    }
+    if not changed:
+      return frame
+    return pd.DataFrame({n: changed.get(n, c) for n, c in frame.items()}, frame.index)
+
+  def _survey(self, frame: pd.DataFrame) -> list[_Column]:
+    """Returns the columns that may need rewriting, and notes the marks they show."""
     marked = (_Column(*item) for item in frame.items() if self._has_marks(*item))
     found = [column for column in marked if column.is_numeric()]
     for column in found:
       if column.name not in self._marks and (mark := column.vote()):
         self._marks[column.name] = mark
-    if self._told == ".":  # Then such as "1,2" is no number.
-      found = [column for column in found if self._marks.get(column.name) != ","]
-    if not found:
-      return frame
-    changed = {column.name: column.plain(self._settle(column)) for column in found}
-    return pd.DataFrame({n: changed.get(n, c) for n, c in frame.items()}, frame.index)
+    # If the user says that the mark is a point, such as "1,2" is no number.
+    return [c for c in found if (self._told, self._marks.get(c.name)) != (".", ",")]
 
   def _has_marks(self, name: str, typed: pd.Series) -> bool:
     """Rules out quickly the columns that need no rewriting."""

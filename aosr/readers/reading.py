@@ -43,13 +43,9 @@ _UNREAD = {
   "an HTML or XML file": r"(?i)\s*<(\?xml|!doctype|html|table)",
 }
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-_DAMAGED = (
-  pa.ArrowException,
-  EOFError,
-  zipfile.BadZipFile,
-  zlib.error,
-  lzma.LZMAError,
-)
+_DAMAGED = pa.ArrowException, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError
+# A file that was joined to another keeps its byte-order mark, and so its quotes.
+_AROUND = ' \t\xa0\ufeff"'
 
 
 def _members(archive: zipfile.ZipFile) -> list[str]:
@@ -135,17 +131,51 @@ def called(path: pathlib.Path) -> str:
   return "standard input" if str(path) == STANDARD_INPUT else str(path)
 
 
-def _numbered(source: str, table: frames.Table) -> Iterator[pd.DataFrame]:
-  """Names the columns, and numbers the rows from 1."""
-  done, last = 0, list[Any]()
-  for chunk in table.chunks:
-    chunk.columns, chunk.index = table.names, range(done + 1, done + 1 + len(chunk))
-    done += len(chunk)
+def _matching(chunk: pd.DataFrame, row: frames.Row) -> np.ndarray:
+  """Marks the rows whose cells are those of `row`."""
+  same = np.ones(len(chunk), bool)
+  for (_, column), cell in zip(chunk.items(), row, strict=True):
+    if column.dtype.kind in "biuf":
+      same &= column.isna().to_numpy() & (cell == "")
+    else:
+      own = (
+        column[same] if column.dtype == frames.TEXT else columns.as_text(column[same])
+      )
+      same[same] = own.fillna("").str.strip(_AROUND).eq(cell).to_numpy(bool)
+    if not same.any():
+      break
+  return same
+
+
+def _data_rows(
+  source: str, table: frames.Table, every_row: bool
+) -> Iterator[pd.DataFrame]:
+  """Numbers the rows from 1, and leaves out repeats of the header and empty rows."""
+  header, blank = table.header, [""] * len(table.names)
+  is_telling = len(header) > 1 and None in map(spelling.number, header)
+  nothing = pd.DataFrame(columns=range(len(blank)), dtype=frames.TEXT)
+  rows = repeats = kept = 0
+  held, last = nothing, list[Any]()
+  for chunk in itertools.chain([next(table.chunks, nothing)], table.chunks):
+    if is_telling and (same := _matching(chunk, header)).any():
+      chunk, repeats = chunk[~same], repeats + same.sum()
+    chunk.columns, chunk.index = table.names, range(rows + 1, rows + 1 + len(chunk))
+    rows += len(chunk)
+    chunk = pd.concat([held, chunk]) if len(held) else chunk
+    empty = _matching(chunk, blank)
+    if every_row:  # The empty rows at its end wait until a value follows them.
+      empty = np.logical_and.accumulate(empty[::-1])[::-1]
+      held = chunk[empty]
+    chunk = chunk[~empty] if empty.any() else chunk
+    kept += len(chunk)
     last = chunk.iloc[-1, :3].tolist() if len(chunk) else last
     yield chunk
-  if total := [c for c in last if isinstance(c, str) and _TOTAL.fullmatch(c.strip())]:
+  skipped = {"that repeat the header": repeats, "with no value at all": rows - kept}
+  for why in filter(skipped.get, skipped):
+    warnings.warn(f"Skipped {skipped[why]:,} row(s) of {source} {why}.", stacklevel=2)
+  for total in filter(_TOTAL.fullmatch, map(spelling.text, last)):
     warnings.warn(
-      f"The last row of {source} says {total[0]!r}, but is read as data. If it holds "
+      f"The last row of {source} says {total!r}, but is read as data. If it holds "
       "totals, remove it.",
       stacklevel=2,
     )
@@ -160,14 +190,14 @@ def open_table(
 ) -> Iterator[frames.Table]:
   """Opens a table. A first row that holds all the `expected` names is its header.
 
-  Rows with no value are left out. With `every_row`, only those at the end are.
+  It has at least one chunk. Rows with no value are left out; with `every_row`, only
+  those at the end are.
   """
   source = called(path)
   try:
     with contextlib.ExitStack() as stack:
       table = _open(path, form, expected, stack)
-      chunks = frames.without_empty_rows(source, _numbered(source, table), every_row)
-      yield dataclasses.replace(table, chunks=chunks)
+      yield dataclasses.replace(table, chunks=_data_rows(source, table, every_row))
   except UnicodeError as error:
     likely = [name for name in ("cp1252", "utf-16", "utf-8") if name != form.encoding]
     first, second = (messages.option("encoding", name) for name in likely[:2])
@@ -200,7 +230,7 @@ def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
   """Returns a column's numbers, if it holds nothing else."""
   if column.dtype == object and any(isinstance(c, list | np.ndarray) for c in column):
     return column
-  if column.dtype == frames.TEXT and column.str.contains(":").any():
+  if column.dtype == frames.TEXT and column.str.contains(":", regex=False).any():
     return column  # Only the fit can tell times of day from durations.
   values, stray = columns.parse_numbers(column, flags=column.dtype == object)
   if 0 < stray.sum() < np.isfinite(values).sum():

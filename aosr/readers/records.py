@@ -1,6 +1,5 @@
 """Tables whose cells have types: JSON, Zeek, workbooks and Arrow's."""
 
-import dataclasses
 import itertools
 import json
 import pathlib
@@ -15,7 +14,7 @@ from pyarrow import dataset, feather, parquet
 
 from aosr import messages
 from aosr.inputs import spelling
-from aosr.readers import delimited, frames, headers
+from aosr.readers import delimited, frames
 
 CHUNK_ROWS = 20_000
 _EXACT_DIGITS = 15
@@ -98,30 +97,28 @@ def read_zeek(source: str, block: list[str], file: Iterable[str]) -> frames.Tabl
   """Opens a log of Zeek's, which is a table between lines of comments."""
   declared: dict[str, list[str]] = {}
 
-  def as_table(lines: Iterable[str]) -> Iterator[str]:
-    for line in lines:
-      key, *values = cells = line.rstrip("\r\n").split("\t")
-      if key in ("#fields", "#types") and declared.get(key, values) != values:
+  def uncommented(line: str) -> str:
+    if line.startswith(("#fields\t", "#types\t")):
+      key, *values = line.rstrip("\r\n").split("\t")
+      if declared.setdefault(key, values) != values:
         raise messages.InputError(
           f"{source} joins Zeek logs whose {key} differ. Give each log by itself."
         )
-      if key.startswith("#"):
-        cells = values if key == "#fields" and key not in declared else []
-        declared[key] = values
-      if '"' in line:  # Zeek quotes nothing.
-        cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
-      yield "\t".join(cells) + "\n"
+    return "\n" if line.startswith("#") else line
 
-  def typed(chunk: pd.DataFrame) -> pd.DataFrame:
+  def as_in_json(chunk: pd.DataFrame) -> pd.DataFrame:
     chunk = chunk.replace("-", "")
     for name, kind in zip(chunk, declared.get("#types", ()), strict=False):
       if kind == "bool" or "[" in kind:
-        chunk[name] = chunk[name].map(lambda c, k=kind: _zeek_cell(c, k))
+        chunk[name] = [_zeek_cell(cell, kind) for cell in chunk[name]]
     return chunk.replace("(empty)", "").astype(frames.TEXT)
 
-  form = frames.Format("\t", header=True)
-  table = delimited.read(source, list(as_table(block)), as_table(file), form, ())
-  return dataclasses.replace(table, chunks=map(typed, table.chunks))
+  lines = itertools.chain(list(map(uncommented, block)), map(uncommented, file))
+  if not (names := frames.column_names(declared.get("#fields", ()))):
+    raise messages.InputError(f"{source} is a Zeek log with no #fields.")
+  dialect = delimited.Dialect("\t", padded=False, quote=None)
+  chunks = delimited.chunks(source, lines, dialect, len(names), 1, len(block))
+  return frames.Table(names, map(as_in_json, chunks))
 
 
 def _sheet(source: str, file: IO[bytes], name: str | None) -> list[list[Any]]:
@@ -160,26 +157,23 @@ def read_workbook(
   """Opens a sheet of an Excel or OpenDocument workbook."""
   sheet = pd.DataFrame(_sheet(source, file, form.sheet)[form.skip_rows :], dtype=object)
   sheet = sheet.loc[:, sheet.ne("").any().cummax()]  # Without the left margin.
-  top = sheet[: headers.SAMPLE_ROWS].map(spelling.text).to_numpy().tolist()
-  names, header, start = headers.find_start(source, top, form, expected)
-  body = frames.without_header(source, [sheet.iloc[start:, : len(names)]], header)
-  return frames.Table(names, (rows.apply(_typed) for rows in body), bool(header))
+  top = sheet[: frames.SAMPLE_ROWS].map(spelling.text).to_numpy().tolist()
+  names, header, start = frames.find_start(source, top, form, expected)
+  body = sheet.iloc[start:, : len(names)].apply(_typed)
+  return frames.Table(names, iter([body]), bool(header), header)
 
 
-def _flat(batch: pa.Table | pa.RecordBatch) -> pa.Table:
+def _flat(table: pa.Table) -> pa.Table:
   """Drops pandas' row numbers, and makes each field of a struct a column."""
-  table = pa.table(batch)
   while any(pa.types.is_struct(field.type) for field in table.schema):
     table = table.flatten()
   names = table.column_names
   return table.select([i for i, n in enumerate(names) if "__index_level_" not in n])
 
 
-def _table(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> frames.Table:
-  empty, filled = schema.empty_table(), filter(len, batches)
-  parts = map(_flat, itertools.chain([next(filled, empty)], filled))
-  names = frames.column_names(_flat(empty).column_names)
-  return frames.Table(names, map(frames.from_arrow, parts))
+def _of_batches(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> frames.Table:
+  names = frames.column_names(_flat(schema.empty_table()).column_names)
+  return frames.Table(names, (frames.from_arrow(_flat(pa.table(b))) for b in batches))
 
 
 def _chunk_rows(schema: pa.Schema) -> int:
@@ -191,13 +185,13 @@ def read_parquet(file: IO[bytes]) -> frames.Table:
   """Opens a Parquet file."""
   opened = parquet.ParquetFile(file, pre_buffer=False)
   schema = opened.schema_arrow
-  return _table(schema, opened.iter_batches(_chunk_rows(schema)))
+  return _of_batches(schema, opened.iter_batches(_chunk_rows(schema)))
 
 
 def read_feather(file: IO[bytes]) -> frames.Table:
   """Reads a Feather file, which is also called an Arrow file."""
   table = feather.read_table(file)
-  return _table(table.schema, [table])
+  return _of_batches(table.schema, table.to_batches())
 
 
 def _padded(path: str) -> str:
@@ -236,4 +230,4 @@ def read_folder(folder: pathlib.Path) -> frames.Table:
     for group in part.split_by_row_group()
     for batch in group.to_batches(schema, batch_size=_chunk_rows(schema))
   )
-  return _table(schema, batches)
+  return _of_batches(schema, batches)

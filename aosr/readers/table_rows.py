@@ -2,15 +2,13 @@
 
 import dataclasses
 import pathlib
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import column_types, columns, spelling
+from aosr.inputs import column_types, columns, labels, spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, frames, numerals, reading
 from aosr.readers.sources import Layout, Source
@@ -20,10 +18,8 @@ def _names(table: frames.Table, layout: Layout, given: Sequence[str]) -> list[st
   """Names the columns as --names does, or the file, or else the training file."""
   if not given and (table.named or not layout.names):
     known = set(layout.names)  # A name such as =cost was written with an apostrophe.
-    bare = zip(table.names, map(csv_output.unguarded, table.names), strict=True)
-    return [
-      name if name in known or plain not in known else plain for name, plain in bare
-    ]
+    plain = {name: csv_output.unguarded(name) for name in {*table.names} - known}
+    return [plain[name] if plain.get(name) in known else name for name in table.names]
   whole = given or layout.names
   unlabelled = [name for name in whole if name != layout.label]
   for names in (whole, unlabelled, () if given else layout.features):
@@ -77,21 +73,14 @@ def text_column(data: Dataset, spec: str | None) -> str | None:
   return name
 
 
-def _label_text(column: pd.Series) -> np.ndarray:
-  text = columns.as_text(column).str.normalize("NFC")
-  if isinstance(column.dtype, pd.StringDtype) and column.nunique() > text.nunique():
-    warnings.warn(
-      "Some labels differ only in the spacing around them; merged.", stacklevel=2
-    )
-  return text.to_numpy(object)
-
-
 def dataset(x: Any, table: pd.DataFrame, found: Layout, labelled: bool) -> Dataset:
   """Returns inputs with the labels, ids and groups that a table has for them."""
-  y = _label_text(table[found.label]) if labelled else None
-  groups = (
-    columns.as_text(table[found.groups]).to_numpy(object) if found.groups else None
-  )
+  y = groups = None
+  if labelled:
+    labels.as_array(table[found.label])  # As text, a list would pass for one label.
+    y = columns.as_text(table[found.label]).str.normalize("NFC").to_numpy(object)
+  if found.groups:
+    groups = columns.as_text(table[found.groups]).to_numpy(object)
   return Dataset(x, y, groups, table[list(found.ids)], found)
 
 
@@ -101,9 +90,8 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
   `x` also has any columns beside the layout's features, since a model finds its own.
   """
   layout, label = source.layout, source.label or source.layout.label
-  expected = layout.features or [
-    s for s in [label] if s and not spelling.is_position(s)
-  ]
+  is_named = label and not spelling.is_position(label)
+  expected = layout.features or ([str(label)] if is_named else [])
   with reading.open_table(path, source.form, expected, source.every_row) as table:
     names = _names(table, layout, source.form.names)
     found = layout_of(source, names)

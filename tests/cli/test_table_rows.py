@@ -65,6 +65,16 @@ def test_the_label_na_is_missing_unless_the_column_is_marked():
   assert isinstance(training().y, pd.Categorical)
 
 
+@pytest.mark.parametrize("tags", [[["ash", "old"], ["elm"]], [[1, 2], [2, 1]]])
+@pytest.mark.parametrize("name", ["train.jsonl", "train.parquet"])
+def test_lists_of_labels_are_refused(name, tags):
+  table = TRAIN.assign(kind=tags * 6)
+  table.to_json("train.jsonl", orient="records", lines=True)
+  table.to_parquet("train.parquet")
+  with pytest.raises(messages.InputError, match="--label holds lists"):
+    labelled.to_train(dataclasses.replace(source(), paths=[name]))
+
+
 def test_the_training_rows_tell_thousands_from_decimals():
   pathlib.Path("new").write_text("+/-\tmetres\ttown\n2.5\t4.351\tNice\n")
   with pytest.warns(UserWarning, match="'4.351' was read as thousands.*--decimal"):

@@ -114,6 +114,7 @@ def test_a_comma_that_could_be_either_mark(tmp_path):
     (TEXT + "1,2\n", "line 32 .* has 2 cells"),
     (TEXT + "1,2,3,4\n", "line 32 .* has 4 cells"),
     (TEXT + '1,2,"open\n' + BODY, "line 32 opens a quote"),
+    ('"' + TEXT, "line 1 opens a quote"),
     (TEXT + '1,2,"open', "line 32 opens a quote"),
     (TEXT + '1,2,"open\n' + BODY + '1,2,shut"\n', "lines 32 to 63"),
     ("mass,kind\n" + "1,950,ash\n" * 9, "has 2 names, but most rows have 3"),
@@ -269,6 +270,15 @@ def test_points_that_may_separate_thousands(text, tmp_path):
     read(tmp_path, text)
   assert read(tmp_path, text, decimal=",")["a"].iloc[0] == 1950
   assert read(tmp_path, text, decimal=".")["a"].iloc[0] == 1.95
+
+
+def test_a_long_column_is_read_beyond_its_sample(tmp_path):
+  rows = ["2.5\t2,5\t1"] * 5000
+  found = read(tmp_path, "\n".join(["a\tb\tc", *rows, "1,234.5\t1,125\t7 000"]))
+  assert found.iloc[[0, -1]].to_numpy().tolist() == [
+    [2.5, 2.5, 1],
+    [1234.5, 1.125, 7000],
+  ]
 
 
 def test_rows_that_are_skipped_or_suspect_get_a_warning(tmp_path):
