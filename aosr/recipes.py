@@ -280,7 +280,10 @@ class Recipe:
 
     def term(part: Any) -> terms.Term:
       if callable(part):
-        return terms.Term(messages.described(part), own=part)
+        weight = getattr(part, "weight", 1.0)
+        if not parts.is_number(weight) or weight <= 0:
+          raise messages.InputError(f"A term's weight must be positive: {weight!r}.")
+        return terms.Term(messages.described(part), float(weight), own=part)
       return terms.Term.named(part, float(fused.get(part, 1)), slack, floors.get(part))
 
     named = (fused if choice == "fused" else [choice] for choice in chosen)

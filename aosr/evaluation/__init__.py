@@ -5,6 +5,7 @@ import lazy_loader
 _EXPORTS = {
   "baselines": ("BASELINES",),
   "comparison": ("Protocol", "compare", "table"),
+  "exposure": ("energy_regularization", "outlier_exposure"),
   "methods": ("PEERS", "Prediction", "recipe", "scorer"),
   "networks": ("Activations",),
   "studies": ("class_split", "later_split", "paired_differences"),

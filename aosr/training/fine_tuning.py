@@ -185,9 +185,10 @@ def _draw(job: jobs.Job) -> Any:
   stored = np.uint8 if job.x.dtype == np.uint8 else np.float32
   drawn = lazy_rows.Spool((count, *job.x.shape[1:]), stored)
   for i, first in enumerate(range(0, count, size)):
-    source = np.asarray(job.x[rng.integers(len(job.x), size=size)])
+    rows = rng.integers(len(job.x), size=size)
+    source = np.asarray(job.x[rows])
     key = jax.random.fold_in(job.key("sampler"), i)
-    images = job.draw(key, pixels.unit_range(source), size)
+    images = job.draw(key, pixels.unit_range(source), job.labels[rows], size)
     drawn[first] = pixels.stored_like(images[: count - first], source)
   return drawn.rows()
 

@@ -72,6 +72,7 @@ class Fold:
     )
     means, kept = self._references(self.sample.rows.features, "features")
     self._columns, coding = means(self.sample.rows.columns), None
+    self._mean_labels = means.labels
     if recipe.coded:
       coding = Coding.fit(self._first.rows.columns, self._first.labels, job.num_classes)
     self.detector = Detector((), {"features": Space(None, kept)}, coding)
@@ -140,7 +141,8 @@ class Fold:
     if job.recipe.sampler == "mixture":  # It runs once, so NumPy beats compiling.
       drawn = samplers.host_mixture(rng, z, count)
     else:
-      drawn = job.draw(job.key("sampler"), z, count)
+      labels = self._mean_labels if job.recipe.closed_form else job.labels
+      drawn = job.draw(job.key("sampler"), z, labels, count)
     auxiliary = np.hstack([drawn, flags[rng.integers(len(z), size=count)]])
     known, scaled = self.scaling.whiten(z), self.scaling.whiten(drawn)
     weights = weighting.weigh(

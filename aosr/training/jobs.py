@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import pathlib
 from collections.abc import Callable
@@ -148,10 +149,14 @@ class Job:
       **fields,
     )
 
-  def draw(self, key: jax.Array, known: np.ndarray, count: int) -> np.ndarray:
+  def draw(
+    self, key: jax.Array, known: np.ndarray, labels: np.ndarray, count: int
+  ) -> np.ndarray:
     """Calls the sampler, with this process's own key, and checks what it returns."""
-    key = jax.random.fold_in(key, hosts.index())
-    rows = np.asarray(_function(self.recipe.sampler)(key, known, count))
+    sampler = _function(self.recipe.sampler)
+    if "labels" in inspect.signature(sampler).parameters:
+      sampler = functools.partial(sampler, labels=labels)
+    rows = np.asarray(sampler(jax.random.fold_in(key, hosts.index()), known, count))
     wanted = (count, *known.shape[1:])
     if rows.shape != wanted or not np.isfinite(rows).all():
       raise messages.InputError(
