@@ -17,7 +17,7 @@ setuptools.setup(
   long_description_content_type="text/markdown",
   python_requires=">=3.11",
   packages=setuptools.find_packages(include=["aosr", "aosr.*"]),
-  package_data={"aosr.evaluation": ["templates/*.html"]},
+  package_data={"aosr.evaluation": ["templates/*"]},
   install_requires=(HERE / "requirements.txt").read_text().splitlines(),
   extras_require={
     "tensorflow": [

@@ -63,7 +63,7 @@ class Config(runs.Config):
     paper: dict[str, Any] = {
       "epochs": epochs,
       "num_auxiliary": self.num_auxiliary or None,
-      "encoder_epochs": trial.equal_epochs(epochs=own),
+      "encoder_epochs": trial.using(epochs=own).equal_epochs(),
     }
     authors = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
     return methods.standard_methods(trial, epochs=own) | {

@@ -4,11 +4,13 @@ import lazy_loader
 
 _EXPORTS = {
   "baselines": ("BASELINES",),
-  "comparison": ("Protocol", "compare", "table"),
-  "exposure": ("energy_regularization", "outlier_exposure"),
-  "methods": ("PEERS", "Prediction", "recipe", "scorer"),
+  "comparison": ("compare", "paired_differences", "table"),
+  "methods": (
+    *("PEERS", "Prediction", "recipe", "scorer"),
+    *("energy_regularization", "outlier_exposure"),
+  ),
   "networks": ("Activations",),
-  "studies": ("class_split", "later_split", "paired_differences"),
+  "protocols": ("Protocol", "class_split", "later_split"),
   "trials": ("Trial",),
   "metrics": (
     "aupr",

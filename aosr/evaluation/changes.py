@@ -63,22 +63,6 @@ class Changes:
     self.shared = old["unseen"] == new["unseen"]
     self.old, self.new = _measured(old[self.shared]), _measured(new[self.shared])
 
-  def __str__(self) -> str:
-    better, worse = self.by_label[["better", "worse"]].sum()
-    verdict = f"The new model is {self.verdict} by more than noise"
-    if self.verdict == "noise":
-      verdict = "That may be noise"
-    return (
-      f"{better:,} rows went from wrong to right, and {worse:,} from right to wrong. "
-      f"{verdict} (p = {self.p_value:.2g})"
-    )
-
-  def changed(self) -> pd.DataFrame:
-    """Returns the labels of which some row changed, as people read them."""
-    table = self.by_label.query("better > 0 or worse > 0")
-    shares = table[["before", "after"]].map("{:.1%}".format)
-    return table.assign(**shares)
-
 
 def _measured(found: pd.DataFrame) -> dict[str, float]:
   """Returns the metrics of some rows, over the classes that those rows have."""

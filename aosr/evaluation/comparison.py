@@ -1,7 +1,6 @@
 """Comparing methods on a protocol, over seeds, at one rate of known rejection."""
 
 import dataclasses
-import functools
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,40 +8,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from aosr import messages, progress
 from aosr.detector import calibration
 from aosr.evaluation import metrics, trials
-from aosr.evaluation.methods import Fitted, Method, Predictor, standard_methods
+from aosr.evaluation.methods import Estimator, Method, Predictor, standard_methods
 from aosr.evaluation.networks import Activations
+from aosr.evaluation.protocols import Protocol
 from aosr.evaluation.trials import Trial
 from aosr.inputs import labels
 
 _SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction", "independent")
-Rows = Any  # An array, a DataFrame or `Activations`.
-Methods = Mapping[str, Method] | Callable[[Trial], Mapping[str, Method]]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Protocol:
-  """The data of one run. Rows are arrays, DataFrames, or your network's `Activations`.
-
-  Attributes:
-    x_train: Rows or images of the known classes.
-    y_train: Their labels.
-    x_test: Test rows of the known classes.
-    y_test: Their labels.
-    unknowns: Named sets of unknown rows. Each is joined with the test rows in turn.
-    x_calibration: Known-class rows that nothing has trained on. Without them, some of
-      the training rows are held out.
-  """
-
-  x_train: Rows
-  y_train: Any
-  x_test: Rows
-  y_test: Any
-  unknowns: Mapping[str, Rows]
-  x_calibration: Rows | None = None
+Methods = Callable[[Trial], Mapping[str, Method]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,72 +49,42 @@ class Outcome:
     found = metrics.open_set_metrics(self.truth, *answers, range(len(self.classes)))
     is_new, rate = self.truth < 0, self.run["known_rejection"]
     threshold = np.quantile(self.scores[~is_new], 1 - rate)
-    return (
-      self.run
-      | found
-      | {
-        "aupr": metrics.aupr(is_new, self.scores),
-        "possible_recall": np.mean(self.scores[is_new] > threshold),
-      }
-    )
+    found["aupr"] = metrics.aupr(is_new, self.scores)
+    found["possible_recall"] = np.mean(self.scores[is_new] > threshold)
+    return self.run | found
 
 
-def _trial(
-  data: Protocol, seed: int, rate: float, work_dir: Any, shared: dict[str, Any]
-) -> Trial:
-  params = shared | {"known_rejection": rate}
-  if data.x_calibration is not None:
-    if shared.get("calibration_fraction"):
-      raise messages.InputError(
-        "calibration_fraction would be ignored: the protocol has x_calibration."
-      )
-    params |= trials.NO_CALIBRATION
-  elif isinstance(data.x_train, Activations):
+def _calibration_settings(data: Protocol, shared: dict[str, Any]) -> dict[str, Any]:
+  """Returns what makes a trial hold no rows out, if the protocol has its own."""
+  if data.x_calibration is None and isinstance(data.x_train, Activations):
     raise messages.InputError(
       "Activations need x_calibration: rows that your network did not train on. A "
       "threshold from its training rows would reject too many."
     )
-  return Trial(data.x_train, data.y_train, seed, work_dir, **params)
+  if data.x_calibration is None:
+    return {}
+  if shared.get("calibration_fraction"):
+    raise messages.InputError(
+      "calibration_fraction would be ignored: the protocol has x_calibration."
+    )
+  return {"known_rejection": None, "calibration_fraction": 0}
 
 
 def _calibration(
-  trial: Trial, data: Protocol, predict: Predictor, refit: Callable[[Trial], Predictor]
+  trial: Trial, data: Protocol, methods: Methods, name: str, predict: Predictor
 ) -> tuple[np.ndarray, float]:
   """Returns a method's sorted scores of rows that are new to it, and its accuracy."""
   if data.x_calibration is not None:
     return np.sort(predict(data.x_calibration).scores), np.nan
-  if isinstance(predict, Fitted) and predict.model.calibration_counts_.any():
-    own = predict.model._calibration
-    return own.overall, own.accuracy or 0.0
-  found = [(predict if t is trial else refit(t))(t.held_out) for t in trial.folds]
-  named, scores = map(np.concatenate, zip(*found, strict=True))
-  accuracy = np.mean(named == np.concatenate([t.held_labels for t in trial.folds]))
-  blocks = [each.scores for each in found]
-  if trial.in_blocks and (odd := calibration.odd_block(blocks)) is not None:
-    scores = np.concatenate(blocks[:odd] + blocks[odd + 1 :])
-  return np.sort(scores), accuracy
-
-
-def _decide(
-  trial: Trial,
-  data: Protocol,
-  name: str,
-  predict: Predictor,
-  calibrated: tuple[np.ndarray, float],
-  rates: Sequence[float],
-) -> Iterator[Outcome]:
-  held, accuracy = calibrated
-  known, indices = predict(data.x_test), labels.indices(trial.classes, data.y_test)
-  for unknowns, rows in data.unknowns.items():
-    best, scores = map(np.concatenate, zip(known, predict(rows), strict=True))
-    truth = np.concatenate([indices, np.full(len(rows), -1)])
-    run = {"seed": trial.seed, "method": name, "unknowns": unknowns}
-    run["held_out_accuracy"] = accuracy
-    for rate in rates:
-      p_values = calibration.p_values(held, scores)
-      said = np.where(p_values <= rate, -1, best)
-      at_rate = run | {"known_rejection": rate}
-      yield Outcome(at_rate, trial.classes, truth, said, best, scores)
+  own = predict.trial.fit().calibration if isinstance(predict, Estimator) else None
+  if own is not None and own.accuracy is not None:
+    return own.overall, own.accuracy
+  found = [methods(fold)[name](fold)(fold.held_out) for fold in trial.folds]
+  named, blocks = zip(*found or [predict(trial.held_out)], strict=True)
+  truth = np.concatenate([fold.held_labels for fold in trial.folds or [trial]])
+  odd = calibration.odd_block(list(blocks)) if trial.split.in_runs else None
+  scores = np.concatenate([block for i, block in enumerate(blocks) if i != odd])
+  return np.sort(scores), np.mean(np.concatenate(named) == truth)
 
 
 def outcomes(
@@ -148,30 +96,27 @@ def outcomes(
   **shared: Any,
 ) -> Iterator[Outcome]:
   """Yields the decisions that `compare` measures."""
-  if unexpected := set(shared) - set(_SHARED):
-    raise TypeError(f"compare takes only {_SHARED} for all methods, not {unexpected}.")
+  trials.check_names("For all methods, compare", shared, _SHARED)
   with tempfile.TemporaryDirectory() as scratch:
     for seed in seeds:
       data = protocol(seed)
-      trial = _trial(data, seed, min(rates), work_dir or scratch, shared)
+      params = shared | {"known_rejection": min(rates)}
+      params |= _calibration_settings(data, shared)
+      trial = Trial(data.x_train, data.y_train, seed, work_dir or scratch, **params)
       # All are fitted first, since the trial keeps what it computes of test rows.
-      fitted = {name: method(trial) for name, method in _for(methods, trial).items()}
-      calibrated = {
-        name: _calibration(
-          trial, data, predict, functools.partial(_refit, methods, name)
-        )
-        for name, predict in fitted.items()
-      }
-      for name, predict in fitted.items():
-        yield from _decide(trial, data, name, predict, calibrated[name], rates)
-
-
-def _for(methods: Methods, trial: Trial) -> Mapping[str, Method]:
-  return methods(trial) if callable(methods) else methods
-
-
-def _refit(methods: Methods, name: str, fold: Trial) -> Predictor:
-  return _for(methods, fold)[name](fold)
+      fitted = {name: method(trial) for name, method in methods(trial).items()}
+      held = [_calibration(trial, data, methods, *each) for each in fitted.items()]
+      indices = labels.indices(trial.classes, data.y_test)
+      for (name, predict), (usual, accuracy) in zip(fitted.items(), held, strict=True):
+        known = predict(data.x_test)
+        for unknowns, rows in data.unknowns.items():
+          best, scores = map(np.concatenate, zip(known, predict(rows), strict=True))
+          truth = np.concatenate([indices, np.full(len(rows), -1)])
+          for rate in rates:
+            said = np.where(calibration.p_values(usual, scores) <= rate, -1, best)
+            run = {"seed": seed, "method": name, "unknowns": unknowns}
+            run |= {"held_out_accuracy": accuracy, "known_rejection": rate}
+            yield Outcome(run, trial.classes, truth, said, best, scores)
 
 
 def compare(
@@ -204,10 +149,8 @@ def compare(
   """
 
   def chosen(trial: Trial) -> dict[str, Method]:
-    return {
-      **(standard_methods(trial) if methods is None else methods),
-      **(extra or {}),
-    }
+    usual = standard_methods(trial) if methods is None else methods
+    return {**usual, **(extra or {})}
 
   rates = np.atleast_1d(known_rejection).tolist()  # type: ignore[arg-type]
   with progress.shown(verbose):
@@ -243,3 +186,34 @@ def table(
     for row in results[rows].unique()
   ]
   return markdown([rows, *across], lines)
+
+
+def paired_differences(
+  results: pd.DataFrame, metric: str, against: str = "default", confidence: float = 0.95
+) -> pd.DataFrame:
+  """Returns each method's metric less that of `against`, on the same seeds.
+
+  Args:
+    results: From `compare`.
+    metric: One of its columns.
+    against: One of its methods.
+    confidence: Of Student's t interval over the seeds, which is NaN for one seed.
+
+  Returns:
+    A row for each other `method`, set of `unknowns` and `known_rejection`, with the
+    number of `seeds`, the mean `difference`, and its interval from `low` to `high`.
+  """
+  run = ["unknowns", "known_rejection"]
+  values = results.pivot_table(metric, [*run, "seed"], "method", sort=False)
+  if against not in values:
+    raise messages.InputError(
+      f"against={against!r} is none of the methods: {messages.listed(values.columns)}."
+    )
+  differences = values.drop(columns=against).sub(values[against], axis=0).stack()
+  found = differences.groupby(["method", *run], sort=False).agg(
+    ["count", "mean", "sem"]
+  )
+  margin = stats.t.ppf((1 + confidence) / 2, found["count"] - 1) * found["sem"]
+  mean = found["mean"]
+  columns = {"difference": mean, "low": mean - margin, "high": mean + margin}
+  return pd.DataFrame({"seeds": found["count"], **columns}).reset_index()

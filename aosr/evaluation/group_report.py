@@ -17,8 +17,6 @@ _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
 _POINTS_EACH = 25
 _LABEL_STEPS = (9, -10, 20, -21, 31, -32)  # In points.
-_HEADER = {"label": "group", "size": "rows", "best_known": "closest class"}
-_HEADER |= {"probably": "probably", "reason": "what sets it apart"}
 
 
 def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarray]:
@@ -112,13 +110,13 @@ def write(
   marks = np.where(found.summary["moved"], discovering.MOVED, "")
   summary = found.summary.assign(label=labels, probably=marks)
   groups = summary.head(_MOST_SHOWN).to_dict("records")
-  pages.write(
-    path,
+  page = pages.render(
     "groups.html",
     title=title,
     outcome=discovering.outcome(batch, found),
     map=groups and _map(batch, found),
     most_mapped=_MOST_MAPPED,
-    overview=pages.filled(summary[list(_HEADER)].rename(columns=_HEADER)),
+    summary=summary,
     groups=[(group, *_members(batch, group, names)) for group in groups],
   )
+  pages.write(path, page)

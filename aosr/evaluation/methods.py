@@ -5,19 +5,23 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from sklearn import ensemble, neighbors
 
-from aosr import estimator, recipes
+from aosr import recipes
+from aosr.core import risks
+from aosr.detector.encoding import Outputs
+from aosr.detector.terms import Evidence
 from aosr.evaluation import baselines, networks, trials
 from aosr.evaluation.trials import Trial
-from aosr.inputs import labels
 
 _TREES = 200
 _OUTLIER_NEIGHBORS = 20
 _MAX_BOOSTED = 10_000  # Columns times classes. Beyond it, boosting takes minutes.
 _SMOOTHING = 0.1
-_OTHERS = "keep_rows", "classifier"  # Arguments that are no parts, and suit a recipe.
+_OF_A_RECIPE = *recipes.PARTS, "encoder_weights", "keep_rows", "classifier"
 
 
 class Prediction(NamedTuple):
@@ -32,29 +36,25 @@ Method = Callable[[Trial], Predictor]
 
 
 @dataclasses.dataclass(frozen=True)
-class Fitted:
-  """A recipe's predictor: the estimator, and what gives it its inputs."""
+class Estimator:
+  """A recipe's predictor. Its trial holds the arguments, and the fit."""
 
-  model: estimator.OpenSetClassifier
-  inputs: Callable[[Any], Any]
+  trial: Trial
 
   def __call__(self, x: Any) -> Prediction:
-    found = self.model.predict_frame(self.inputs(x))
-    best = labels.indices(self.model.classes_, found["best_known"].to_numpy())
-    return Prediction(best, found["unknown_score"].to_numpy())
+    fitted = self.trial.fit()
+    outputs = fitted.collect(x, self.trial.rows(x), lambda chunk: chunk.outputs)
+    return Prediction(*fitted.calibration.decide(Outputs(*outputs), fitted.rule)[:2])
 
 
 def recipe(name: str = "default", **parts: Any) -> Method:
   """Returns the method that fits `OpenSetClassifier(recipe=name, **parts)`."""
+  trials.check_names("recipe", parts, _OF_A_RECIPE)
 
   def method(trial: Trial) -> Predictor:
-    if unexpected := parts.keys() - {
-      *recipes.PARTS,
-      *trials.ENCODER_SETTINGS,
-      *_OTHERS,
-    }:
-      raise TypeError(f"{unexpected} is not among the parts {recipes.PARTS}.")
-    return Fitted(trial.fit(name, parts), functools.partial(trial.inputs, **parts))
+    own = trial.using(recipe=name, **parts)
+    own.fit()
+    return Estimator(own)
 
   return method
 
@@ -63,12 +63,7 @@ def _scored(
   baseline: baselines.Baseline, network: networks.Network, trial: Trial
 ) -> Predictor:
   score = baseline(network(trial.x), trial.labels)
-
-  def predict(x: Any) -> Prediction:
-    rows = network(x)
-    return Prediction(rows.logits.argmax(axis=1), score(rows))
-
-  return predict
+  return lambda x: Prediction((rows := network(x)).logits.argmax(axis=1), score(rows))
 
 
 def scorer(baseline: baselines.Baseline, **encoder: Any) -> Method:
@@ -80,19 +75,67 @@ def scorer(baseline: baselines.Baseline, **encoder: Any) -> Method:
     **encoder: encoder, encoder_epochs, label_smoothing, mirror or encoder_weights, if
       this method needs another network than the run's.
   """
-  if unexpected := encoder.keys() - set(trials.ENCODER_SETTINGS):
-    raise TypeError(f"scorer takes only {trials.ENCODER_SETTINGS}, not {unexpected}.")
-
-  def method(trial: Trial) -> Predictor:
-    return _scored(baseline, functools.partial(trial.activations, **encoder), trial)
-
-  return method
+  trials.check_names("scorer", encoder, trials.ENCODER_SETTINGS)
+  return lambda trial: _scored(baseline, trial.using(**encoder).activations, trial)
 
 
 def _final_neighbor(trial: Trial, **parts: Any) -> Predictor:
   """Nearest neighbour in the image network that the default recipe ends with."""
-  network = networks.of_encoder(trial.fit("default", parts)._state.kind.encoder)
-  return _scored(baselines.nearest_neighbor, network, trial)
+  encoder = trial.using(recipe="default", **parts).fit().kind.encoder
+  return _scored(baselines.nearest_neighbor, networks.of_encoder(encoder), trial)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Exposure:
+  """A rival's risk and score, which make no use of the unknown logit."""
+
+  weight: float
+  margins: tuple[float, float] | None = None
+
+  @property
+  def __name__(self) -> str:  # A checkpoint knows a risk by its name.
+    return repr(self)
+
+  def _loss(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
+    known, is_known = logits[:, :-1], labels < logits.shape[1] - 1
+    plain = risks.cross_entropy(known, labels * is_known)
+    if self.margins is None:
+      return jnp.where(is_known, plain, -jax.nn.log_softmax(known).mean(axis=1))
+    energy, (low, high) = -jax.nn.logsumexp(known, axis=1), self.margins
+    on_known = plain + self.weight * jax.nn.relu(energy - low) ** 2
+    return jnp.where(is_known, on_known, jax.nn.relu(high - energy) ** 2)
+
+  def __call__(self, *rows: jax.Array, **options: Any) -> jax.Array:
+    return risks.proxy_risk(*rows, **options | {"loss": self._loss})
+
+  def _score(self, rows: Evidence) -> jax.Array:
+    known = rows.logits[:, :-1]
+    energy = -jax.nn.logsumexp(known, axis=1)
+    return energy if self.margins else energy + known.mean(axis=1)
+
+  def method(self, parts: dict[str, Any]) -> Method:
+    own = {"risk": self, "mu": self.weight, "scoring": [self._score]}
+    return recipe(weighting="none", **own, **parts)
+
+
+def outlier_exposure(weight: float = 0.5, **parts: Any) -> Method:
+  """Returns Outlier Exposure (Hendrycks et al., 2019) on the default's T and budget.
+
+  The loss on T, times `weight`, is the cross-entropy against equal class shares, and
+  the score is minus that. `parts` are as for `recipe`.
+  """
+  return _Exposure(weight).method(parts)
+
+
+def energy_regularization(
+  weight: float = 0.1, margins: tuple[float, float] = (-7, -3), **parts: Any
+) -> Method:
+  """Returns energy regularisation (Liu et al., 2020) on the default's T and budget.
+
+  Squared hinge losses, times `weight`, push the energy of known rows below the first
+  margin, and that of T above the second. The score is the energy.
+  """
+  return _Exposure(weight, margins).method(parts)
 
 
 def _trees(name: str, trial: Trial) -> Predictor:
@@ -133,30 +176,29 @@ PEERS: dict[str, Method] = {name: functools.partial(_trees, name) for name in EN
 PEERS["local_outlier_factor"] = _local_outlier_factor
 
 
-def _scorers(inputs: bool, suffix: str = "", **encoder: Any) -> dict[str, Method]:
-  return {
-    name + suffix: scorer(baseline, **encoder)
-    for name, baseline in baselines.BASELINES.items()
-    if inputs or not name.startswith("input_")
-  }
-
-
 def standard_methods(trial: Trial, **parts: Any) -> dict[str, Method]:
   """Returns the default with `parts`, the other recipes, and the suitable baselines."""
   methods = {name: recipe(name) for name in recipes.RECIPES}
   methods["default"] = recipe(**parts)
+  every = {name: scorer(baseline) for name, baseline in baselines.BASELINES.items()}
+  of_networks = [name for name in every if not name.startswith("input_")]
   if isinstance(trial.x, networks.Activations):
-    return methods | _scorers(inputs=trial.x.inputs is not None)
+    suitable = of_networks if trial.x.inputs is None else every
+    return methods | {name: every[name] for name in suitable}
   if not trial.training():
-    methods |= _scorers(inputs=True) | PEERS
+    methods |= every | PEERS
     if trial.columns(trial.x).shape[1] * len(trial.classes) > _MAX_BOOSTED:
       del methods["boosting"]
     return methods
 
-  budget: dict[str, Any] = {"encoder_epochs": trial.equal_epochs(**parts)}
+  budget: dict[str, Any] = {"encoder_epochs": trial.using(**parts).equal_epochs()}
   methods |= {name: recipe(name, **budget) for name in ("theory", "published")}
+  for rival in (outlier_exposure, energy_regularization):
+    methods[rival.__name__] = rival(**parts)
   methods["final_neighbor"] = functools.partial(_final_neighbor, **parts)
   # Label smoothing helps some scores and hurts others, so each is tried both ways.
   smoothing = trial.training()["label_smoothing"] or _SMOOTHING
-  methods |= _scorers(False, **budget, label_smoothing=0.0)
-  return methods | _scorers(False, "_smoothed", **budget, label_smoothing=smoothing)
+  for suffix, share in (("", 0.0), ("_smoothed", smoothing)):
+    own = functools.partial(scorer, **budget, label_smoothing=share)
+    methods |= {name + suffix: own(baselines.BASELINES[name]) for name in of_networks}
+  return methods

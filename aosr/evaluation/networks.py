@@ -1,4 +1,4 @@
-"""The closed-set networks that baselines score, and what they make of some rows."""
+"""What baselines see: a table as numbers, and a closed-set network's activations."""
 
 import dataclasses
 from collections.abc import Callable
@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
+from sklearn import compose, impute, pipeline, preprocessing
 
 from aosr.training import heads, steps
 
-_WIDTHS = (192, 192)
 _LEARNING_RATE = 6e-3
 _LEAST_STEPS, _ROWS_PER_FURTHER_STEP = 1200, 50
+_MAX_CATEGORIES = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,24 +41,45 @@ class Activations:
     return Activations(self.logits[rows], self.features[rows], inputs, self.last_layer)
 
 
-Network = Callable[[np.ndarray], Activations]
+Network = Callable[[Any], Activations]
+
+
+def fit_columns(train: Any, gaps: bool) -> Callable[[Any], np.ndarray]:
+  """Standardises numbers and one-hot codes categories, as a scikit-learn user would.
+
+  A missing category is one more category. A missing number is the median, or with
+  `gaps` stays NaN.
+  """
+  frame = pd.DataFrame(train)
+  is_number = frame.columns.isin(frame.select_dtypes(["number", "bool"]).columns)
+  types = dict(zip(frame.columns, np.where(is_number, "float", "string"), strict=True))
+
+  def typed(x: Any) -> pd.DataFrame:
+    rows = pd.DataFrame(x)[frame.columns].astype(types)
+    return rows.fillna(dict.fromkeys(frame.columns[~is_number], "")).rename(columns=str)
+
+  median = impute.SimpleImputer(strategy="median", keep_empty_features=True)
+  scale = pipeline.make_pipeline(*[median] * (not gaps), preprocessing.StandardScaler())
+  one_hot = preprocessing.OneHotEncoder(
+    handle_unknown="ignore", sparse_output=False, max_categories=_MAX_CATEGORIES
+  )
+  both = compose.make_column_transformer((scale, is_number), (one_hot, ~is_number))
+  both.fit(typed(frame))
+  return lambda x: both.transform(typed(x)).astype(np.float32)
 
 
 def train_mlp(x: np.ndarray, labels: np.ndarray, seed: int) -> Network:
   """Trains a dense network on standardised columns, with plain cross-entropy."""
   count = _LEAST_STEPS + len(x) // _ROWS_PER_FURTHER_STEP
-  head = heads.Head(int(labels.max()) + 1, _WIDTHS)
-  objective = steps.Objective(head, count, _LEARNING_RATE)
+  objective = steps.Objective(heads.Head(int(labels.max()) + 1), count, _LEARNING_RATE)
   variables = steps.train_head(jax.random.key(seed), objective, x, labels)
-  params = jax.device_get(variables["params"])
-  *hidden, (kernel, bias) = (
-    (params[name]["kernel"], params[name]["bias"]) for name in sorted(params)
-  )
+  *hidden, last = jax.device_get(variables["params"]).values()
 
   def network(inputs: np.ndarray) -> Activations:
     features = inputs
-    for weights, offset in hidden:
-      features = np.maximum(features @ weights + offset, 0)
+    for layer in hidden:
+      features = np.maximum(features @ layer["kernel"] + layer["bias"], 0)
+    kernel, bias = last["kernel"], last["bias"]
     return Activations(features @ kernel + bias, features, inputs, (kernel, bias))
 
   return network
@@ -68,7 +91,7 @@ def of_encoder(encoder: Any) -> Network:
   last_layer = layer["kernel"][:, :-1], layer["bias"][:-1]
 
   def network(images: np.ndarray) -> Activations:
-    logits, features, *_ = encoder.describe(images, "Encoding")
+    logits, features, _ = encoder.describe(images, "Encoding")
     return Activations(logits[:, :-1], features, last_layer=last_layer)
 
   return network

@@ -1,13 +1,13 @@
-"""Self-contained HTML pages, from `templates/`. Whatever a user wrote stays text."""
+"""Filling `templates/`. A page is self-contained, and what a user wrote stays text."""
 
 import base64
 import io
+from collections.abc import Callable
 from typing import Any
 
 import jinja2
 import numpy as np
 import pandas as pd
-from matplotlib import figure
 
 from aosr import atomic
 from aosr.inputs import pictures
@@ -15,24 +15,25 @@ from aosr.networks import pixels
 
 _THUMBNAIL_SIDE = 112
 _LONGEST_CELL = 400
-_SHOWN_DPI, _SAVED_DPI = 90, 150
+_DPI = 150
+_HEADINGS = {
+  "known_rejection": "rate",
+  "measured_known_rejection": "known lost",
+  "unknown_recall": "unknown caught",
+  "accepted_accuracy": "accuracy if accepted",
+}
 
 
-def _address(png: io.BytesIO) -> str:
+def _address(save: Callable[..., Any], **options: Any) -> str:
+  save(png := io.BytesIO(), format="png", **options)
   return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-
-
-def _png(fig: figure.Figure) -> str:
-  fig.savefig(png := io.BytesIO(), format="png", dpi=_SAVED_DPI)
-  return _address(png)
 
 
 def _thumbnail(image: np.ndarray) -> str:
   image = (pixels.unit_range(image).clip(0, 1) * 255).astype(np.uint8)
   picture = pictures.to_picture(image if image.shape[2] == 3 else image[..., :1])
   picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-  picture.save(png := io.BytesIO(), "PNG")
-  return _address(png)
+  return _address(picture.save)
 
 
 def _cell(value: Any) -> str:
@@ -40,18 +41,29 @@ def _cell(value: Any) -> str:
   return said[:_LONGEST_CELL] + "…" * (len(said) > _LONGEST_CELL)
 
 
-def filled(table: pd.DataFrame) -> pd.DataFrame:
-  """Returns a table without the columns that hold only empty text."""
-  return table.loc[:, (table.astype(object) != "").any()]
+def _shares(table: pd.DataFrame) -> pd.DataFrame:
+  """Returns a table with its floats as percentages, under plain headings."""
+  floats = table.select_dtypes(float).drop(columns="label", errors="ignore")
+  table = table.assign(**floats.map("{:.1%}".format, "ignore").fillna("n/a"))
+  return table.rename(columns=lambda name: _HEADINGS.get(name, name.replace("_", " ")))
 
 
-def write(path: atomic.Path, template: str, **values: Any) -> None:
-  """Fills a template, and replaces `path` with the page."""
-  loader = jinja2.PackageLoader("aosr.evaluation")
-  pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-  pages.filters |= {"png": _png, "thumbnail": _thumbnail, "cell": _cell}
-  pages.filters["number"] = "{:,}".format
-  pages.filters["width"] = lambda fig: round(fig.get_figwidth() * _SHOWN_DPI)
-  page = pages.get_template(template).render(values)
+def render(template: str, **values: Any) -> str:
+  """Fills a template. Those of HTML escape every value."""
+  loader, escapes = jinja2.PackageLoader("aosr.evaluation"), template.endswith(".html")
+  pages = jinja2.Environment(loader=loader, autoescape=escapes, trim_blocks=True)
+  pages.filters |= {
+    "png": lambda fig: _address(fig.savefig, dpi=_DPI),
+    "thumbnail": _thumbnail,
+    "cell": _cell,
+    "number": "{:,}".format,
+    "shares": _shares,
+    "filled": lambda table: table.loc[:, (table.astype(object) != "").any()],
+  }
+  return pages.get_template(template).render(values, frame=pd.DataFrame)
+
+
+def write(path: atomic.Path, page: str) -> None:
+  """Replaces `path` with the page."""
   with atomic.replacing(path) as file:
     file.write(page.encode(errors="replace"))  # A file's name need not be valid text.

@@ -13,23 +13,12 @@ from aosr.evaluation import changes, metrics, pages, plots, promises
 from aosr.inputs import labels
 from aosr.insight import operating, overlays, scanning
 
-_MISTAKES, _WORSE, _MOST_LISTED = 12, 100, 20
-_RATE_COLUMNS = {
-  "known_rejection": "rate",
-  "measured_known_rejection": "known lost",
-  "unknown_recall": "unknown caught",
-  "accepted_accuracy": "accuracy if accepted",
-  "false_alarms": "false alarms",
-  "passed_as_normal": "passed as normal",
-}
+_MISTAKES = 12
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
   "fpr_at_95_tpr": ("FPR at 95% TPR", "known rows rejected to catch 95% of unknowns"),
-  "fpr_at_95_known": (
-    "FPR at 95% known",
-    "unknowns accepted to keep 95% of known rows",
-  ),
+  "fpr_at_95_known": ("FPR at 95% known", "unknowns accepted to keep 95% of known"),
   "oscr": ("OSCR", "accuracy, averaged over all thresholds"),
   "closed_set_accuracy": ("Closed-set accuracy", "on known rows, with none rejected"),
   "measured_known_rejection": ("Known rejection", "known rows called unknown"),
@@ -45,21 +34,6 @@ def shown(measured: dict[str, float]) -> dict[str, str]:
     MEANINGS[key][0]: "n/a" if np.isnan(value) else f"{value:.3f}"
     for key, value in measured.items()
   }
-
-
-def _percent(flags: pd.Series, groups: pd.Series | None = None) -> str:
-  """Returns the share of true flags, with its interval."""
-  if flags.empty:
-    return "n/a"
-  low, high = metrics.interval(flags, groups)
-  return f"{flags.mean():.1%} ({low:.1%} to {high:.1%})"
-
-
-def _side_by_side(changed: changes.Changes) -> tuple[str, pd.DataFrame]:
-  """Returns a heading, and two models' metrics on the same unknowns."""
-  heading = f"On the {changed.shared.sum():,} rows whose label both know, or neither"
-  both = {"old model": shown(changed.old), "new model": shown(changed.new)}
-  return heading, pd.DataFrame(both).reset_index(names="metric")
 
 
 def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
@@ -81,6 +55,7 @@ class Evaluation:
     measured: The `open_set_metrics`.
     sets: The coverage and the mean size of the known rows' prediction sets.
     intervals: The 95% interval of each of those figures that is a share of rows.
+    normal: The class on which false alarms are counted, if any.
     points: The model's `operating_points`.
     unknown: Whether each row's label is none of the model's classes.
     broken: A warning, if more known rows were rejected than the promise allows.
@@ -113,7 +88,7 @@ class Evaluation:
       unseen=self.unknown,
       right=right,
     )
-    self.model, self._x, self._normal, self._by_rate = model, x, normal, by_rate
+    self.model, self._x, self.normal, self._by_rate = model, x, normal, by_rate
 
     known, unseen = self.found[~self.unknown], self.found[self.unknown]
     flags = {
@@ -121,34 +96,41 @@ class Evaluation:
       "measured_known_rejection": known["is_unknown"],
       "unknown_recall": unseen["is_unknown"],
     }
+    if len(classes) == 1:  # It cannot name a wrong class.
+      del self.measured["closed_set_accuracy"], flags["closed_set_accuracy"]
     self.sets = {"set_coverage": np.nan, "mean_set_size": np.nan}
     if model.known_rejection is not None and len(known):
       sets = model.predict_set(x)[known.index]
       covered = pd.Series(sets[range(len(known)), truth[known.index]], known.index)
       self.sets = {"set_coverage": covered.mean(), "mean_set_size": sets.sum(1).mean()}
       flags["set_coverage"] = covered
-    self.intervals = {
-      key: metrics.interval(each, self.found["group"][each.index])
-      for key, each in flags.items()
-      if len(each)
-    }
+    self.intervals = {key: self._interval(f) for key, f in flags.items() if len(f)}
 
-  def _figures(self) -> dict[str, str]:
-    """Returns every figure as people read it, with its interval if it has one."""
-    figures = shown(self.measured | self.sets)
+  def _interval(self, flags: pd.Series) -> tuple[float, float]:
+    return metrics.interval(flags, self.found["group"][flags.index])
+
+  def figures(self) -> pd.DataFrame:
+    """Returns each metric as people read it, with any interval, and its meaning."""
+    measured = self.measured | self.sets
+    table = pd.DataFrame(MEANINGS, ["metric", "meaning"])[list(measured)].T
+    table.insert(1, "value", shown(measured).values())
     for key, (low, high) in self.intervals.items():
-      figures[MEANINGS[key][0]] += f" ({low:.3f} to {high:.3f})"
-    return figures
+      table.loc[key, "value"] += f" ({low:.3f} to {high:.3f})"
+    return table
 
   def rates(self) -> pd.DataFrame:
-    """Returns the operating points as people read them, without undefined columns."""
-    shares = self.points.dropna(axis=1, how="all").rename(columns=_RATE_COLUMNS)
-    table = shares.map("{:.1%}".format, na_action="ignore").fillna("n/a")
-    rates = [None if np.isnan(rate) else rate for rate in self.points.known_rejection]
-    for name, rows in (("known lost", ~self.unknown), ("unknown caught", self.unknown)):
-      if rows.any():
-        rejected = (pd.Series(self._by_rate[rate].is_unknown[rows]) for rate in rates)
-        table[name] = [_percent(each, self.found["group"][rows]) for each in rejected]
+    """Returns the operating points that are defined, two of them with intervals."""
+
+    def share(rate: float, rows: np.ndarray) -> str:
+      flags = pd.Series(self._by_rate[None if np.isnan(rate) else rate].is_unknown)[
+        rows
+      ]
+      return "{:.1%} ({:.1%} to {:.1%})".format(flags.mean(), *self._interval(flags))
+
+    kinds = {"measured_known_rejection": ~self.unknown, "unknown_recall": self.unknown}
+    table = self.points.dropna(axis=1, how="all").copy()
+    for name in table.columns.intersection(list(kinds)):
+      table[name] = [share(rate, kinds[name]) for rate in self.points.known_rejection]
     return table
 
   def by_group(self) -> pd.DataFrame:
@@ -161,15 +143,6 @@ class Evaluation:
     names = ["measured_known_rejection", "low", "high", "unknown_recall"]
     table = pd.DataFrame(lines, columns=["group", "known_rows", "unknown_rows", *names])
     return table.sort_values("low", ascending=False, kind="stable")
-
-  def _groups_shown(self) -> pd.DataFrame:
-    table = self.by_group().rename(columns=_RATE_COLUMNS)
-    shares = table.iloc[:, 3:].map("{:.1%}".format, na_action="ignore").fillna("n/a")
-    return table.assign(**shares).rename(columns=lambda name: name.replace("_", " "))
-
-  def changes_from(self, old: "Evaluation") -> changes.Changes:
-    """Compares it with an older model on the same rows."""
-    return changes.Changes(old.found, self.found)
 
   def as_json(self, old: "Evaluation | None" = None) -> dict[str, Any]:
     """Returns the figures as JSON takes them, with the changes from an `old` model."""
@@ -184,7 +157,7 @@ class Evaluation:
     if self._has_groups:
       said["groups"] = _records(self.by_group())
     if old is not None:
-      changed = self.changes_from(old)
+      changed = changes.Changes(old.found, self.found)
       said["against"] = _defined(changed.old) | {
         "new": _defined(changed.new),
         "rows": int(changed.shared.sum()),
@@ -195,29 +168,24 @@ class Evaluation:
       }
     return said
 
+  def _filled(self, template: str, old: "Evaluation | None", **more: Any) -> str:
+    changed = old and changes.Changes(old.found, self.found)
+    promise = promises.described(self.model)
+    values = {"now": self, "changes": changed, "promise": promise, "shown": shown}
+    return pages.render(template, **values, **more)
+
   def as_text(self, old: "Evaluation | None" = None) -> str:
     """Returns the figures for a terminal, with the changes from an `old` model."""
+    return self._filled("report.txt", old).rstrip()
 
-    def listed(heading: str, table: pd.DataFrame) -> list[str]:
-      more = [f"and {len(table) - _MOST_LISTED:,} more"] * (len(table) > _MOST_LISTED)
-      rows = table.head(_MOST_LISTED).to_string(index=False)
-      return ["", heading, rows, *more] if len(table) else []
+  def write(
+    self, path: atomic.Path, title: str, old: "Evaluation | None" = None
+  ) -> None:
+    """Writes the page, with the changes from an `old` model if one is given."""
+    pages.write(path, self._filled("report.html", old, title=title))
 
-    rows = f"{len(self.unknown):,}, of which {self.unknown.sum():,} unknown"
-    facts = {"Rows": rows, **self._figures(), "Promise": promises.described(self.model)}
-    width = max(map(len, facts)) + 2
-    lines = [f"{name:<{width}}{value}" for name, value in facts.items()]
-    lines += listed("At each --known_rejection, with 95% intervals", self.rates())
-    lines += listed("In each group, with 95% intervals", self._groups_shown())
-    if old is not None:
-      changed = self.changes_from(old)
-      lines += ["", f"Against the old model, {changed}."]
-      lines += listed(*_side_by_side(changed))
-      lines += listed("The share that is right, by label", changed.changed())
-      lines += listed("From right to wrong", changed.worse)
-    return "\n".join(lines)
-
-  def _plots(self) -> dict[str, Any]:
+  def plots(self) -> dict[str, Any]:
+    """Returns the page's figures, by their headings."""
     model, found = self.model, self.found
     scores, rejected = found.unknown_score, found.is_unknown
     rate, threshold = model.known_rejection, None
@@ -232,24 +200,22 @@ class Evaluation:
     drawn["Rejection by class"] = plots.plot_class_rejection(*said, rate=rate)
     return drawn | {"Confusion matrix": plots.plot_confusion(*said)}
 
-  def _unseen_labels(self) -> pd.DataFrame:
+  def unseen_labels(self) -> pd.DataFrame:
     """Lists each unseen label's recall, those with the most missed rows first."""
     lines = []
     for label, rows in self.found[self.unknown].groupby("truth", sort=False):
       missed = rows.best_known[~rows.is_unknown]
       taken_for = missed.value_counts().index[0] if len(missed) else ""
-      recall = f"{rows.is_unknown.mean():.1%}"
-      lines.append((label, len(rows), recall, len(missed), taken_for))
+      lines.append((label, len(rows), rows.is_unknown.mean(), len(missed), taken_for))
     header = ["label", "rows", "recall", "missed", "most often taken for"]
-    lines.sort(key=lambda line: -line[3])
-    return pages.filled(pd.DataFrame(lines, columns=header))
+    return pd.DataFrame(sorted(lines, key=lambda line: -line[3]), columns=header)
 
   @property
   def _has_maps(self) -> bool:
     has_term = maps.patch_term(self.model._state.model.detector.terms) is not None
     return has_term and len(getattr(self._x, "shape", ())) == 4
 
-  def _examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
+  def examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""
     x = utils._safe_indexing(self._x, rows.index.to_numpy())
     batch = scanning.Batch.of(self.model._fitted(), x)
@@ -269,9 +235,9 @@ class Evaluation:
     images = None if batch.images is None else np.asarray(x)
     if self._has_maps and rows["is_unknown"].all():
       images = np.array(list(overlays.overlaid(self.model, x)))
-    return pages.filled(pd.DataFrame(columns)), images
+    return pd.DataFrame(columns), images
 
-  def _mistakes(self) -> Iterator[tuple[Any, ...]]:
+  def mistakes(self) -> Iterator[tuple[Any, ...]]:
     """Yields each kind of mistake, with the rows that the model was surest of first."""
     found = self.found
     accepted = found.query("not is_unknown").sort_values("unknown_score")
@@ -285,39 +251,7 @@ class Evaluation:
       kinds["Unknown photos that were caught"] = rejected.query("unseen")
     for heading, rows in kinds.items():
       if len(rows):
-        yield heading, len(rows), *self._examples(rows.head(_MISTAKES))
-
-  def write(
-    self, path: atomic.Path, title: str, old: "Evaluation | None" = None
-  ) -> None:
-    """Writes the page, with the changes from an `old` model if one is given."""
-    measured = pd.DataFrame(MEANINGS.values(), columns=["metric", "meaning"])
-    measured.insert(1, "value", measured["metric"].map(self._figures()))
-    changed = worse = None
-    if old is not None:
-      changed = self.changes_from(old)
-      rows = changed.worse.head(_WORSE)[["before", "after"]].join(self.found)
-      worse = self._examples(rows) if len(rows) else None
-    pages.write(
-      path,
-      "report.html",
-      title=title,
-      broken=self.broken,
-      known=np.sum(~self.unknown),
-      unknown=np.sum(self.unknown),
-      classes=len(self.model.classes_),
-      promise=promises.described(self.model),
-      measured=measured,
-      rates=self.rates(),
-      normal=self._normal,
-      groups=self._groups_shown(),
-      changes=changed,
-      side_by_side=changed and _side_by_side(changed),
-      worse=worse,
-      plots=self._plots(),
-      unseen=self._unseen_labels(),
-      mistakes=self._mistakes(),
-    )
+        yield heading, len(rows), *self.examples(rows.head(_MISTAKES))
 
 
 def write_report(

@@ -8,7 +8,7 @@ from sklearn import ensemble
 
 import aosr
 from aosr import evaluation
-from aosr.evaluation import matrices, methods
+from aosr.evaluation import methods, networks
 from aosr.training import fine_tuning
 from tests import samples
 from tests.relatives import test_finding
@@ -114,11 +114,11 @@ def test_baselines_get_one_hot_categories_and_median_fills():
   train = pd.DataFrame({"kind": ["b", "a", None, "a"], "size": [0, 1, np.nan, 7]})
   new = pd.DataFrame({"size": [np.nan, 7], "kind": ["unseen", None]})
   filled = stats.zscore([0, 1, 1, 7])
-  encode = matrices.Columns(train)
+  encode = networks.fit_columns(train, gaps=False)
   np.testing.assert_allclose(
     encode(new), [[filled[1], 0, 0, 0], [filled[3], 1, 0, 0]], 1e-6
   )
-  assert np.isnan(encode(new, gaps=True)).sum() == 1
+  assert np.isnan(networks.fit_columns(train, gaps=True)(new)).sum() == 1
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -210,16 +210,17 @@ def test_image_baselines_get_the_defaults_budget_with_and_without_smoothing(
   monkeypatch,
 ):
   trial = evaluation.Trial(IMAGES.x_train, IMAGES.y_train, 0, encoder_epochs=4)
-  monkeypatch.setattr(methods, "scorer", lambda baseline, **own: trial.training(**own))
+  monkeypatch.setattr(methods, "scorer", lambda baseline, **own: trial.using(**own))
   monkeypatch.setattr(
-    methods, "recipe", lambda name="default", **own: trial.training(recipe=name, **own)
+    methods, "recipe", lambda name="default", **own: trial.using(recipe=name, **own)
   )
-  field = methods.standard_methods(trial, epochs=3)
-  networks = {
+  trials = methods.standard_methods(trial, epochs=3)
+  field = {k: v.training() for k, v in trials.items() if k != "final_neighbor"}
+  budgets = {
     name: (field[name]["encoder_epochs"], field[name]["label_smoothing"])
     for name in ("energy", "energy_smoothed", "published", "theory")
   }
-  assert networks == dict.fromkeys(networks, (7, 0)) | {"energy_smoothed": (7, 0.1)}
+  assert budgets == dict.fromkeys(budgets, (7, 0)) | {"energy_smoothed": (7, 0.1)}
 
 
 def test_a_baseline_of_your_own_gets_all_of_the_defaults_passes(monkeypatch):
@@ -242,10 +243,68 @@ def test_settings_that_would_be_ignored_are_refused():
   with pytest.raises(TypeError, match="tau"):
     compare(DATA, None, tau=1)
   with pytest.raises(TypeError, match="taus"):
-    compare(DATA, {"typo": aosr.evaluation.recipe(taus=1)})
+    evaluation.recipe(taus=1)
   with pytest.raises(TypeError, match="epochs"):
     evaluation.scorer(ENERGY, epochs=1)
-  with pytest.raises(ValueError, match="mirror would be ignored"):
+  with pytest.raises(ValueError, match="mirror=True would be ignored"):
     compare(DATA, {"energy": evaluation.scorer(ENERGY, mirror=True)})
   with pytest.raises(ValueError, match="calibration_fraction would be ignored"):
     compare(dataclasses.replace(DATA, x_calibration=TEST), {}, calibration_fraction=0.3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_table_with_categories_is_scored_as_the_estimator_scores_it():
+  data = converted(DATA, table)
+  rows = pd.concat([data.x_test, data.unknowns["new"].assign(kind="unseen")])
+  ours = evaluation.recipe()(evaluation.Trial(data.x_train, Y, 0))(rows)
+  model = aosr.OpenSetClassifier().fit(data.x_train, Y)
+  np.testing.assert_allclose(ours.scores, model.unknown_score(rows), atol=1e-4)
+
+
+@pytest.mark.parametrize("margins", [None, (-2.0, 1.0)])
+def test_the_rivals_risks_are_the_published_ones(rng, margins):
+  on_s, on_t, y = rng.normal(size=(7, 4)), rng.normal(size=(5, 4)), np.arange(7) % 3
+  s, t = (special.logsumexp(logits[:, :3], 1) for logits in (on_s, on_t))
+  extra = np.mean(t - on_t[:, :3].mean(1))
+  if margins:
+    extra = np.mean((2 - s).clip(0) ** 2) + np.mean((1 + t).clip(0) ** 2)
+  found = methods._Exposure(0.3, margins)(on_s, y, on_t, np.full(5, 0.3))
+  assert found == pytest.approx(np.mean(s - on_s[range(7), y]) + 0.3 * extra, rel=1e-5)
+
+
+def test_the_rivals_train_with_the_defaults_budget_and_find_unknowns():
+  trial = evaluation.Trial(*samples.stripes(), 0, encoder=samples.Mine())
+  x, y = samples.stripes(120, 1, range(4))
+  parts = {"encoder_epochs": 10, "epochs": 20}
+  usual = trial.using(**parts).training()
+  for rival in (evaluation.outlier_exposure, evaluation.energy_regularization):
+    predict = rival(**parts)(trial)
+    own = predict.trial.training()
+    changed = {name for name in own if own[name] != usual[name]}
+    assert changed == {"risk", "mu", "weighting", "tau", "scoring"}
+    assert evaluation.auroc(y == 3, predict(x).scores) > 0.9
+
+
+def test_a_sampler_gets_labels_and_a_term_its_weight():
+  seen = []
+
+  def sampler(key, known, count, labels):
+    seen.append((np.asarray(known), labels))
+    return aosr.box_sampler(key, known, count)
+
+  def first_column(rows):
+    return rows.features[:, 0]
+
+  def scores(weight):
+    first_column.weight = weight
+    model = aosr.OpenSetClassifier(sampler=sampler, scoring=first_column)
+    return model.fit(X, Y).unknown_score(TEST)
+
+  once, twice, thrice = map(scores, (1, 2, 3))
+  np.testing.assert_allclose(thrice - twice, twice - once, atol=1e-4)
+  assert np.std(twice - once) == pytest.approx(1, abs=0.2)  # It is standardised.
+  known, labels = seen[-1]
+  means = [known[labels == c].mean(0) for c in range(3)]
+  assert np.mean(spatial.distance.cdist(known, means).argmin(1) == labels) > 0.95
+  with pytest.raises(ValueError, match="weight must be positive"):
+    scores(-1)

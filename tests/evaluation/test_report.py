@@ -99,3 +99,12 @@ def test_two_models_are_compared_on_the_same_unknowns_by_a_paired_test(fitted):
   assert "may be noise" in new.as_text(new)
   by_halves = report.Evaluation(fitted, X, Y, groups=np.arange(200) // 100)
   assert by_halves.as_json(old)["against"]["verdict"] == "noise"
+
+
+def test_a_model_of_one_class_has_no_accuracy(tmp_path):
+  model = aosr.OpenSetClassifier().fit(*samples.blobs(classes=[0]))
+  found = report.Evaluation(model, X, Y)
+  found.write(tmp_path / "r.html", "")
+  for said in (found.as_text(), (tmp_path / "r.html").read_text()):
+    assert "AUROC" in said and "Closed-set accuracy" not in said
+  assert "closed_set_accuracy" not in json.dumps(found.as_json())

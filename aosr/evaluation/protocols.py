@@ -1,15 +1,37 @@
-"""Splits of a labelled set for `compare`, and the differences between its methods."""
+"""The data of one run of `compare`, and two ways to split a labelled set into it."""
 
+import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from sklearn import model_selection, utils
 
 from aosr import messages
-from aosr.evaluation.comparison import Protocol
 from aosr.inputs import labels
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Protocol:
+  """The data of one run. Rows are arrays, DataFrames, or your network's `Activations`.
+
+  Attributes:
+    x_train: Rows or images of the known classes.
+    y_train: Their labels.
+    x_test: Test rows of the known classes.
+    y_test: Their labels.
+    unknowns: Named sets of unknown rows. Each is joined with the test rows in turn.
+    x_calibration: Known-class rows that nothing has trained on. Without them, some of
+      the training rows are held out.
+  """
+
+  x_train: Any
+  y_train: Any
+  x_test: Any
+  y_test: Any
+  unknowns: Mapping[str, Any]
+  x_calibration: Any = None
 
 
 def class_split(
@@ -50,34 +72,3 @@ def _protocol(
     )
   x_train, x_test, unknowns = (utils._safe_indexing(x, rows) for rows in parts)
   return Protocol(x_train, y[parts[0]], x_test, y[parts[1]], {"unseen": unknowns})
-
-
-def paired_differences(
-  results: pd.DataFrame, metric: str, against: str = "default", confidence: float = 0.95
-) -> pd.DataFrame:
-  """Returns each method's metric less that of `against`, on the same seeds.
-
-  Args:
-    results: From `compare`.
-    metric: One of its columns.
-    against: One of its methods.
-    confidence: Of Student's t interval over the seeds, which is NaN for one seed.
-
-  Returns:
-    A row for each other `method`, set of `unknowns` and `known_rejection`, with the
-    number of `seeds`, the mean `difference`, and its interval from `low` to `high`.
-  """
-  run = ["unknowns", "known_rejection"]
-  values = results.pivot_table(metric, [*run, "seed"], "method", sort=False)
-  if against not in values:
-    raise messages.InputError(
-      f"against={against!r} is none of the methods: {messages.listed(values.columns)}."
-    )
-  differences = values.drop(columns=against).sub(values[against], axis=0).stack()
-  found = differences.groupby(["method", *run], sort=False).agg(
-    ["count", "mean", "sem"]
-  )
-  margin = stats.t.ppf((1 + confidence) / 2, found["count"] - 1) * found["sem"]
-  mean = found["mean"]
-  columns = {"difference": mean, "low": mean - margin, "high": mean + margin}
-  return pd.DataFrame({"seeds": found["count"], **columns}).reset_index()
