@@ -16,7 +16,7 @@ from aosr.fitted import Examples, Fitted
 from aosr.inputs import finding, guard, splits
 from aosr.inputs.arguments import Problem
 from aosr.inputs.dataset import Dataset
-from aosr.inputs.twins import Fingerprints
+from aosr.inputs.duplicates import Fingerprints
 from aosr.storage import work_folders
 from aosr.training import fine_tuning, jobs, learning
 

@@ -18,7 +18,12 @@ Verdict = Column | tuple[str, str]  # Or why a column is left out, and how to ke
 MAX_CATEGORIES = 1000
 _MOST = 0.9  # The share of a column that decides its kind, despite stray cells.
 _MAX_GRADES = 12  # Up to this many values such as "36 months" are fair categories.
-_LEAST_IDS = 20
+_LEAST_IDS, _MOST_SLIPS = 20, 2
+_EVEN_WITHIN = 0.1  # Of the range: how far a sorted counter strays from a line.
+_BY_CHANCE = 1e-6
+_SPREADSHEET_DAYS = 36_526, 55_000  # From the year 2000 to 2050.
+_UNIX_TIMES = [(1e9 * unit, 2.5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+_MORNING, _MIDNIGHT = 6 * 3600, 24 * 3600
 
 _MONTH = (
   "(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
@@ -112,10 +117,10 @@ def _is_clock(name: str, numbers: np.ndarray, example: str) -> bool:
   """Says whether numbers are times of day, Unix times, day numbers or packed dates."""
   least, most = numbers.min(), numbers.max()
   if ":" in example and "day" not in example:  # 1:23:45 may be a duration instead.
-    return 6 < most / 3600 < 24 and not _is_named(_DURATION_NAME, name)
-  if any(least / unit >= 1e9 and most / unit <= 2.5e9 for unit in (1, 1e3, 1e6, 1e9)):
+    return _MORNING < most < _MIDNIGHT and not _is_named(_DURATION_NAME, name)
+  if any(start <= least and most <= end for start, end in _UNIX_TIMES):
     return _is_named(_TIME_NAME, name) or _is_ordered(numbers)
-  if least >= 36_526 and most <= 55_000:  # A spreadsheet's days, from 2000 to 2050.
+  if _SPREADSHEET_DAYS[0] <= least and most <= _SPREADSHEET_DAYS[1]:
     return _is_named(_DATE_NAME, name)
   if least < 1900_01_01 or most > 2099_12_31 or np.any(numbers % 1):
     return False
@@ -126,7 +131,7 @@ def _climbs_evenly(numbers: np.ndarray) -> bool:
   """A file may be sorted by a measurement too, but its values crowd in places."""
   numbers = numbers[: len(numbers) * 3 // 4]  # The last rows may have been added.
   line = np.linspace(numbers[0], numbers[-1], len(numbers))
-  is_even = np.abs(numbers - line).max() < 0.1 * np.ptp(numbers)
+  is_even = np.abs(numbers - line).max() < _EVEN_WITHIN * np.ptp(numbers)
   return is_even and (np.all(np.diff(numbers) > 0) or np.all(np.diff(numbers) < 0))
 
 
@@ -140,7 +145,9 @@ def _is_counter(name: str, numbers: np.ndarray) -> bool:
   # If independent draws lie a median of m steps apart, about ln(2) / 2m of them repeat.
   steps, repeats = np.diff(values).astype(np.int64), len(numbers) - len(values)
   expected = len(steps) * np.log(2) / (2 * np.median(steps) / np.gcd.reduce(steps))
-  avoids_repeats = repeats < expected / 2 and special.pdtr(repeats, expected) < 1e-6
+  avoids_repeats = (
+    repeats < expected / 2 and special.pdtr(repeats, expected) < _BY_CHANCE
+  )
   return avoids_repeats or _climbs_evenly(numbers)
 
 
@@ -174,8 +181,9 @@ def _of_categories(name: str, counts: Counts) -> Verdict:
       f"Column {name!r} has {len(counts):,} categories; the limit is "
       f"{MAX_CATEGORIES:,}. Merge the rare ones, or {_leave_it_out()}."
     )
-  steady = {spelling.bare(text) for text in counts if counts[text] > 2} - {""}
-  if slips := [t for t in counts if counts[t] <= 2 and spelling.bare(t) in steady]:
+  steady = {spelling.bare(text) for text in counts if counts[text] > _MOST_SLIPS} - {""}
+  rare = (text for text in counts if counts[text] <= _MOST_SLIPS)
+  if slips := [text for text in rare if spelling.bare(text) in steady]:
     warnings.warn(
       f"Column {name!r} has {messages.listed(slips, 5)}, nearly like a commoner "
       "category but kept apart. If that is a slip, correct it.",

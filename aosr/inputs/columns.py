@@ -6,7 +6,7 @@ A table is a DataFrame, or any mapping from names to columns. Nothing here needs
 import collections
 import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,13 @@ from aosr.inputs.kind import Column
 
 Cells = Any  # One column: a Series, an array or a list.
 MAX_COLUMNS = 20_000
+_TOO_MANY_ABSENT = 1 / 3
+_SAMPLED_CELLS, _LONGEST_QUOTE, _UNSEEN_NAMED = 100, 60, 10
+
+
+def is_table(x: Any) -> bool:
+  """Says whether `x` has named columns."""
+  return isinstance(x, Mapping) or hasattr(x, "columns")
 
 
 def as_frame(x: Any) -> Any:
@@ -51,7 +58,7 @@ def find(wanted: list[str], names: list[str], needed: Any = slice(None)) -> np.n
     others = messages.listed(np.delete(np.array(names, object), places[places >= 0]))
     said = f"The table lacks {len(lacking):,} of the model's columns: "
     said += f"{messages.listed(lacking)}." + (others and f" Its others are {others}.")
-    if np.mean(places[needed] < 0) >= 1 / 3:
+    if np.mean(places[needed] < 0) >= _TOO_MANY_ABSENT:
       raise messages.InputError(said)
     warnings.warn(f"{said} The absent cells count as empty.", stacklevel=3)
   return places
@@ -89,8 +96,8 @@ def texts_of(frame: Any, name: str) -> np.ndarray:
 
 
 def sample(cells: Cells) -> Cells:
-  """Returns at most 100 of a Series' cells that are not missing, evenly spread."""
-  return cells.dropna().iloc[:: cells.count() // 100 + 1]
+  """Returns some of a Series' cells that are not missing, evenly spread."""
+  return cells.dropna().iloc[:: cells.count() // _SAMPLED_CELLS + 1]
 
 
 def category_counts(cells: Cells) -> dict[str, int]:
@@ -144,7 +151,7 @@ def where(cells: Cells, name: str, marked: np.ndarray) -> str:
   """Names the first marked cell, for a message."""
   row = int(np.argmax(marked))
   typed = str(list(cells)[row])
-  shown = typed if len(typed) <= 60 else f"{typed[:60]}..."
+  shown = typed if len(typed) <= _LONGEST_QUOTE else f"{typed[:_LONGEST_QUOTE]}..."
   called = cells.index[row] if hasattr(cells, "iloc") else row
   return f"Row {called}, column {name!r}: {shown!r}"
 
@@ -175,7 +182,8 @@ def _one_hot(column: Column, cells: Cells) -> np.ndarray:
   place_of = spelling.category_finder(column.categories or [])
   places = np.array(list(map(place_of, texts)), int)[codes]
   if unseen := collections.Counter(texts[i] for i in codes[places == Column.UNSEEN]):
-    counts: Any = {(column.name, text): n for text, n in unseen.most_common(10)}
+    named = unseen.most_common(_UNSEEN_NAMED)
+    counts: Any = {(column.name, text): n for text, n in named}
     counts[column.name, None] = unseen.total() - sum(counts.values())
     warnings.warn(messages.UnseenCategoriesWarning(counts), stacklevel=2)
   return column.one_hot(places)

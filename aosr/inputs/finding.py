@@ -6,7 +6,7 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector import scaling
-from aosr.inputs import nearness, runs, twins
+from aosr.inputs import duplicates, runs
 from aosr.networks import lazy_rows, pixels
 
 _MOST_COORDINATES = 128
@@ -91,7 +91,7 @@ def _are_made(x: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> bool:
   numbers = (far > 0) & ~np.isin(np.nan_to_num(rows), (0, 1)).all(axis=0)
   if numbers.any() and np.median(near[numbers] / far[numbers]) > _ALIKE_BELOW:
     return False
-  return not twins.fill_a_grid(x, labels)
+  return not duplicates.fill_a_grid(x, labels)
 
 
 def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
@@ -105,17 +105,17 @@ def find(x: np.ndarray, labels: np.ndarray, *, made: bool = True) -> Relatives:
   if x.ndim == 4:
     x = np.concatenate([_spectra(images) for images in lazy_rows.blocks(x)])
   points, found = _points(x), Relatives.of_units(np.arange(len(x)))
-  rows, survey = found.originals, list(nearness.search(points, labels))
-  searches = nearness.parents, nearness.tight_families, nearness.loose_families
+  rows, survey = found.originals, list(duplicates.search(points, labels))
+  searches = duplicates.parents, duplicates.tight_families, duplicates.loose_families
   for sources_of in searches if made else ():
-    is_loose = sources_of is nearness.loose_families
+    is_loose = sources_of is duplicates.loose_families
     if is_loose and runs.follow_each_other(labels[rows], survey):
       break  # A run's rows are loosely alike too, and their order shows more of them.
     sources = sources_of(points[rows], labels[rows], survey) if survey else None
     if sources is not None and _are_made(x[rows], labels[rows], sources[:, 0]):
       found = _traced(found, rows, rows[sources])
       rows = found.originals
-      survey = list(nearness.search(points[rows], labels[rows]))
+      survey = list(duplicates.search(points[rows], labels[rows]))
   in_order = runs.find(x[rows], points[rows], labels[rows], survey)
   units = np.arange(len(x))
   units[rows] = rows if in_order is None else in_order

@@ -10,16 +10,15 @@ import numpy as np
 from aosr.inputs import columns, spelling, wide
 
 
-def _library(x: Any) -> str:
-  if (matrix := wide.as_matrix(x)) is not None:
-    return "anndata" if hasattr(x, "var_names") else _matrix_library(matrix.cells)
-  if isinstance(x, Mapping) or hasattr(x, "columns"):
-    return "polars" if type(x).__module__.startswith("polars") else "pandas"
-  return "numpy"
-
-
-def _matrix_library(rows: Any) -> str:
-  return "numpy" if isinstance(rows, np.ndarray) else "scipy"
+def _in_own_order(names: list[Any], classifier: Any) -> list[Any]:
+  """Returns the columns that a trained classifier knows, or else all of them."""
+  known = getattr(classifier, "feature_names_", [])  # As CatBoost calls them.
+  own = list(map(str, np.ravel(getattr(classifier, "feature_names_in_", known))))
+  for space in " _":  # LightGBM replaces spaces.
+    places = spelling.locate(own, [str(name).replace(" ", space) for name in names])
+    if own and None not in places:
+      return [names[place] for place in places if place is not None]
+  return names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,23 +40,15 @@ class Form:
   @classmethod
   def of(cls, given: Any, rows: Any, classifier: Any) -> Self:
     """Takes the user's training inputs, as `given` and as opened `rows`."""
-    library = _library(given)
-    if library not in ("pandas", "polars"):
-      fallback = _matrix_library(rows.cells) if library == "anndata" else None
-      return cls(library, getattr(rows, "names", None), fallback=fallback)
     if isinstance(rows, wide.Matrix):
-      return cls("scipy", rows.names)
-    names = rows.columns.tolist()
-    for listed in (
-      "feature_names_in_",
-      "feature_names_",
-    ):  # A trained one knows its own.
-      own = [str(name) for name in np.ravel(getattr(classifier, listed, []))]
-      for spelt in (names, [str(name).replace(" ", "_") for name in names]):
-        places = spelling.locate(own, list(map(str, spelt)))
-        if own and None not in places:
-          names = [names[place] for place in places if place is not None]
-          break
+      own = "numpy" if isinstance(rows.cells, np.ndarray) else "scipy"
+      if hasattr(type(given), "var_names"):
+        return cls("anndata", rows.names, fallback=own)
+      return cls(own, rows.names)
+    if not columns.is_table(given):
+      return cls("numpy")
+    library = "polars" if type(given).__module__.startswith("polars") else "pandas"
+    names = _in_own_order(rows.columns.tolist(), classifier)
     marked = rows.select_dtypes("category").items()
     return cls(library, names, {str(n): c.cat.categories.tolist() for n, c in marked})
 
@@ -68,64 +59,48 @@ class Form:
     except Exception:
       if self.fallback is None:
         raise
-    return dataclasses.replace(self, library=self.fallback, fallback=None).tried(
-      function, x
-    )
+    return Form(self.fallback, self.names).tried(function, x)
 
-  def _frame(self, x: Any) -> Any:
+  def _frame(self, x: Any, names: list[str]) -> Any:
     import pandas as pd  # Predicting needs only NumPy.
 
-    names = [str(name).strip() for name in self.names or ()]
-    if (matrix := wide.as_matrix(x)) is not None:
-      x = pd.DataFrame(matrix.dense(self._like()), columns=names)
-    table = x if isinstance(x, Mapping) else columns.as_frame(x)
-    if table is None:
+    if isinstance(x, Mapping):
+      is_one_row = all(np.ndim(column) == 0 for column in x.values())
+      table = pd.DataFrame([x] if is_one_row else x)
+    elif (table := columns.as_frame(x)) is None:
       table = pd.DataFrame(x, columns=names).infer_objects()
-    elif isinstance(table, Mapping):
-      is_one_row = all(np.ndim(column) == 0 for column in table.values())
-      table = pd.DataFrame([table] if is_one_row else table)
-    places = spelling.locate(names, columns.names_of(table))
-    frame = pd.DataFrame(index=table.index)
+    places, found = spelling.locate(names, columns.names_of(table)), {}
     for key, place in zip(self.names or (), places, strict=True):
-      column = np.nan if place is None else table.iloc[:, place].array
+      found[key] = np.nan if place is None else table.iloc[:, place].array
       if (known := self.categories.get(str(key))) is not None:
         codes = {spelling.text(category): i for i, category in enumerate(known)}
-        which, texts = columns.distinct(pd.Series(column, table.index))
-        found = np.array([codes.get(text, -1) for text in texts], int)[which]
-        column = pd.Categorical.from_codes(found, known)
-      frame[key] = column
-    return frame
-
-  def _like(self) -> wide.Matrix:
-    names = [str(name).strip() for name in self.names or ()]
-    return wide.Matrix(np.empty((0, len(names))), names)
+        texts = columns.as_text(pd.Series(found[key], table.index))
+        found[key] = pd.Categorical.from_codes([codes.get(t, -1) for t in texts], known)
+    return pd.DataFrame(found, table.index)
 
   def __call__(self, x: Any) -> Any:
+    names, matrix = [str(name).strip() for name in self.names or ()], wide.as_matrix(x)
+    like = wide.Matrix(np.empty((0, len(names))), names)
     if self.library in ("pandas", "polars"):
-      frame = self._frame(x)
+      frame = self._frame(x if matrix is None else matrix.dense(like), names)
       if self.library == "pandas":
         return frame
       return importlib.import_module("polars").from_pandas(frame)
-    is_table = isinstance(x, Mapping) or hasattr(x, "columns")
-    if (matrix := wide.as_matrix(x)) is None:
-      rows = np.asarray(self._frame(x) if is_table and self.names else _values(x))
+    if matrix is None:
+      rows = np.asarray(
+        self._frame(x, names) if names and columns.is_table(x) else _values(x)
+      )
       if self.library == "numpy":
-        return (
-          rows[:, 0]
-          if is_table and rows.dtype == object and rows.shape[1] == 1
-          else rows
-        )
-      matrix = wide.Matrix(rows.astype(float), self._like().names or None)
-    rows = matrix.sparse(self._like() if self.names else matrix, absent=0)
+        is_text = columns.is_table(x) and rows.dtype == object and rows.shape[1] == 1
+        return rows[:, 0] if is_text else rows
+      matrix = wide.Matrix(rows.astype(float))
+    rows = matrix.sparse(like if names else matrix, absent=0)
     if "numpy" in (self.library, self.fallback):
       rows = rows.toarray()
     if self.library != "anndata":
       return rows
-    annotated = importlib.import_module("anndata").AnnData(rows)
-    annotated.var_names = self.names
-    if hasattr(x, "obs"):
-      annotated.obs = x.obs
-    return annotated
+    anndata = importlib.import_module("anndata")
+    return anndata.AnnData(rows, getattr(x, "obs", None), {"var_names": self.names})
 
 
 def _values(x: Any) -> Any:

@@ -11,9 +11,9 @@ import numpy as np
 from aosr import messages
 from aosr.detector.encoding import Array, Outputs
 from aosr.inputs import columns, spelling
+from aosr.inputs.duplicates import Fingerprints
 from aosr.inputs.forms import Form
 from aosr.inputs.kind import Column
-from aosr.inputs.twins import Fingerprints
 
 _ROUNDING = 0.005  # Of each probability, in a file that has two decimals.
 _TINY = 1e-12

@@ -21,12 +21,6 @@ MISSING_WORDS = frozenset(
 _TAGS = re.compile(r"""\[(["']).*\1\]""")  # A list of words, as text.
 
 
-def _is_tags(label: Any) -> bool:
-  return (
-    bool(_TAGS.fullmatch(label)) if isinstance(label, str) else type(label) is tuple
-  )
-
-
 def as_array(y: Any) -> np.ndarray:
   """Returns the labels as a flat array, and refuses several for one row."""
   if y is None:
@@ -36,7 +30,8 @@ def as_array(y: Any) -> np.ndarray:
   try:
     y = np.asarray(y)
     distinct = pd.unique(y.ravel()) if y.dtype.kind in "OU" else ()
-    is_single = y.shape[1:] in ((), (1,)) and not any(map(_is_tags, distinct))
+    has_tags = any(type(c) is tuple or _TAGS.fullmatch(str(c)) for c in distinct)
+    is_single = y.shape[1:] in ((), (1,)) and not has_tags
   except (TypeError, ValueError):  # Lists have no hash, and uneven ones make no array.
     is_single = False
   if not is_single:
@@ -78,9 +73,7 @@ def present(
     raise messages.InputError(
       f"{messages.option('y')} is missing (empty or NaN) in every row.{advice}"
     )
-  rows = (
-    np.flatnonzero(missing) if names is None else np.array(names(), object)[missing]
-  )
+  rows = np.array(names() if names else range(len(y)), object)[missing]
   warnings.warn(
     f"Left out {len(rows):,} row(s) with no label: {messages.listed(rows, 5)}.{advice}",
     stacklevel=3,
@@ -184,17 +177,12 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     raise messages.InputError(
       f"There are {len(classes):,} classes; the limit is {MAX_CLASSES:,}."
     )
-  if classes.dtype.kind in "UO":
-    spellings = collections.defaultdict(list)
-    for label in classes.tolist():
-      spellings["".join(spelling.folded(label).split())].append(label)
-    for alike in spellings.values():
-      if len(alike) > 1:
-        warnings.warn(
-          f"The labels {messages.listed(alike)} differ only in case or spacing, but "
-          "count as different classes.",
-          stacklevel=3,
-        )
+  spellings = collections.defaultdict(list)
+  for label in classes.tolist() if classes.dtype.kind in "UO" else ():
+    spellings["".join(spelling.folded(label).split())].append(label)
+  for alike in (alike for alike in spellings.values() if len(alike) > 1):
+    said = f"The labels {messages.listed(alike)} differ only in case or spacing"
+    warnings.warn(f"{said}, but count as different classes.", stacklevel=3)
   return classes
 
 

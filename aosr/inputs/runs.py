@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from aosr.inputs import nearness
+from aosr.inputs import duplicates
 
 _NEAR_IN_THE_FILE = 0.05  # Of a class's length.
 _LEAST_EXCESS, _LEAST_DEVIATIONS = 0.05, 4.0
@@ -15,7 +15,7 @@ _PERIODS_TRIED, _PERIODIC_SHARE = 200, 0.7
 _LEAST_RUNS = 5  # Of a class. One that drifts throughout is cut into as many.
 
 
-def follow_each_other(labels: np.ndarray, survey: list[nearness.Neighbors]) -> bool:
+def follow_each_other(labels: np.ndarray, survey: list[duplicates.Neighbors]) -> bool:
   """Says whether a row's nearest classmate is near it in the file too often."""
   place = pd.Series(labels).groupby(labels).cumcount().to_numpy()
   near = expected = rows = 0.0
@@ -29,7 +29,7 @@ def follow_each_other(labels: np.ndarray, survey: list[nearness.Neighbors]) -> b
   return near - expected > max(_LEAST_EXCESS * rows, by_chance)
 
 
-def period(survey: list[nearness.Neighbors]) -> int | None:
+def period(survey: list[duplicates.Neighbors]) -> int | None:
   """Returns the step in the file of which most steps to a nearest row are multiples."""
   steps = np.concatenate([np.abs(f.rows - f.nearest[:, 0]) for f in survey])
   # Classmates alone may recur, as when the classes take turns in the file.
@@ -94,7 +94,7 @@ def find(
   x: np.ndarray,
   points: np.ndarray,
   labels: np.ndarray,
-  survey: list[nearness.Neighbors],
+  survey: list[duplicates.Neighbors],
 ) -> np.ndarray | None:
   """Returns each row's run, numbered in order, or None if rows come in none.
 

@@ -1,6 +1,6 @@
 """Choosing the columns of a wide matrix that matter, from its training rows alone."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,88 +31,7 @@ def sketch(x: wide.Matrix) -> np.ndarray:
   return folded
 
 
-@dataclasses.dataclass(frozen=True)
-class _Moments:
-  """Each column's filled cells, mean, mean square and least value, up to 0."""
-
-  count: np.ndarray
-  mean: np.ndarray
-  square: np.ndarray
-  least: np.ndarray
-  empty_share: float
-
-  @classmethod
-  def of(cls, x: wide.Matrix) -> "_Moments":
-    count, total, squares, least = np.zeros((4, x.shape[1]))
-    empty = 0
-    for rows, row, column, value in x.blocks():
-      value = np.nan_to_num(value)
-      count += np.bincount(column, None, len(count))
-      total += np.bincount(column, value, len(count))
-      squares += np.bincount(column, value**2, len(count))
-      np.minimum.at(least, column[value < 0], value[value < 0])
-      empty += np.sum(np.bincount(row, None, len(rows)) == 0)
-    n = len(x)
-    return cls(count, total / n, squares / n, least, empty / n)
-
-  @property
-  def usual_square(self) -> float:
-    """What one cell of the usual size adds to a column's mean square."""
-    is_seen = self.square > 0
-    sizes = self.square[is_seen] / self.count[is_seen]
-    return float(np.median(sizes)) if len(sizes) else 1.0
-
-  @property
-  def variance(self) -> np.ndarray:
-    return np.maximum(self.square - self.mean**2, _TINY * self.square)
-
-
-def _deviances(x: wide.Matrix, labels: np.ndarray, moments: _Moments) -> np.ndarray:
-  """Returns how far each column's class means differ, as a quasi-Poisson deviance.
-
-  A sum of squares would make much of two stray cells that fall in one small class.
-  """
-  from scipy import special  # Predicting needs only NumPy.
-
-  level = moments.mean - moments.least
-  total = np.zeros(x.shape[1])
-  for label in np.unique(labels):
-    members, sums = np.flatnonzero(labels == label), np.zeros(x.shape[1])
-    for _, _, column, value in x.blocks(members):
-      sums += np.bincount(column, np.nan_to_num(value), len(sums))
-    own_level = np.maximum(sums / len(members) - moments.least, 0)
-    total += len(members) * special.kl_div(own_level, np.where(level > 0, level, 1))
-  return 2 * total * level / np.where(level > 0, moments.variance, 1)
-
-
-def _beats_chance(found: np.ndarray, by_chance: np.ndarray) -> np.ndarray:
-  """Marks the most deviances of which few are matched under shuffled labels."""
-  passing = len(found) - np.searchsorted(np.sort(found), found)
-  false = len(found) - np.searchsorted(np.sort(by_chance), found)
-  return found >= found[false <= _FALSE_SHARE * passing].min(initial=np.inf)
-
-
-def _chosen(x: wide.Matrix, labels: np.ndarray, moments: _Moments) -> np.ndarray:
-  """Returns the columns that tell the classes apart. Of one class, the most varied."""
-  if x.shape[1] <= KEPT_WHOLE:
-    return np.arange(x.shape[1])
-  most = min(_MOST_KEPT, max(_MOST_KEPT // 4, _MOST_CELLS // len(x)))
-  if np.ptp(labels) == 0:
-    return np.sort(np.argsort(-moments.variance)[:most])
-  shuffled = np.random.default_rng(0).permutation(labels)
-  found, by_chance = (_deviances(x, y, moments) for y in (labels, shuffled))
-  # Chance does less for a rare column, so each meets those about as full as itself.
-  bands = np.frexp(moments.count)[1]
-  passes = np.zeros(len(found), bool)
-  for band in np.unique(bands[moments.count > 1]):
-    own = bands == band
-    passes[own] = _beats_chance(found[own], by_chance[own])
-  count = np.clip(passes.sum(), _LEAST_KEPT, most)
-  return np.sort(np.lexsort([-found, ~passes])[:count])
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Selection:
+class Selection(NamedTuple):
   """The columns of a wide matrix that are features, and what is usual in all of them.
 
   Attributes:
@@ -130,25 +49,86 @@ class Selection:
   filled: float = 1.0
 
 
-def _selection(kept: np.ndarray, moments: _Moments, rows: int) -> Selection:
-  # Each column gets one more cell of a usual size, so a silent one has a spread too.
-  spread = np.sqrt(moments.variance + moments.usual_square * (1 - moments.count / rows))
-  spread[spread == 0] = 1
-  never_empty = bool(moments.empty_share <= _RARELY_EMPTY)
-  filled = float(moments.count[kept].mean() / rows)
-  return Selection(kept, moments.mean, spread, never_empty, filled)
+def _deviances(
+  x: wide.Matrix, labels: np.ndarray, mean: np.ndarray, least: np.ndarray
+) -> np.ndarray:
+  """Returns each column's quasi-Poisson deviance between classes, times its variance.
+
+  A sum of squares would make much of two stray cells that fall in one small class.
+  """
+  from scipy import special  # Predicting needs only NumPy.
+
+  level, total = mean - least, np.zeros(x.shape[1])
+  for label in np.unique(labels):
+    members, sums = np.flatnonzero(labels == label), np.zeros(x.shape[1])
+    for _, _, column, value in x.blocks(members):
+      sums += np.bincount(column, np.nan_to_num(value), len(sums))
+    own_level = np.maximum(sums / len(members) - least, 0)
+    total += len(members) * special.kl_div(own_level, np.where(level > 0, level, 1))
+  return 2 * total * level
+
+
+def _significant(
+  found: np.ndarray, by_chance: np.ndarray, count: np.ndarray
+) -> np.ndarray:
+  """Marks the most deviances of which few are matched under shuffled labels."""
+  # Chance does less for a rare column, so each meets those about as full as itself.
+  bands, passes = np.frexp(count)[1], np.zeros(len(found), bool)
+  for band in np.unique(bands[count > 1]):
+    own = found[bands == band]
+    passing = len(own) - np.searchsorted(np.sort(own), own)
+    false = len(own) - np.searchsorted(np.sort(by_chance[bands == band]), own)
+    threshold = own[false <= _FALSE_SHARE * passing].min(initial=np.inf)
+    passes[bands == band] = own >= threshold
+  return passes
+
+
+def _variance(mean: np.ndarray, square: np.ndarray) -> np.ndarray:
+  return np.maximum(square - mean**2, _TINY * square)
 
 
 def select(x: wide.Matrix, labels: np.ndarray) -> tuple[Selection, Selection]:
-  """Chooses among the columns: for the training rows `x`, and for a model to keep.
+  """Keeps the columns that tell the classes apart, or of one class the most varied.
 
-  In the second, a column that few rows fill has cells of the usual size, since its own
-  moments would give them away.
+  The first result is for the training rows `x`, and the second for a model to store.
+  There, a column that few rows fill has cells of the usual size, since its own moments
+  would give those rows away.
   """
-  moments, rows = _Moments.of(x), len(x)
-  kept = _chosen(x, labels, moments)
-  is_shared, one = moments.count >= _LEAST_FILLED, moments.usual_square
-  mean = np.where(is_shared, moments.mean, moments.count * np.sqrt(one / rows))
-  square = np.where(is_shared, moments.square, moments.count * one)
-  usual = dataclasses.replace(moments, mean=mean, square=square)
-  return _selection(kept, moments, rows), _selection(kept, usual, rows)
+  (n, width), empty = x.shape, 0
+  count, mean, square, least = np.zeros((4, width))
+  for rows, row, column, value in x.blocks():
+    value = np.nan_to_num(value)
+    count += np.bincount(column, None, width)
+    mean += np.bincount(column, value, width) / n
+    square += np.bincount(column, value**2, width) / n
+    np.minimum.at(least, column[value < 0], value[value < 0])
+    empty += np.sum(np.bincount(row, None, len(rows)) == 0)
+
+  most = min(_MOST_KEPT, max(_MOST_KEPT // 4, _MOST_CELLS // n))
+  if width <= KEPT_WHOLE:
+    kept = np.arange(width)
+  elif np.ptp(labels) == 0:
+    kept = np.sort(np.argsort(-_variance(mean, square))[:most])
+  else:
+    shuffled = np.random.default_rng(0).permutation(labels)
+    variance = np.where(mean > least, _variance(mean, square), 1)
+    found, by_chance = (
+      _deviances(x, y, mean, least) / variance for y in (labels, shuffled)
+    )
+    passes = _significant(found, by_chance, count)
+    kept = np.sort(
+      np.lexsort([-found, ~passes])[: np.clip(passes.sum(), _LEAST_KEPT, most)]
+    )
+
+  # What one cell of the usual size adds to a column's mean square.
+  usual = np.median(square[square > 0] / count[square > 0]) if square.any() else 1.0
+  never_empty, filled = bool(empty <= _RARELY_EMPTY * n), float(count[kept].mean() / n)
+
+  def with_moments(mean: np.ndarray, square: np.ndarray) -> Selection:
+    # Each column gets one more such cell, so that a silent one has a spread too.
+    spread = np.sqrt(_variance(mean, square) + usual * (1 - count / n))
+    return Selection(kept, mean, np.where(spread > 0, spread, 1), never_empty, filled)
+
+  generic = count * np.sqrt(usual / n), count * usual
+  stored = np.where(count >= _LEAST_FILLED, (mean, square), generic)
+  return with_moments(mean, square), with_moments(*stored)

@@ -1,7 +1,7 @@
 """Wide, sparse rows as a kind of input: some columns, and how odd the others are."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ _WIDEST_EMBEDDING = 5000
 _SAMPLED_ROWS = 20
 _WORDS_FILL_BELOW = 0.05
 _LEAST_LEFT = 1e-6  # Of a column's variance, once a row's own share is taken out.
+_SAVED = "kept", "mean", "spread", "never_empty"
 
 
 def _is_number(dtype: Any) -> bool:
@@ -34,13 +35,6 @@ def _is_mostly_zeros(x: Any) -> bool:
   numbers, stray = columns.parse_numbers(pd.Series(some.ravel()))  # CSV is text.
   is_marked = "category" in map(str, getattr(x, "dtypes", ()))
   return not (is_marked or stray.any()) and np.mean(numbers == 0) > 0.5
-
-
-def _sources(places: np.ndarray, width: int) -> np.ndarray:
-  """Returns the model's place for each of a matrix's columns, or -1."""
-  sources = np.full(width, -1)
-  sources[places[places >= 0]] = np.flatnonzero(places >= 0)
-  return sources
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -68,8 +62,8 @@ class Sparse(tables.Table):
 
   def check(self, x: Any, name: str = "x") -> wide.Matrix:
     if (matrix := wide.as_matrix(x)) is None:
-      if (frame := columns.as_frame(x)) is not None or isinstance(x, Mapping):
-        return self._of_table(x if frame is None else frame)
+      if columns.is_table(x):
+        return self._of_table(self.as_table(x))
       matrix = wide.Matrix(np.asarray(x))
       if not _is_number(matrix.cells.dtype):
         raise messages.InputError(f"x must be numbers of shape [n, {self.shape[0]}].")
@@ -82,8 +76,7 @@ class Sparse(tables.Table):
     names = columns.names_of(table)
     if hasattr(table, "dtypes") and all(map(_is_number, table.dtypes)):
       return wide.Matrix(table.to_numpy(np.result_type(*set(table.dtypes))), names)
-    found = spelling.locate(self.names or names, names)
-    names = [names[place] for place in found if place is not None] or names
+    names = spelling.present(self.names or names, names) or names
     return wide.Matrix(columns.encode([Column(n, 0.0) for n in names], table), names)
 
   def sketch(self, rows: wide.Matrix) -> np.ndarray:
@@ -102,62 +95,42 @@ class Sparse(tables.Table):
     rest = [Column(REST, 0.0)] * (len(kept) < self.shape[0])
     return dataclasses.replace(self, columns=kept + rest, chosen=chosen)
 
-  @property
-  def has_rest(self) -> bool:
-    """Whether the last feature stands for columns that are not kept."""
-    return len(self.chosen.kept) < self.shape[0]
-
   def called(self, place: int) -> Any:
     """Returns an input column's name, or else its position."""
     return self.names[place] if self.names else place
 
-  def _surprises(self, column: Any, value: Any, own_share: float = 0.0) -> np.ndarray:
-    """Returns the cells' z-scores to the fourth power, so that the few odd ones count.
+  def _outlyingness(self, column: Any, value: Any, own_share: float = 0) -> np.ndarray:
+    """Returns z-scores to the fourth power, so that the few odd cells count; 0 if kept.
 
     A training row is compared with the other training rows, as a new row will be.
     """
     squares = np.square((value - self.chosen.mean[column]) / self.chosen.spread[column])
     squares /= np.maximum(1 - own_share * squares, _LEAST_LEFT)
-    return np.nan_to_num(squares * squares)
+    return np.where(np.isin(column, self.chosen.kept), 0, np.nan_to_num(squares**2))
 
   def cells(self, rows: wide.Matrix, own_share: float = 0.0) -> np.ndarray:
-    kept = self.chosen.kept
     # A query often lacks the genes that it never saw, so only kept ones are needed.
-    places = rows.places(self, needed=kept)
-    sources, slots = (_sources(p, rows.shape[1]) for p in (places, places[kept]))
-    features = np.zeros((len(rows), len(self.columns)), np.float32)
-    is_empty = np.ones(len(rows), bool)
-    for block, row, column, value in rows.blocks():
-      slot, column = slots[column], sources[column]
-      is_kept = slot >= 0
-      features[block[row[is_kept]], slot[is_kept]] = value[is_kept]
-      is_empty[block] = np.bincount(row, column >= 0, len(block)) == 0
-      if self.has_rest:
-        surprises = self._surprises(column, value, own_share)
-        surprises[is_kept | (column < 0)] = 0
-        features[block, -1] = np.log1p(np.bincount(row, surprises, len(block)))
-    features[:, np.flatnonzero(places[kept] < 0)] = np.nan
+    places = rows.places(self, needed=self.chosen.kept)
+    rest, counts = np.zeros((2, len(rows)))
+    for block, row, column, value in rows.blocks(places=places):
+      outlying = self._outlyingness(column, value, own_share)
+      rest[block] = np.log1p(np.bincount(row, outlying, len(block)))
+      counts[block] = np.bincount(row, None, len(block))
+    parts = rows.at(places[self.chosen.kept]), rest[:, None]
+    features = np.hstack(parts, dtype=np.float32)[:, : len(self.columns)]
     if self.chosen.never_empty and not own_share:
-      features[is_empty] = np.nan  # Such as a text with no known word.
+      features[counts == 0] = np.nan  # Such as a text with no known word.
     return self.filled(features)
 
   def oddest(self, x: Any, places: np.ndarray) -> list[tuple[Any, float, float]]:
     rows = self.check(x)[places]
     found: list[Any] = [(REST, 0.0, 0.0)] * len(rows)
-    sources = _sources(rows.places(self, needed=None), rows.shape[1])
-    sources[np.isin(sources, self.chosen.kept)] = -1
-    for block, row, column, value in rows.blocks():
-      column = sources[column]
-      surprises = np.where(column < 0, 0, self._surprises(column, value))
-      most = np.zeros(len(block))
-      np.maximum.at(most, row, surprises)
-      for cell in np.flatnonzero((surprises == most[row]) & (surprises > 0)):
-        place = int(column[cell])
-        found[block[row[cell]]] = (
-          self.called(place),
-          value[cell],
-          self.chosen.mean[place],
-        )
+    for block, row, column, value in rows.blocks(places=rows.places(self, None)):
+      outlying, most = self._outlyingness(column, value), np.zeros(len(block))
+      np.maximum.at(most, row, outlying)
+      for i in np.flatnonzero((outlying == most[row]) & (outlying > 0)):
+        name, mean = self.called(int(column[i])), self.chosen.mean[column[i]]
+        found[block[row[i]]] = name, value[i], mean
     return found
 
   def graph(self, inputs: Any) -> Encoding:
@@ -172,22 +145,17 @@ class Sparse(tables.Table):
     return wide.Matrix(rows, self.names)
 
   def terms(self, usual: dict[str, float]) -> dict[str, float]:
-    if not self.has_rest:
+    if len(self.chosen.kept) == self.shape[0]:
       return usual
     # Cut to the known classes' words, a new text is near 0, and so near every class.
     is_wordy = self.chosen.filled < _WORDS_FILL_BELOW
     return usual | {"rest": 1.0} | ({"distance": 0.0} if is_wordy else {})
 
   def state(self) -> State:
-    return super().state() | {
-      "columns": [],
-      "kept": self.chosen.kept,
-      "mean": self.chosen.mean,
-      "spread": self.chosen.spread,
-      "never_empty": self.chosen.never_empty,
-    }
+    saved = {key: getattr(self.chosen, key) for key in _SAVED}
+    return super().state() | {"columns": []} | saved
 
   @classmethod
   def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    saved = (state[key] for key in ("kept", "mean", "spread", "never_empty"))
-    return super().restore(state, encoder_of)._with(Selection(*saved))
+    chosen = Selection(*(state[key] for key in _SAVED))
+    return super().restore(state, encoder_of)._with(chosen)

@@ -175,6 +175,11 @@ def locate(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
   return [found.get(name) for name in wanted]
 
 
+def present(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+  """Returns the `wanted` columns that are among `names`, as they are written there."""
+  return [names[place] for place in locate(wanted, names) if place is not None]
+
+
 def is_position(spec: str) -> bool:
   """Says whether a column is given by its number."""
   return re.fullmatch(r"-?\d+", spec) is not None
@@ -182,8 +187,8 @@ def is_position(spec: str) -> bool:
 
 def find_column(spec: str, names: Sequence[str], option: str) -> str:
   """Returns the column that an option gives by name, or else by position."""
-  if (place := locate([spec.strip()], names)[0]) is not None:
-    return names[place]
+  if found := present([spec.strip()], names):
+    return found[0]
   if is_position(spec) and -len(names) <= int(spec) < len(names):
     return names[int(spec)]
   said = f"{option}: there is no column {spec!r} among {messages.listed(names)}."

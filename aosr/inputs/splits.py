@@ -9,7 +9,7 @@ import pandas as pd
 
 from aosr import hosts
 from aosr.detector.calibration import FOLDS, Rule
-from aosr.inputs import finding, twins
+from aosr.inputs import duplicates, finding
 from aosr.inputs.finding import Relatives
 
 _USUAL_ROWS = 200  # Small data gives a fifth of its rows, up to this; else a tenth.
@@ -144,7 +144,9 @@ def split(
   """
   kept = np.arange(len(labels))
   if not recipe.independent:
-    kept = kept[~twins.copies(np.random.default_rng([recipe.seed, 1]), points, labels)]
+    kept = kept[
+      ~duplicates.copies(np.random.default_rng([recipe.seed, 1]), points, labels)
+    ]
   usual, added = kept[kept < given], kept[kept >= given]
   if recipe.independent or groups is not None:
     relatives = Relatives.of_units(usual if groups is None else groups[usual])

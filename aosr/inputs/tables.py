@@ -15,6 +15,12 @@ from aosr.inputs.kind import Column, Kind, Rows, State
 _EMBEDDING_WIDTH = 128  # From here on, an array's columns are not worth naming.
 
 
+def _dense(like: Kind, x: Any) -> Any:
+  """Returns `x`, or if it is sparse or an AnnData, the array of a model's columns."""
+  matrix = wide.as_matrix(x)
+  return x if matrix is None else matrix.dense(like)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features(Kind):
   """Finite numbers, `[n, d]`. It is the last kind to be asked, and refuses the rest."""
@@ -40,7 +46,7 @@ class Features(Kind):
     return cls.of_width(x.shape[1])
 
   def check(self, x: Any, name: str = "x") -> np.ndarray:
-    rows = kind.numbers(wide.for_dense_model(self, x), name)
+    rows = kind.numbers(_dense(self, x), name)
     kind.check_shape(rows.shape, self.shape)
     return rows
 
@@ -81,7 +87,7 @@ class Table(Kind):
 
   def as_table(self, x: Any) -> Any:
     """Returns the rows as a DataFrame or a mapping. An array goes by position."""
-    x = wide.for_dense_model(self, x)
+    x = _dense(self, x)
     if (frame := columns.as_frame(x)) is not None or isinstance(x, Mapping):
       return x if frame is None else frame
     rows = x if isinstance(x, np.ndarray) else np.array(x, object)

@@ -41,14 +41,26 @@ class Matrix:
     return Matrix(self.cells[rows], self.names)
 
   def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    return Matrix._stacked(*args[0]) if function is np.concatenate else NotImplemented
+    """Lets `np.concatenate` stack matrices, with the columns of the first."""
+    from scipy import sparse  # Predicting needs only NumPy.
 
-  def blocks(self, rows: np.ndarray | None = None) -> Iterator[Block]:
-    """Yields the filled cells of some rows, or of all, about a million at a time."""
+    if function is not np.concatenate:
+      return NotImplemented
+    first = args[0][0]
+    return Matrix(sparse.vstack([m.sparse(first) for m in args[0]], "csr"), first.names)
+
+  def blocks(self, rows: Any = None, places: Any = None) -> Iterator[Block]:
+    """Yields the filled cells of some rows, or of all, about a million at a time.
+
+    With `places`, it yields only those columns, and numbers them by their order there.
+    """
     rows = np.arange(len(self)) if rows is None else rows
     size = max(1, _BLOCK_CELLS * len(self) // max(self.cells.size, 1))
-    for start in range(0, len(rows), size):
-      some = rows[start : start + size]
+    order = np.arange(self.shape[1])
+    if places is not None:
+      order[:] = -1
+      order[places[places >= 0]] = np.flatnonzero(places >= 0)
+    for some in np.split(rows, range(size, len(rows), size)):
       row, column, value = _filled(self.cells[some])
       if (infinite := np.abs(value) > np.finfo(np.float32).max).any():
         place = column[infinite][0]
@@ -56,7 +68,8 @@ class Matrix:
         raise messages.InputError(
           f"Column {name} is infinite or huge at position {some[row[infinite][0]]}."
         )
-      yield some, row, column, value
+      own = slice(None) if order.min() == 0 else order[column] >= 0
+      yield some, row[own], order[column[own]], value[own]
 
   def places(self, like: "Matrix | kind.Kind", needed: Any = slice(None)) -> np.ndarray:
     """Finds another's columns: by name if both have names, with -1 for the absent."""
@@ -65,28 +78,24 @@ class Matrix:
     kind.check_shape(self.shape, like.shape[-1:])
     return np.arange(self.shape[1])
 
-  def dense(self, like: "Matrix | kind.Kind") -> np.ndarray:
-    """Returns just the columns of another, with NaN for the absent."""
-    places = self.places(like)
+  def at(self, places: np.ndarray) -> np.ndarray:
+    """Returns those columns as an array, with NaN for the place -1."""
     some = self.cells[:, places]
     return np.where(places < 0, np.nan, some.toarray() if _is_scipy(some) else some)
 
+  def dense(self, like: "Matrix | kind.Kind") -> np.ndarray:
+    """Returns just the columns of another, with NaN for the absent."""
+    return self.at(self.places(like))
+
   def sparse(self, like: "Matrix | kind.Kind", absent: float = np.nan) -> Any:
     """Returns just the columns of another as CSR, with that value for the absent."""
-    from scipy import sparse  # Predicting needs only NumPy.
+    from scipy import sparse
 
     cells, places = sparse.csr_matrix(self.cells), self.places(like)
     if np.array_equal(places, np.arange(self.shape[1])):
       return cells
     filler = sparse.csr_matrix(np.full((len(self), 1), absent, np.float32))
     return sparse.hstack([cells, filler], "csr")[:, places]
-
-  def _stacked(self, *others: "Matrix") -> "Matrix":
-    """Returns the rows of all, with these columns."""
-    from scipy import sparse
-
-    parts = [each.sparse(self) for each in (self, *others)]
-    return Matrix(sparse.vstack(parts, "csr"), self.names)
 
 
 def _is_scipy(x: Any) -> bool:
@@ -101,16 +110,6 @@ def _filled(block: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
   block.eliminate_zeros()
   row = np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
   return row, block.indices.astype(np.intp), block.data.astype(float)
-
-
-def _unique(given: Any) -> list[str]:
-  """Gene symbols repeat, so later ones get the suffix that anndata would give them."""
-  names = [str(name).strip() for name in given]
-  if len(set(names)) == len(names):
-    return names
-  from anndata import utils  # The caller has an AnnData, and so has this.
-
-  return utils.make_index_unique(type(given)(names)).tolist()
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -149,10 +148,9 @@ def as_matrix(x: Any) -> Matrix | None:
   if cells is None or cells.dtype.kind not in "biuf":
     raise messages.InputError("X must hold real numbers. Layers are not read.")
   cells = cells.tocsr() if _is_scipy(cells) else np.asarray(cells)
-  return Matrix(cells, _unique(x.var_names) if is_annotated else None)
+  if not is_annotated:
+    return Matrix(cells)
+  from anndata import utils  # The caller has an AnnData, and so has this.
 
-
-def for_dense_model(like: kind.Kind, x: Any) -> Any:
-  """Returns `x`, or if it is a Matrix the array that a model of dense rows takes."""
-  matrix = as_matrix(x)
-  return x if matrix is None else matrix.dense(like)
+  names = x.var_names.astype(str).str.strip()  # Gene symbols repeat.
+  return Matrix(cells, utils.make_index_unique(names).tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from aosr.detector import calibration, maps, promise
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
-from aosr.inputs import columns, finding, twins
+from aosr.inputs import columns, duplicates, finding
 
 _MOST_RELATED = 3000
 
@@ -93,7 +93,7 @@ class Batch:
     if len(rows) < 2 or self.fitted.params["independent"]:
       return 1.0
     x = self.table if self.table.shape == self.scaled.shape else self.scaled
-    once = rows[~twins.copies(np.random.default_rng(0), x[rows], best[rows])]
+    once = rows[~duplicates.copies(np.random.default_rng(0), x[rows], best[rows])]
     units = finding.find(x[once], best[once]).units
     return len(once) / len(rows) / calibration.design_effect(scores[once], units)
 

@@ -37,10 +37,6 @@ def _names(table: frames.Table, layout: Layout, given: Sequence[str]) -> list[st
   )
 
 
-def _present(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
-  return [names[i] for i in spelling.locate(list(wanted), list(names)) if i is not None]
-
-
 def required(specs: Sequence[str], names: Sequence[str], flag: str) -> list[str]:
   """Returns the columns that a flag gives, and refuses any that is absent."""
   return [spelling.find_column(spec, names, flag) for spec in specs]
@@ -58,8 +54,8 @@ def layout_of(source: Source, names: list[str]) -> Layout:
   if source.groups:
     groups = spelling.find_column(source.groups, names, "--groups")
   elif source.calibrates and layout.groups:
-    groups = next(iter(_present([layout.groups], names)), None)
-  ids = _present(layout.ids, names) + required(source.ids, names, "--id")
+    groups = next(iter(spelling.present([layout.groups], names)), None)
+  ids = spelling.present(layout.ids, names) + required(source.ids, names, "--id")
   return dataclasses.replace(
     layout, label=label, ids=list(dict.fromkeys(ids)), groups=groups, names=names
   )
@@ -97,7 +93,7 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
     found = layout_of(source, names)
     ignored = required(source.ignore, names, "--ignore")
     numeric = required(source.numeric, names, "--numeric")
-    features = _present(layout.features, names)
+    features = spelling.present(layout.features, names)
     taken = {found.label, found.groups, *found.ids, *ignored, *features}
     others = [name for name in names if name not in taken]
     if not features:

@@ -22,7 +22,7 @@ from aosr.detector import (
 )
 from aosr.detector.terms import Term
 from aosr.fitted import Examples, Fitted
-from aosr.inputs import forms, guard, twins
+from aosr.inputs import duplicates, forms, guard
 from aosr.inputs.kind import KINDS, Kind
 from aosr.networks import registry
 from aosr.storage import migrations
@@ -48,7 +48,7 @@ _KEYS: dict[type, str] = {
   "groups confidence rare_below",
   confidence.Confidence: "scores doubts",
   guard.Guard: "classifier prefix fingerprints form places decides probe",
-  twins.Fingerprints: "prints rows twinned",
+  duplicates.Fingerprints: "prints rows twinned",
   forms.Form: "library names categories fallback",
 }
 

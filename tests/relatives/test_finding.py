@@ -14,7 +14,7 @@ import aosr
 from aosr import fit
 from aosr.detector import calibration
 from aosr.detector.encoding import Outputs
-from aosr.inputs import arguments, finding, twins
+from aosr.inputs import arguments, duplicates, finding
 from aosr.inputs.dataset import Dataset
 from tests import samples
 
@@ -232,7 +232,7 @@ def test_discrete_rows_keep_as_many_twins_as_new_rows_find(name, columns, rng):
   seen = set(map(bytes, x))
   novel = np.mean([bytes(row) not in seen for row in new])
   rows = COPIED[name](2000, rng)
-  kept = x[rows][~twins.copies(rng, x[rows], y[rows])]
+  kept = x[rows][~duplicates.copies(rng, x[rows], y[rows])]
   single = np.sum(np.unique(kept, axis=0, return_counts=True)[1] == 1)
   assert single / len(kept) == pytest.approx(novel, abs=0.05)
 
