@@ -1,5 +1,6 @@
 """What the estimator and the NumPy predictor share: all their ways to answer."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -32,7 +33,10 @@ def _with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
 
 
 class Answers:
-  """A fitted model's methods and attributes."""
+  """A fitted model's methods and attributes.
+
+  For a log, `groups` gives each row's recording, and no window crosses into another.
+  """
 
   known_rejection: float | None
   calibration: str
@@ -52,24 +56,25 @@ class Answers:
       setattr(self, f"{name}_", value)
 
   def _fitted(self) -> Fitted:
-    return self._state
+    rule = {"known_rejection": self.known_rejection, "calibration": self.calibration}
+    return dataclasses.replace(self._state, params=self._state.params | rule)
 
-  def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
+  def _map(self, x: Any, groups: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     """Returns the arrays that `reduce` makes of the outputs for `x`."""
     state = self._state
-    found = state.collect(
-      x, state.kind.check(x), lambda c: reduce(c.outputs), self._in_numpy
-    )
-    return tuple(found)
+    rows = state.kind.check(state.kind.grouped(x, groups))
+    return tuple(state.collect(x, rows, lambda c: reduce(c.outputs), self._in_numpy))
 
   def _rule(self) -> Rule:
     return Rule.of(self.known_rejection, self.calibration)
 
-  def _decisions(self, x: Any) -> Decisions:
+  def _decisions(self, x: Any, groups: Any = None) -> Decisions:
     rule = self._rule()
-    return Decisions(*self._map(x, lambda out: self._calibration.decide(out, rule)))
+    return Decisions(
+      *self._map(x, groups, lambda out: self._calibration.decide(out, rule))
+    )
 
-  def _by_rate(self, x: Any) -> dict[float | None, Decisions]:
+  def _by_rate(self, x: Any, groups: Any = None) -> dict[float | None, Decisions]:
     """Decides at its own rate, and at each that the calibration rows suffice for."""
     own = self._rule()
 
@@ -79,14 +84,14 @@ class Answers:
     rows = self.calibration_counts_.sum()
     others = (Rule(rate, own.per_class) for rate in _RATES_TO_TRY if rate != own.rate)
     rules = [own, *(rule for rule in others if rule.rows_needed <= rows)]
-    fields = iter(self._map(x, reduce))
+    fields = iter(self._map(x, groups, reduce))
     return {
       rule.rate: Decisions(*itertools.islice(fields, len(Decisions._fields)))
       for rule in rules
     }
 
-  def _decide(self, x: Any) -> dict[str, np.ndarray]:
-    return self._named(self._decisions(x))
+  def _decide(self, x: Any, groups: Any = None) -> dict[str, np.ndarray]:
+    return self._named(self._decisions(x, groups))
 
   def _named(self, found: Decisions) -> dict[str, np.ndarray]:
     best, score, p_value, rejected = found
@@ -100,33 +105,52 @@ class Answers:
       "is_unknown": rejected,
     }
 
-  def predict(self, x: Any) -> np.ndarray:
+  def predict(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns a label of `classes_`, or `unknown_label_` where `is_unknown`."""
-    return self._decide(x)["prediction"]
+    return self._decide(x, groups)["prediction"]
 
-  def is_unknown(self, x: Any) -> np.ndarray:
+  def is_unknown(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns `p_value <= known_rejection`. It can gate a classifier of your own."""
-    return self._decide(x)["is_unknown"]
+    return self._decide(x, groups)["is_unknown"]
 
-  def predict_frame(self, x: Any) -> "pd.DataFrame":
+  def predict_frame(self, x: Any, *, groups: Any = None) -> "pd.DataFrame":
     """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
     import pandas as pd  # The other methods do without.
 
     index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
-    return pd.DataFrame(self._decide(x), index=index)
+    return pd.DataFrame(self._decide(x, groups), index=index)
 
-  def predict_set(self, x: Any) -> np.ndarray:
+  def events(self, x: Any, *, groups: Any = None, normal: Any = None) -> "pd.DataFrame":
+    """Returns the stretches of rows in time order that stay unknown.
+
+    The columns are: start and end, as inclusive positions; raised, where an alarm would
+    have sounded; score, the highest; columns, up to three to blame, compared with the
+    class `normal` or else with the closest; and that closest class, best_known.
+    """
+    from aosr.insight import events  # It needs pandas.
+
+    state = self._fitted()
+    x = state.kind.grouped(x, groups)
+    return events.find(
+      state, state.kind.check(x), self.predict_frame(x), groups, normal
+    )
+
+  def predict_set(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns `[n, C]` booleans: the classes that cannot be ruled out.
 
     A known row's set lacks its class with probability at most `known_rejection`. One
     class is an answer, several are a question to ask, and none is unknown.
     """
     rule = self._rule()
-    [sets] = self._map(x, lambda out: (self._calibration.candidates(out, rule),))
+    [sets] = self._map(
+      x, groups, lambda out: (self._calibration.candidates(out, rule),)
+    )
     promise.check_counts(rule, self.classes_, self.calibration_counts_)
     return sets
 
-  def operating_points(self, x: Any, y: Any, *, normal: Any = None) -> "pd.DataFrame":
+  def operating_points(
+    self, x: Any, y: Any, *, normal: Any = None, groups: Any = None
+  ) -> "pd.DataFrame":
     """Returns what each `known_rejection` worth trying gives on labelled rows.
 
     The other columns are shares: measured_known_rejection, unknown_recall and
@@ -135,15 +159,15 @@ class Answers:
     """
     from aosr.insight import operating  # It needs pandas.
 
-    return operating.points(self._by_rate(x), self.classes_, y, normal)
+    return operating.points(self._by_rate(x, groups), self.classes_, y, normal)
 
-  def p_value(self, x: Any) -> np.ndarray:
+  def p_value(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns conformal p-values: small for inputs unlike the calibration rows."""
-    return self._decisions(x).p_value
+    return self._decisions(x, groups).p_value
 
-  def unknown_score(self, x: Any) -> np.ndarray:
+  def unknown_score(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns one score for each input; higher is more unknown."""
-    return self._decisions(x).unknown_score
+    return self._decisions(x, groups).unknown_score
 
   def unknown_map(self, images: Any) -> np.ndarray:
     """Returns how odd each place of each photo is, `[n, h, w]`.
@@ -158,15 +182,15 @@ class Answers:
     [grid] = state.collect(images, rows, lambda c: (c.scaled.patches,), self._in_numpy)
     return maps.draw(term, grid, *rows.shape[1:3])
 
-  def predict_proba(self, x: Any) -> np.ndarray:
+  def predict_proba(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns the softmax of the known classes' logits, `[n, C]`."""
-    known = self.logits(x)[:, :-1].astype(float)
+    known = self.logits(x, groups=groups)[:, :-1].astype(float)
     odds = np.exp(known - known.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
 
-  def logits(self, x: Any) -> np.ndarray:
+  def logits(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns `[n, C+1]` logits. The last column is unknown."""
-    return self._map(x, lambda outputs: (outputs.logits,))[0]
+    return self._map(x, groups, lambda outputs: (outputs.logits,))[0]
 
   def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
     """Returns the interval in which this model's own rejection rate lies.
@@ -191,6 +215,13 @@ class Answers:
   def held_out_accuracy_(self) -> float | None:
     """Closed-set accuracy on new, unrelated rows; None with no calibration rows."""
     return self._calibration.accuracy
+
+  @property
+  def rows_per_false_event_(self) -> float:
+    """How many rows of known classes to expect for each false event."""
+    from aosr.insight import events  # It needs pandas.
+
+    return events.Trigger.of(self._fitted()).rows_per_false_event
 
   @property
   def input_shape_(self) -> tuple[int, ...]:

@@ -48,12 +48,14 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       texts. If not, it keeps means of three rows or more.
     unknown_label: By default -1 for numeric labels and "unknown" for text.
     text: A table's column of free text. It is found by itself if it is the only one.
+    window: Reads a table as a log in time order, and judges each row by so many rows
+      up to it.
     recipe: "default", "theory" (the appendix) or "published" (the authors' code).
     sampler: U: a name, or `(key, known, count) -> rows`.
     weighting: A name, or `(key, known, auxiliary) -> weights`.
     risk: "proxy", "auxiliary", or a function called like `proxy_risk`.
     encoder: For images: a name, a Flax module to train, or a frozen function. For
-      text: a name, or a folder.
+      text: a name, or a folder. For windows of signals: "signals".
     scaling: "robust" or "standard".
     scoring: "fused" adds distances to the head's opinion; "head" does not. A function
       adds your own term, and a list names the terms one by one.
@@ -108,6 +110,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     keep_rows: bool = False,
     unknown_label: Any = None,
     text: str | None = None,
+    window: int | None = None,
     recipe: str = "default",
     sampler: Part | None = None,
     weighting: Part | None = None,
@@ -143,6 +146,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     self.keep_rows = keep_rows
     self.unknown_label = unknown_label
     self.text = text
+    self.window = window
     self.recipe = recipe
     self.sampler = sampler
     self.weighting = weighting
@@ -229,24 +233,28 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     tags.input_tags.sparse = True
     return tags
 
-  def _map(self, x: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
+  def _map(self, x: Any, groups: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
     validation.check_is_fitted(self)
     with progress.shown(self.verbose):
-      return super()._map(x, reduce)
+      return super()._map(x, groups, reduce)
 
-  def is_unknown(self, x: Any, *, false_discovery: float | None = None) -> np.ndarray:
+  def is_unknown(
+    self, x: Any, *, groups: Any = None, false_discovery: float | None = None
+  ) -> np.ndarray:
     """Returns `p_value <= known_rejection`. It can gate a classifier of your own.
 
     Args:
       x: The inputs.
+      groups: For a log, each row's recording.
       false_discovery: If given, it bounds the expected share of the flagged rows of `x`
         that are known, in place of `known_rejection`.
     """
     if false_discovery is None:
-      return super().is_unknown(x)
-    return operating.flag(self._fitted(), self.p_value(x), false_discovery)
+      return super().is_unknown(x, groups=groups)
+    p_values = self.p_value(x, groups=groups)
+    return operating.flag(self._fitted(), p_values, false_discovery)
 
-  def explain(self, x: Any) -> pd.DataFrame:
+  def explain(self, x: Any, *, groups: Any = None) -> pd.DataFrame:
     """Returns why each input has its score.
 
     Beside best_known, p_value and is_unknown, the columns are: nearest, the position in
@@ -254,25 +262,32 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     or text; columns, up to three of a table's, the most responsible first; and reason,
     their values beside the usual ones.
     """
-    with progress.shown(self.verbose):
-      return explaining.explain(self._fitted(), x)
+    why = self._look(explaining.explain, x, groups)
+    return why.set_axis(x.index) if hasattr(x, "iloc") else why
 
-  def discover(self, x: Any) -> discovering.Discovery:
+  def discover(self, x: Any, *, groups: Any = None) -> discovering.Discovery:
     """Groups the rejected inputs into candidate classes."""
-    with progress.shown(self.verbose):
-      return discovering.discover(self._fitted(), x)
+    return self._look(discovering.discover, x, groups)
 
-  def monitor(self, x: Any, baseline: Any = None) -> monitoring.State:
+  def monitor(
+    self, x: Any, baseline: Any = None, *, groups: Any = None
+  ) -> monitoring.State:
     """Tests whether `x` is odder than the calibration rows, or than `baseline`."""
-    with progress.shown(self.verbose):
-      return monitoring.monitor(self._fitted(), x, baseline)
+    return self._look(monitoring.monitor, x, groups, baseline)
 
-  def score(self, x: Any, y: Any = None, sample_weight: Any = None) -> float:
+  def _look(self, function: Callable[..., Any], x: Any, groups: Any, *more: Any) -> Any:
+    fitted = self._fitted()
+    with progress.shown(self.verbose):
+      return function(fitted, fitted.kind.grouped(x, groups), *more)
+
+  def score(
+    self, x: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None
+  ) -> float:
     """Returns the accuracy. For a label outside `classes_`, unknown is right."""
     if y is None and image_sources.is_source(x):
       x = image_sources.images(x)
       y = x.labels()
-    found = self._decide(x)
+    found = self._decide(x, groups)
     truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
     said = np.where(
       found["is_unknown"], -1, labels.indices(self.classes_, found["best_known"])

@@ -44,12 +44,17 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
     learnt = learning.learn(job, calibrates=split.by_folds)
   fitted = _assembled(problem, params, split, learnt)
   if learnt.held is not None:
-    calibration = _calibration(fitted, *learnt.held, problem.data.groups is not None)
+    *held, places = learnt.held
+    # Across processes, places are local, and only roughly in the order of the file.
+    positions = problem.positions.take(places, mode="clip")
+    grouped = problem.data.groups is not None
+    calibration = _calibration(fitted, *held, positions, grouped)
   elif problem.held_out is not None:
     calibration = calibrate(fitted, problem.held_out, _fingerprints(job, fitted))
   else:
-    held, rows = problem.data.take(split.held), problem.rows[split.held]
-    calibration = measure(fitted, held, rows, split.units[split.held])
+    data, rows = problem.data.take(split.held), problem.rows[split.held]
+    facts = split.units[split.held], problem.positions[split.held]
+    calibration = measure(fitted, data, rows, *facts)
   return dataclasses.replace(fitted, calibration=calibration)
 
 
@@ -148,7 +153,7 @@ def calibrate(
   fitted: Fitted, data: Dataset, prints: Fingerprints | None = None
 ) -> Calibration:
   """Calibrates on the user's own rows, which `prints` shows not to be training rows."""
-  rows = fitted.kind.embed(fitted.kind.check(data.x))
+  rows = fitted.kind.embed(fitted.kind.check(fitted.kind.grouped(data.x, data.groups)))
   alone = dataclasses.replace(fitted, guard=None)
   columns, ours = alone.collect(
     data.x, rows, lambda c: (c.scaled.columns, c.outputs.best_known)
@@ -163,19 +168,27 @@ def calibrate(
   units = np.arange(len(data)) if data.groups is None else data.groups
   if data.groups is None and not fitted.params["independent"]:
     units = finding.find(columns, data.y, made=False).units
-  return measure(fitted, data, rows, units)
+  return measure(fitted, data, rows, units, np.arange(len(data)))
 
 
-def measure(fitted: Fitted, data: Dataset, rows: Any, units: np.ndarray) -> Calibration:
+def measure(
+  fitted: Fitted, data: Dataset, rows: Any, units: np.ndarray, positions: np.ndarray
+) -> Calibration:
   """Scores all processes' calibration rows, given as `data` and checked `rows`."""
   found = fitted.collect(data.x, rows, lambda chunk: chunk.outputs)
-  local = Outputs(*found), data.y, units * hosts.count() + hosts.index()
-  outputs, labels, units = jax.tree.map(hosts.gather, local)
-  return _calibration(fitted, outputs, labels, units, data.groups is not None)
+  local = Outputs(*found), data.y, units * hosts.count() + hosts.index(), positions
+  return _calibration(
+    fitted, *jax.tree.map(hosts.gather, local), data.groups is not None
+  )
 
 
 def _calibration(
-  fitted: Fitted, outputs: Outputs, labels: np.ndarray, units: np.ndarray, grouped: bool
+  fitted: Fitted,
+  outputs: Outputs,
+  labels: np.ndarray,
+  units: np.ndarray,
+  positions: np.ndarray,
+  grouped: bool,
 ) -> Calibration:
   chosen, confidence = recipes.choices(fitted.params["scoring"]), None
   if fitted.guard and len(labels) and ("fused" in chosen or "confidence" in chosen):
@@ -184,6 +197,8 @@ def _calibration(
     outputs,
     labels,
     units,
+    positions=positions,
+    window=fitted.kind.window,
     groups=len(np.unique(units)) if grouped else None,
     confidence=confidence,
     rare_below=fitted.rule.rows_needed,

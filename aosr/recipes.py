@@ -294,7 +294,7 @@ _FIELDS = [field.name for field in dataclasses.fields(Recipe)]
 PARTS = tuple(_FIELDS[: _FIELDS.index("fine_tune")])
 _CHECKED = "calibration_fraction", "independent", "keep_rows"
 _PASSED_ON = "classifier", "probabilities", "encoder_weights", "work_dir"
-_OF_SOME_KINDS = "encoder", "encoder_epochs", "text"
+_OF_SOME_KINDS = "encoder", "encoder_epochs", "text", "window"
 
 
 def _usual(name: str, given: dict[str, Any]) -> dict[str, Any]:

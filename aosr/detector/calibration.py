@@ -112,6 +112,8 @@ class Calibration:
     confidence: Adds a user's classifier's opinion to the score.
     rare_below: Per class, those with fewer rows share theirs. None is as few as the
       rate needs.
+    time_order: The places in `overall` of the rows, in the order of the file.
+    spacing: For how many of the file's rows each one stands in that order.
   """
 
   overall: np.ndarray
@@ -122,6 +124,8 @@ class Calibration:
   groups: int | None = None
   confidence: Confidence | None = None
   rare_below: int | None = None
+  time_order: np.ndarray | None = None
+  spacing: float = 1.0
 
   @classmethod
   def fit(
@@ -129,9 +133,15 @@ class Calibration:
     outputs: Outputs,
     labels: np.ndarray,
     units: np.ndarray,
+    *,
+    positions: np.ndarray | None = None,
+    window: int = 1,
     **fields: Any,
   ) -> Self:
-    """Takes held-out rows' outputs, class indices, and units of related rows."""
+    """Takes held-out rows' outputs, class indices, and units of related rows.
+
+    Rows whose `positions` in the file are less than a `window` apart are alike.
+    """
     confidence = fields.get("confidence")
     scores = confidence(outputs, are_held=True) if confidence else outputs.class_scores
     scores = scores + np.float32(TIE_MARGIN)
@@ -141,7 +151,12 @@ class Calibration:
     overall = np.sort(least)
     by_class = [np.sort(own[labels == c]) for c in range(scores.shape[1])]
     accuracy = float(np.mean(outputs.best_known == labels))
-    return cls(overall, by_class, accuracy, 1 / design_effect(least, units), **fields)
+    effect, ranks = design_effect(least, units), np.argsort(np.argsort(least))
+    positions = np.arange(len(units)) if positions is None else positions
+    by_unit = np.lexsort([positions, units * (fields.get("groups") is not None)])
+    steps = np.diff(np.sort(positions), prepend=-1).clip(1, window * effect)
+    in_time = {"time_order": ranks[by_unit], "spacing": float(steps.mean())}
+    return cls(overall, by_class, accuracy, 1 / effect, **fields, **in_time)
 
   @property
   def counts(self) -> np.ndarray:

@@ -4,4 +4,4 @@ A kind that is imported later is asked first whether some inputs are its own.
 """
 
 # isort: off
-from aosr.inputs import tables, images, sparse, texts  # noqa: F401
+from aosr.inputs import tables, images, sparse, texts, signals  # noqa: F401

@@ -18,6 +18,7 @@ from aosr.inputs import (
   labels,
   spelling,
   wide,
+  windows,
 )
 from aosr.inputs.dataset import Dataset
 from aosr.inputs.forms import Form
@@ -239,6 +240,7 @@ def check(
   if not kept.any():
     raise messages.InputError(f"Every row is labelled {marks[0]!r}, so none is known.")
   x, y, groups, unknowns = data.x, data.y, data.groups, [unknown, marked]
+  recordings = windows.broken(given.groups, kept)
   if add is not None:
     marks = list({*marks, labels.unknown_label(labels.classes_of(y), requested)})
     more, more_kept, marked = _labelled(Dataset(*add[:2]), "add", y, marks)
@@ -247,6 +249,7 @@ def check(
       x = _joined(x, more.x)
       y = labels.check(labels.appended(y, more.y), len(x))
       groups = groups if groups is None else np.r_[groups, len(data) : len(x)]
+      recordings = np.r_[recordings, np.full(len(more), len(data))]
   if given.ids is not None and len(given.ids) != len(kept):
     raise messages.InputError(f"There are {len(kept)} rows, but {len(given.ids)} ids.")
   ids = None if given.ids is None else list(itertools.compress(given.ids, kept))
@@ -267,15 +270,21 @@ def check(
     own = own.confirmed(held.x, held.y, classes)
     own.ask(held.x, classes)
   kind = kind.prepared(recipe)
+  examples, places = kind.examples(
+    Dataset(x, labels.indices(classes, y), groups, ids), recordings
+  )
+  if lost := messages.listed(np.delete(classes, examples.y)):
+    window = messages.option("window", kind.window)
+    raise messages.InputError(f"{window} is longer than every recording of {lost}.")
   return Problem(
     recipe,
     kind,
     classes,
     labels.unknown_label(classes, requested),
-    Dataset(x, labels.indices(classes, y), groups, ids),
-    kind.embed(kind.check(x)),
-    np.flatnonzero(kept),
-    len(data),
+    examples,
+    kind.embed(kind.check(examples.x)),
+    np.flatnonzero(kept)[places],
+    int(np.sum(places < len(data))),
     held,
     _unlabelled(kind, "unlabeled", [unlabeled]),
     _unlabelled(kind, "unknown", unknowns),

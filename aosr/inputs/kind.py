@@ -106,6 +106,19 @@ class Kind:
     """Returns it ready for a fit with that recipe, with any frozen encoder loaded."""
     return self
 
+  @property
+  def window(self) -> int:
+    """How many of the user's rows one answer rests on."""
+    return 1
+
+  def grouped(self, x: Any, groups: Any) -> Any:
+    """Returns new inputs, each with what it needs of the earlier ones in its group."""
+    return x
+
+  def examples(self, data: Any, recordings: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Returns the `Dataset` to fit on, and the positions of its rows in `data`."""
+    return data, np.arange(len(data))
+
   def check(self, x: Any, name: str = "x") -> Rows:
     """Returns the user's inputs in one form, or refuses them."""
     raise NotImplementedError

@@ -65,10 +65,13 @@ class Inputs:
     self.named[name] = ndx.argument(shape=("n", *shape), dtype=dtype)
     return self.named[name]
 
+  def numbers(self, shape: tuple, center: np.ndarray, scale: np.ndarray) -> ndx.Array:
+    """Returns the input `x`, in a type that is fine enough for such values."""
+    return self.array("x", shape, _input_type(center, scale))
+
   def features(self) -> ndx.Array:
     """Returns an input for the features themselves."""
-    dtype = _input_type(self._scaling.center, self._scaling.scale)
-    x = self.array("x", (self.width,), dtype)
+    x = self.numbers((self.width,), self._scaling.center, self._scaling.scale)
     # A graph cannot refuse a NaN, and a NaN score would be accepted.
     return ndx.where(ndx.isnan(x), ndx.inf, x)
 

@@ -33,7 +33,7 @@ class Learnt(NamedTuple):
     sample: The scaled rows that its references are made of.
     weights: Of T.
     pool: The weights of the unlabelled rows, if any.
-    held: The outputs, labels and units of rows that were scored out of fold.
+    held: The outputs, labels, units and positions of rows that were scored out of fold.
     ridge: Of a closed-form head.
   """
 
@@ -42,7 +42,7 @@ class Learnt(NamedTuple):
   sample: jobs.Sample
   weights: weighting.Weights
   pool: pools.Pool | None
-  held: tuple[Outputs, np.ndarray, np.ndarray] | None = None
+  held: tuple[Outputs, np.ndarray, np.ndarray, np.ndarray] | None = None
   ridge: float | None = None
 
 
@@ -289,11 +289,11 @@ def _for(correction: Correction | None, fold: Fold) -> Correction | None:
 
 def _out_of_fold(
   parts: list[_Held], models: list[Model], correction: Correction | None
-) -> tuple[Outputs, np.ndarray, np.ndarray]:
+) -> tuple[Outputs, np.ndarray, np.ndarray, np.ndarray]:
   found = []
   for part, model in zip(parts, models, strict=True):
     model = dataclasses.replace(model, correction=_for(correction, part.fold))
     raw = part.raw.take(part.raw.units >= 0)  # Added rows are no fair sample.
-    found.append((*model(raw.rows)[1][:3], raw.labels, raw.units))
-  *outputs, labels, units = map(np.concatenate, zip(*found, strict=True))
-  return Outputs(*outputs), labels, units
+    found.append((*model(raw.rows)[1][:3], raw.labels, raw.units, raw.positions))
+  *outputs, labels, units, positions = map(np.concatenate, zip(*found, strict=True))
+  return Outputs(*outputs), labels, units, positions

@@ -1,0 +1,99 @@
+"""Cutting a log, which is a table in time order, into windows within its recordings."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from aosr import messages
+from aosr.detector.calibration import FOLDS
+from aosr.networks.lazy_rows import LazyRows
+
+_MOST_WINDOWS, _LEAST_OF_A_CLASS = 4096, 32  # That train.
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
+
+def recordings(groups: Any, rows: int) -> np.ndarray:
+  """Returns a number for each row's group. Without groups, all rows are in one."""
+  if groups is None:
+    return np.zeros(rows, int)
+  ids, numbers = np.asarray(groups, object), dict[Any, int]()
+  if ids.shape != (rows,) or any(str(i) in ("None", "nan", "<NA>") for i in set(ids)):
+    raise messages.InputError(
+      f"{messages.option('groups')} must hold one id for each of the {rows} rows, none "
+      "missing."
+    )
+  return np.array([numbers.setdefault(i, len(numbers)) for i in ids], int)
+
+
+def ranks(numbers: np.ndarray) -> np.ndarray:
+  """Returns how many earlier rows have each row's number."""
+  order, found = np.argsort(numbers, kind="stable"), np.empty(len(numbers), int)
+  found[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
+  return found
+
+
+def broken(groups: Any, kept: np.ndarray) -> np.ndarray:
+  """Numbers the `kept` rows' recordings, each of which a left-out row ends."""
+  ids = np.zeros(len(kept)) if groups is None else np.asarray(groups, str)
+  numbers = np.unique(ids, return_inverse=True)[1]
+  left_out = ranks(numbers)[kept] - ranks(numbers[kept])
+  return np.unique(numbers[kept] * len(kept) + left_out, return_inverse=True)[1]
+
+
+def cut(values: np.ndarray, numbers: np.ndarray, length: int) -> LazyRows:
+  """Returns the window that ends at each row, or else the first whole one."""
+  order, sizes = np.argsort(numbers, kind="stable"), np.bincount(numbers)
+  firsts, starts = np.cumsum(sizes) - sizes, np.maximum(ranks(numbers) + 1 - length, 0)
+
+  def read(rows: np.ndarray) -> np.ndarray:
+    own = numbers[rows, None]
+    # A recording that is shorter than a window is read back and forth.
+    time = (starts[rows, None] + np.arange(length)) % (2 * sizes[own])
+    return values[order[firsts[own] + np.minimum(time, 2 * sizes[own] - 1 - time)]]
+
+  shape = length, values.shape[1]
+  return LazyRows(read, np.arange(len(values)), shape, values.dtype)
+
+
+def warn_of_short(numbers: np.ndarray, length: int) -> None:
+  """Warns if a recording does not fill one window."""
+  if (np.bincount(numbers) < length).any():
+    warnings.warn(
+      f"A recording is shorter than the window of {length} rows. It is mirrored to "
+      "fill one, so its answers are unreliable.",
+      stacklevel=2,
+    )
+
+
+def for_training(
+  numbers: np.ndarray, groups: np.ndarray, labels: np.ndarray, length: int
+) -> tuple[np.ndarray, np.ndarray]:
+  """Returns the rows at which training windows end, and their units.
+
+  No two units share a row, so that one can stand in for new rows. A unit is a group; or
+  for a class that has only one, a fifth of the class's rows.
+  """
+  sizes, is_whole = np.bincount(labels), ranks(numbers) >= length - 1
+  if not is_whole.any():
+    raise messages.InputError(
+      f"{messages.option('window', length)} is longer than every recording: the "
+      f"longest has {np.bincount(numbers).max():,} successive rows with a label."
+    )
+  pairs = np.unique(np.c_[labels, groups][is_whole], axis=0)
+  is_alone = (np.bincount(pairs[:, 0], minlength=len(sizes)) < 2)[labels]
+  blocks = np.clip(sizes // (2 * length), 1, FOLDS)[labels]
+  block = ranks(labels) * blocks // sizes[labels]
+  units = np.where(is_alone, groups.max() + 1 + labels * FOLDS + block, groups)
+  is_whole &= ~is_alone | (block == 0) | (ranks(units) >= length - 1)
+  if (is_alone & (blocks == 1)).all():
+    raise messages.InputError(
+      f"{messages.option('window', length)} leaves no rows to calibrate on. A class "
+      f"needs two recordings, or {4 * length:,} rows. Choose a shorter window."
+    )
+  rows = np.flatnonzero(is_whole)
+  shares = _LEAST_OF_A_CLASS / np.bincount(labels[rows])[labels[rows]]
+  # Even steps could fall in time with a machine's cycle. These are nearly even.
+  draws = ranks(labels[rows]) * _GOLDEN_RATIO % 1
+  rows = rows[draws < np.maximum(shares, _MOST_WINDOWS / len(rows))]
+  return rows, units[rows]
