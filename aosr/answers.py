@@ -131,9 +131,7 @@ class Answers:
 
     state = self._fitted()
     x = state.kind.grouped(x, groups)
-    return events.find(
-      state, state.kind.check(x), self.predict_frame(x), groups, normal
-    )
+    return events.find(state, x, self.predict_frame(x), groups, normal)
 
   def predict_set(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns `[n, C]` booleans: the classes that cannot be ruled out.

@@ -157,7 +157,7 @@ def _split(config: Config, name: str, seed: int) -> tuple[Log, Log, np.ndarray]:
 
 
 def _fit(train: Log, window: int | None, seed: int) -> aosr.OpenSetClassifier:
-  """Fits a log. Recordings that each hold a whole class cannot calibrate single rows."""
+  """Fits a log. Single rows cannot be calibrated on groups that are classes."""
   is_whole = train.groups.groupby(train.y).nunique().max() == 1
   groups = None if is_whole and window is None else train.groups
   model = aosr.OpenSetClassifier(window=window, random_state=seed)
@@ -165,7 +165,7 @@ def _fit(train: Log, window: int | None, seed: int) -> aosr.OpenSetClassifier:
 
 
 def _moments(log: Log) -> Log:
-  """Returns each window's mean and deviation. The first rows get the first whole one."""
+  """Returns each window's mean and deviation, or else the first whole one's."""
   rolling = log.x.groupby(log.groups).rolling(_WINDOW)
   both = pd.concat([rolling.mean(), rolling.std().add_suffix("_deviation")], axis=1)
   x = both.groupby(level=0).bfill().droplevel(0).reindex(log.x.index)

@@ -11,7 +11,7 @@ import numpy as np
 
 from aosr.cli import opening, options, outputs
 from aosr.insight import discovering, monitoring, scanning
-from aosr.readers import datasets, group_files
+from aosr.readers import datasets, group_files, logs
 
 ALARM = 3
 _MOST_LISTED = 30
@@ -44,7 +44,7 @@ def discover(flags: options.Flags) -> None:
     outputs.check_writable(os.path.join(output, "file") if within else output, *inputs)
     group_files.check(output, written)
 
-  batch = scanning.Batch.of(model._fitted(), data.x)
+  batch = scanning.Batch.of(model._fitted(), logs.cut(data, model._state.kind).x)
   found = discovering.among(batch)
   labels = group_files.unused_labels(len(found.summary), model.classes_)
   say = outputs.note if output == "-" else print
@@ -76,10 +76,13 @@ def monitor(flags: options.Flags) -> int:
   """Prints the state of --data, and returns `ALARM` if it has changed."""
   model = opening.model(flags.model, flags)
   source = opening.source(flags, model)
-  x, baseline = datasets.read(source).x, None
-  if flags.baseline:
-    baseline = datasets.read(source.further(flags.baseline, source.layout)).x
-  state = model.monitor(x, baseline)
+  sources = [
+    source,
+    *[source.further(flags.baseline, source.layout)] * bool(flags.baseline),
+  ]
+  state = model.monitor(
+    *(logs.cut(datasets.read(s), model._state.kind).x for s in sources)
+  )
   if state.advice:
     files = shlex.join([f"--model={flags.model}", *(f"--data={p}" for p in flags.data)])
     advice = state.advice.replace(monitoring.SAME_FILES, files)

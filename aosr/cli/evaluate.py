@@ -5,14 +5,16 @@ import pathlib
 import warnings
 
 import numpy as np
+import pandas as pd
 from matplotlib import figure
 from sklearn import datasets as toy_sets
 from sklearn import linear_model, model_selection
 
 from aosr import atomic, estimator
 from aosr.cli import opening, options, outputs
-from aosr.evaluation import metrics, plots, report
-from aosr.readers import datasets, labelled
+from aosr.evaluation import metrics, plots, report, timeline
+from aosr.insight import events
+from aosr.readers import datasets, labelled, logs
 
 _KNOWN = np.arange(6)
 
@@ -21,9 +23,17 @@ def _evaluation(
   path: str, flags: options.Flags, normal: str | None = None
 ) -> report.Evaluation:
   model = opening.model(path, flags)
-  data = labelled.to_evaluate(opening.source(flags, model))
-  names = datasets.names(data)
-  return report.Evaluation(model, data.x, data.y, names, normal, data.groups)
+  data, fitted = labelled.to_evaluate(opening.source(flags, model)), model._fitted()
+  x, names = logs.cut(data, fitted.kind).x, datasets.names(data)
+  result = report.Evaluation(model, x, data.y, names, normal, data.groups)
+  if data.recordings is not None:
+    found = events.find(fitted, x, result.found, data.recordings, normal)
+    faults = np.where(result.unknown, pd.factorize(data.y)[0], -1)
+    result.events = events.measure(found, faults, data.recordings, fitted.kind.window)
+    result.events["expected"] = np.sum(faults < 0) / model.rows_per_false_event_
+    if flags.report:
+      result.timeline = timeline.draw(fitted, data, result.found.unknown_score, found)
+  return result
 
 
 def evaluate(flags: options.Flags) -> None:

@@ -17,7 +17,7 @@ from aosr.readers import datasets, labelled, table_rows
 from aosr.readers.sources import Layout, Source
 
 _PARAMS = "known_rejection calibration recipe sampler epochs work_dir encoder"
-_PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows"
+_PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows window"
 
 
 def _reading_shape(
@@ -82,7 +82,7 @@ def fit(flags: options.Flags) -> None:
     held_source = source.further(flags.held_out, like.with_shares(flags.probabilities))
     held = labelled.to_calibrate(dataclasses.replace(held_source, split="test"))
     held = held.take(labels.indices(np.unique(withheld.y), held.y) < 0)
-    extras["held_out"] = held.x, held.y, held.groups
+    extras["held_out"] = held.x, held.y, held.related
   for name in ("unlabeled", "unknown"):
     if paths := getattr(flags, name):
       extras[name] = datasets.read(source.further(paths, like)).x
@@ -99,15 +99,16 @@ def fit(flags: options.Flags) -> None:
   is_unnamed_table = hasattr(train.x, "iloc") and train.ids.columns.empty
   if is_unnamed_table and texts.find(train.x, model.text):
     ids = None  # A text names its row better than a number does.
-  model.fit(train.x, train.y, groups=train.groups, ids=ids, **extras)
+  model.fit(train.x, train.y, groups=train.related, ids=ids, **extras)
   data.layout.store(model)
   _keep_row_numbers(model, train)
   model.save(flags.model)
 
   facts = outputs.summary(model)
   if len(withheld):
+    caught = model.is_unknown(withheld.x, groups=withheld.recordings)
     facts["Unknown recall"] = (
-      f"{model.is_unknown(withheld.x).mean():.1%} on {len(withheld):,} withheld rows "
+      f"{caught.mean():.1%} on {len(withheld):,} withheld rows "
       f"(the saved model has not seen {messages.listed(flags.withhold)})"
     )
   facts["Time"] = f"{time.perf_counter() - started:.1f} s"
@@ -119,7 +120,7 @@ def calibrate(flags: options.Flags) -> None:
   outputs.check_writable(flags.output, flags.model, *options.inputs(flags))
   model = opening.model(flags.model, flags)
   data = labelled.to_calibrate(opening.source(flags, model))
-  model.calibrate(data.x, data.y, groups=data.groups).save(flags.output)
+  model.calibrate(data.x, data.y, groups=data.related).save(flags.output)
   outputs.show(outputs.summary(model) | {"Saved": flags.output})
 
 

@@ -52,7 +52,6 @@ def inspect(flags: options.Flags) -> None:
     print(json.dumps(described))
     return
   facts = outputs.summary(model) | {
-    "Related rows": model.related_ or (model.copies_ and f"{model.copies_:,} copies"),
     "Holds": holds,
     "Unknown label": repr(model.unknown_label_),
     "Input shape": " x ".join(map(str, model.input_shape_)),
@@ -105,6 +104,9 @@ def export(flags: options.Flags) -> None:
     limit, prompt = encoder.config.max_tokens, encoder.config.prompt
     atomic.write_text(beside, tokens.standalone(encoder.definition, limit, prompt))
     names += f", with the tokens that {beside} gives"
+  elif fitted.kind.window > 1:
+    channels = messages.listed(column.name for column in fitted.kind.columns)
+    names += f": windows [n, {fitted.kind.window}, channels] of {channels}"
   elif flags.embeddings and (maker := fitted.reports["settings"]["encoder"]):
     name = fitted.kind.other_field() if fitted.kind.columns else "x"
     names += f", with the embeddings of {maker} as {name!r}"

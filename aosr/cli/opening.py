@@ -29,10 +29,14 @@ def source(
     flags.sheet,
     names or (),
   )
-  alike = "data_dir label one_class groups ignore numeric categorical images image_size"
+  alike = (
+    "data_dir label one_class groups time ignore numeric categorical images image_size"
+  )
   given = {name: getattr(flags, name) for name in alike.split()} | more
-  if model is not None:
-    given["layout"] = Layout.of(model)
+  given.setdefault(
+    "layout", Layout(window=flags.window) if model is None else Layout.of(model)
+  )
+  given["signals"] = flags.encoder == "signals"
   split = flags.split or ("train" if model is None else "test")
   return Source(flags.data, form, split, ids=flags.id, **given)
 

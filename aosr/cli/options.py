@@ -19,7 +19,7 @@ _SOURCES = {
 _TEXTS = {
   "model": "The model file.",
   "against": "An older model file, to show what got better and worse.",
-  "normal": "The class that raises no alarm, to count false alarms and misses.",
+  "normal": "The class that raises no alarm, to count false alarms and blame channels.",
   "output": "The file to write.",
   "maps": "A folder in which to write each photo, marked red where it is odd.",
   "output_dir": "The folder for the pictures.",
@@ -30,12 +30,14 @@ _TEXTS = {
   "names": "A file with the column names of a table that has no header.",
   "probabilities": "The prefix of columns with another model's class probabilities.",
   "groups": "A column that marks related rows, such as one patient's or one site's.",
+  "time": "A log's column of times, which events are reported with.",
+  "events": "A CSV file for the stretches of a log that stay unknown.",
   "calibration": "overall, or per_class to keep that rate within each class.",
   "unknown_label": "What to call unknowns: by default unknown, or -1.",
   "recipe": "default, theory or published.",
   "sampler": "Of auxiliary rows. Use image_no_rotation for images with no upright.",
   "encoder": "For images auto, dinov2-small, tiny, small, paper_mnist, resnet18 or "
-  "vgg; for text minilm, minilm-multilingual or a folder.",
+  "vgg; for text minilm, minilm-multilingual or a folder; for windows, signals.",
   "encoder_weights": "A local folder with a pretrained encoder's files.",
   "work_dir": "A folder for checkpoints, from which an encoder's training resumes.",
   "report": "Write a self-contained HTML report to this file.",
@@ -63,6 +65,7 @@ _NUMBERS = {
   "epochs": "Passes in the open-set stage.",
 }
 _INTEGERS = {
+  "window": "Read the table as a log, and judge each row by so many rows up to it.",
   "image_size": "The side to scale images to, when training from scratch.",
   "seed": "The source of all randomness.",
   "skip_rows": "Lines to ignore at the top of a text table.",
@@ -101,16 +104,17 @@ COMMANDS: dict[str, tuple[str, ...]] = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label one_class id ignore text categorical numeric groups known_rejection "
-    "unknown_label withhold held_out add unlabeled unknown probabilities calibration "
-    "independent keep_rows encoder encoder_weights seed",
+    "label one_class id ignore text categorical numeric groups window time "
+    "known_rejection unknown_label withhold held_out add unlabeled unknown "
+    "probabilities calibration independent keep_rows encoder encoder_weights seed",
     _READING,
     "recipe sampler scoring epochs encoder_epochs image_size work_dir",
   ),
   "predict": (
     "Write a class or unknown for each row, as CSV or into an .h5ad file.",
     "model data",
-    "output id explain sets maps probabilities known_rejection false_discovery",
+    "output id explain sets maps events report normal groups time probabilities "
+    "known_rejection false_discovery",
     _READING,
   ),
   "discover": (
@@ -128,13 +132,13 @@ COMMANDS: dict[str, tuple[str, ...]] = {
   "evaluate": (
     "Measure a model on labelled rows; labels it has not seen count as unknown.",
     "model data",
-    "label groups normal against report json probabilities known_rejection",
+    "label groups time normal against report json probabilities known_rejection",
     _READING,
   ),
   "calibrate": (
     "Reset a model's threshold on fresh rows of known classes, without training.",
     "model data output",
-    "label groups probabilities known_rejection calibration",
+    "label groups time probabilities known_rejection calibration",
     _READING,
   ),
   "inspect": ("Describe a saved model.", "model", "json"),

@@ -34,7 +34,7 @@ def check_apart(output: str, report: str) -> None:
   # Some file systems ignore case, and neither file need exist yet.
   same = os.path.realpath(output).casefold() == os.path.realpath(report).casefold()
   if same or _same_file(output, report):
-    raise messages.InputError("--output and --report name the same file.")
+    raise messages.InputError(f"{output} and {report} name the same file.")
 
 
 def note(message: str) -> None:
@@ -61,6 +61,16 @@ def summary(model: answers.Answers) -> dict[str, str]:
   }
   if len(model.classes_) == 1:  # It could only be 100%.
     del facts["Held-out accuracy"]
+  if model.related_ or model.copies_:
+    facts["Related rows"] = model.related_ or f"{model.copies_:,} copies"
+  if (window := model._state.kind.window) > 1:
+    facts = {
+      name.replace("Rows", "Windows").replace("rows", "windows"): v
+      for name, v in facts.items()
+    }
+    facts["Window"] = f"{window:,} rows"
+  if window > 1 or model.metadata_.get("table", {}).get("time"):
+    facts["False events"] = f"about one in {model.rows_per_false_event_:,.0f} rows"
   if model.categories_:
     facts["Read as categories"] = messages.listed(list(model.categories_))
   if model.pool_unknown_share_ is not None:

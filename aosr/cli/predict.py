@@ -13,8 +13,9 @@ from aosr import answers, messages
 from aosr.cli import opening, options, outputs
 from aosr.detector import maps
 from aosr.evaluation import promises
-from aosr.insight import known, operating, overlays
-from aosr.readers import csv_output, datasets, h5ad
+from aosr.inputs.dataset import Dataset
+from aosr.insight import events, known, operating, overlays
+from aosr.readers import csv_output, datasets, h5ad, logs
 
 Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
 
@@ -94,14 +95,41 @@ def _write(results: Results, output: str | None, paths: list[str]) -> np.ndarray
   return counts
 
 
+def _write_events(
+  model: Any, log: Dataset, x: Any, answered: pd.DataFrame, flags: options.Flags
+) -> None:
+  fitted = model._fitted()
+  found = events.find(fitted, x, answered, log.recordings, flags.normal)
+  table = logs.described(found, log)
+  expected = len(log) / model.rows_per_false_event_
+  said = f"Found {len(found):,} event(s); known rows would give about {expected:.1f}."
+  outputs.note(said)
+  if flags.events:
+    with csv_output.writing(flags.events) as writer:
+      writer.write(table)
+  if flags.report:
+    from aosr.evaluation import pages, timeline  # Matplotlib is slow to import.
+
+    drawn = timeline.draw(fitted, log, answered["unknown_score"], found)
+    title = f"Events in {pathlib.Path(flags.data[0]).name}"
+    values = {"title": title, "summary": said, "timeline": drawn, "events": table}
+    pages.write(flags.report, pages.render("timeline.html", **values))
+
+
 def predict(flags: options.Flags) -> None:
   """Writes predictions, then compares the rejected share with the promise."""
-  if flags.output:
-    outputs.check_writable(flags.output, flags.model, *options.inputs(flags))
-    if pathlib.Path(flags.output).suffix.lower() not in ("", ".csv", ".h5ad"):
-      raise messages.InputError(
-        f"--output must end in .csv or .h5ad, unlike {flags.output}."
-      )
+  written = list(filter(None, [flags.output, flags.events, flags.report]))
+  for path in written:
+    outputs.check_writable(path, flags.model, *options.inputs(flags))
+  for pair in itertools.combinations(written, 2):
+    outputs.check_apart(*pair)
+  for_events = bool(flags.events or flags.report)
+  if flags.normal and not for_events:
+    raise messages.InputError("--normal would be ignored without --events or --report.")
+  if pathlib.Path(flags.output or "").suffix.lower() not in ("", ".csv", ".h5ad"):
+    raise messages.InputError(
+      f"--output must end in .csv or .h5ad, unlike {flags.output}."
+    )
   if (level := flags.false_discovery) is not None:
     operating.check_false_discovery(level)
     if flags.known_rejection is not None:
@@ -109,7 +137,11 @@ def predict(flags: options.Flags) -> None:
         "Give --false_discovery or --known_rejection, not both."
       )
   model = opening.model(flags.model, flags, quickly=not flags.explain)
-  chunks = datasets.chunks(opening.source(flags, model, every_row=True))
+  source = opening.source(flags, model, every_row=True, for_events=for_events)
+  log, kind = datasets.read(source) if for_events else None, model._state.kind
+  chunks = (
+    datasets.windows(source, kind) if log is None else iter([logs.cut(log, kind)])
+  )
   if flags.maps:
     chunks = _with_maps(model, chunks, flags.maps)
   first = next(chunks)
@@ -119,6 +151,9 @@ def predict(flags: options.Flags) -> None:
   )
   if level is not None:
     results = _by_false_discovery(model, results, level)
+  if log is not None:
+    results = iter([whole := next(results)])
+    _write_events(model, log, first.x, whole[1], flags)
   accepted, rejected = _write(results, flags.output, flags.data)
   total = accepted + rejected
   outputs.note(_verdict(model, level, rejected, total))

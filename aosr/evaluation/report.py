@@ -59,7 +59,12 @@ class Evaluation:
     points: The model's `operating_points`.
     unknown: Whether each row's label is none of the model's classes.
     broken: A warning, if more known rows were rejected than the promise allows.
+    events: For a log, the counts of found and false events, and the delay.
+    timeline: For a log, a figure of its channels.
   """
+
+  events: dict[str, Any] | None = None
+  timeline: Any = None
 
   def __init__(
     self,
@@ -150,6 +155,7 @@ class Evaluation:
       "intervals": self.intervals,
       "known_rejection": self.model.known_rejection,
       "warning": self.broken,
+      "events": self.events,
       "rows": len(self.unknown),
       "unknown_rows": int(self.unknown.sum()),
       "operating_points": _records(self.points),

@@ -5,6 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from aosr.inputs import windows
+
+PER_ROW = "x", "y", "groups", "ids", "recordings"
+
 
 def _taken(values: Any, rows: Any) -> Any:
   if isinstance(values, list | tuple):
@@ -22,6 +26,7 @@ class Dataset:
     groups: The group of related rows to which each belongs.
     ids: What to call each. A reader gives a DataFrame, indexed by row number from 1.
     layout: From a reader, the `Layout` that it found.
+    recordings: From a reader of a log, the unbroken recording of each row.
   """
 
   x: Any
@@ -29,12 +34,19 @@ class Dataset:
   groups: Any = None
   ids: Any = None
   layout: Any = None
+  recordings: Any = None
 
   def __len__(self) -> int:
     return self.x.shape[0] if hasattr(self.x, "shape") else len(self.x)
 
+  @property
+  def related(self) -> Any:
+    """What `fit` takes as groups: the recordings, if windows are to be cut."""
+    return self.recordings if self.layout.window else self.groups
+
   def take(self, rows: Any) -> Self:
     """Returns the rows that a slice, a mask or an array of positions selects."""
-    per_row = ("x", "y", "groups", "ids")
-    taken = {name: _taken(getattr(self, name), rows) for name in per_row}
+    taken = {name: _taken(getattr(self, name), rows) for name in PER_ROW}
+    if self.recordings is not None and getattr(rows, "dtype", None) == np.bool_:
+      taken["recordings"] = windows.broken(self.recordings, rows)
     return dataclasses.replace(self, **taken)

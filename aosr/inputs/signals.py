@@ -28,8 +28,8 @@ def _as_windows(x: Any, name: str = "x") -> Rows:
   try:
     if isinstance(x, list | tuple) or np.ndim(x) == 1:
       rows = np.fromiter((np.c_[np.asarray(own, float)] for own in x), object)
-    else:  # Files of three axes are read as grey images, with a fourth.
-      rows = np.atleast_3d(np.asarray(x)[..., 0] if np.shape(x)[3:] == (1,) else x)
+    else:
+      rows = np.atleast_3d(x)
       rows = rows.astype(np.result_type(rows, np.float32), copy=False)
     has_infinity = any(np.isinf(own).any() for own in rows)
   except (ValueError, TypeError) as error:
@@ -50,6 +50,9 @@ def _channels(x: Any, params: dict[str, Any]) -> Table:
     raise messages.InputError(f"{name} must be 2 rows or more, not {length!r}.")
   if params["classifier"] is not None or params["probabilities"] is not None:
     raise messages.InputError(f"{name} cannot be used with your own classifier.")
+  if params["encoder"] not in (None, Signals.name):
+    encoder = messages.option("encoder", params["encoder"])
+    raise messages.InputError(f"{encoder} would be ignored: {name} reads signals.")
   if isinstance(x, np.ndarray) and x.ndim == 2:
     names = list(map(str, range(x.shape[1])))
     return Table(x.shape[1:], names, [Column(n, 0.0) for n in names], None, True)
@@ -101,7 +104,7 @@ class Signals(Kind):
   @classmethod
   def _of(cls, table: Table | None, center: Array, scale: Array, bank: Any) -> Self:
     """Returns the kind, with a column of features for each of the user's channels."""
-    size = bank(np.zeros((1, 1, bank.length), np.float32)).shape[2]
+    size = bank(np.zeros((1, 1, bank.length), np.float32), bank.length).shape[2]
     given = table.columns if table else [Column(i, 0.0) for i in range(len(center))]  # type: ignore[arg-type]
     listed = [Column(column.name, [0.0] * size * column.size) for column in given]
     shape, names = (
@@ -129,9 +132,7 @@ class Signals(Kind):
     if self.table is None or len(getattr(x, "shape", ())) == 3:
       return x
     values = self._log(x)
-    recordings = windows.recordings(groups, len(values))
-    windows.warn_of_short(recordings, self.window)
-    return windows.cut(values, recordings, self.window)
+    return windows.cut(values, windows.recordings(groups, len(values)), self.window)
 
   def examples(self, data: Dataset, recordings: np.ndarray) -> tuple[Dataset, Any]:
     if self.table is None:
@@ -144,7 +145,7 @@ class Signals(Kind):
 
   def check(self, x: Any, name: str = "x") -> Rows:
     rows = _as_windows(self.grouped(x, None), name)
-    found = {own.shape[1] for own in (rows if rows.ndim == 1 else rows[:1])}
+    found = {own.shape[1] for own in rows} if rows.ndim == 1 else {rows.shape[2]}
     if others := found - {len(self.center)}:
       raise messages.InputError(
         f"{name} must be windows [n, time, {len(self.center)}], but has {min(others)} "
@@ -157,14 +158,14 @@ class Signals(Kind):
 
   def features(self, x: Array) -> Array:
     """Returns `[n, d]` for windows of one length."""
-    xp = x.__array_namespace__()
+    xp, time = x.__array_namespace__(), x.shape[1]
     center, scale = (xp.asarray(a)[None, :, None] for a in (self.center, self.scale))
     x = xp.permute_dims(x, (0, 2, 1))
     z = xp.astype(xp.clip((x - center) / scale, -_FARTHEST, _FARTHEST), xp.float32)
     if not isinstance(z, np.ndarray) or np.isnan(z).any():
-      z = filters.filled(xp.where(xp.isnan(x), xp.nan, z))
+      z = filters.filled(xp.where(xp.isnan(x), xp.nan, z), time)
     width = sum(column.size for column in self.columns)
-    return xp.reshape(self.bank(z), (-1, width))
+    return xp.reshape(self.bank(z, time), (-1, width))
 
   def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
     if rows.ndim == 2:

@@ -48,22 +48,17 @@ def cut(values: np.ndarray, numbers: np.ndarray, length: int) -> LazyRows:
 
   def read(rows: np.ndarray) -> np.ndarray:
     own = numbers[rows, None]
-    # A recording that is shorter than a window is read back and forth.
+    if (sizes[own] < length).any():
+      warnings.warn(
+        f"A recording is shorter than the window of {length} rows. It is mirrored to "
+        "fill one, so its answers are unreliable.",
+        stacklevel=2,
+      )
     time = (starts[rows, None] + np.arange(length)) % (2 * sizes[own])
     return values[order[firsts[own] + np.minimum(time, 2 * sizes[own] - 1 - time)]]
 
   shape = length, values.shape[1]
   return LazyRows(read, np.arange(len(values)), shape, values.dtype)
-
-
-def warn_of_short(numbers: np.ndarray, length: int) -> None:
-  """Warns if a recording does not fill one window."""
-  if (np.bincount(numbers) < length).any():
-    warnings.warn(
-      f"A recording is shorter than the window of {length} rows. It is mirrored to "
-      "fill one, so its answers are unreliable.",
-      stacklevel=2,
-    )
 
 
 def for_training(

@@ -104,9 +104,9 @@ def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
 
 
 def find(
-  fitted: Fitted, rows: Any, answers: pd.DataFrame, groups: Any, normal: Any
+  fitted: Fitted, x: Any, answers: pd.DataFrame, groups: Any, normal: Any
 ) -> pd.DataFrame:
-  """Returns `Answers.events`, given checked rows and their `predict_frame`."""
+  """Returns `Answers.events`, given `grouped` inputs and their `predict_frame`."""
   trigger, scaling = Trigger.of(fitted), fitted.model.scaling
   usual = [scaling.columns(scaling.invert(own)) for own in known.references(fitted)]
   names = list(map(str, fitted.classes))
@@ -115,7 +115,7 @@ def find(
       f"{messages.option('normal', normal)} is none of the model's classes: "
       f"{messages.listed(fitted.classes)}."
     )
-  scores, lines = answers["unknown_score"].to_numpy(), []
+  rows, scores, lines = fitted.kind.check(x), answers["unknown_score"].to_numpy(), []
   best = pd.Index(fitted.classes).get_indexer(answers["best_known"])
   for own in by_recording(groups, len(scores)):
     for start, raised, end in trigger(_surprise(fitted, scores[own])):
@@ -123,9 +123,7 @@ def find(
       oddest = np.sort(within[np.argsort(-scores[within])[:_BLAMED_ROWS]])
       closest, blamed = np.bincount(best[within]).argmax(), []
       if usual and fitted.kind.columns:
-        references = usual[
-          closest if normal is None else np.argmax(names == str(normal))
-        ]
+        references = usual[closest if normal is None else names.index(str(normal))]
         blamed = _blamed(fitted, rows[oddest], references[:, : scaling.width])
       facts = scores[within].max(), blamed, fitted.classes[closest]
       lines.append((own[start], own[end], own[raised], *facts))

@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 
 from aosr.detector.encoding import Array
-from aosr.networks import operations
 
 _TAPS = (2.0,) * 3 + (-1.0,) * 6  # As in MiniRocket (Dempster et al., 2021).
 _FILTERS, _MOST_DILATIONS, _BIASES, _BIAS_SPREAD = 64, 8, 3, 1.3
@@ -18,11 +17,11 @@ _FRAME, _BANDS, _BAND_LEVELS = 128, 16, (0.1, 0.5, 0.9)
 _QUIET = 1e-3  # Of a channel's deviation. It keeps the logarithm of silence finite.
 
 
-def filled(x: Array) -> Array:
+def filled(x: Array, length: int) -> Array:
   """Fills each NaN along the last axis with the value before it, or else the next."""
-  xp, time = x.__array_namespace__(), np.arange(x.shape[-1])
+  xp, time = x.__array_namespace__(), np.arange(length)
   for direction in (-1, 1):
-    for doubling in range(len(time).bit_length()):
+    for doubling in range(length.bit_length()):
       other = (time + direction * 2**doubling).clip(0, time[-1])
       x = xp.where(xp.isnan(x), _taken(x, other), x)
   return xp.where(xp.isnan(x), 0.0, x)
@@ -37,26 +36,20 @@ def _times(x: Array, matrix: np.ndarray) -> Array:
   return x @ x.__array_namespace__().asarray(matrix.astype(np.float32))
 
 
-def _means(x: Array, count: int = 1) -> Array:
-  """Returns the means of `count` equal parts of the last axis."""
-  parts = np.repeat(np.eye(count), x.shape[-1], axis=0)
-  return _times(x, parts.reshape(-1, count, count).sum(axis=1) / x.shape[-1])
+def _means(x: Array, length: int, count: int = 1) -> Array:
+  """Returns the means of `count` equal parts of the last axis, of that `length`."""
+  shares = np.repeat(np.eye(count), length, axis=0) / length
+  return _times(x, shares.reshape(length, count, count).sum(axis=1))
 
 
-def _quantiles(x: Array, levels: tuple[float, ...]) -> Array:
-  ranks = np.round(np.multiply(levels, x.shape[-1] - 1)).astype(int)
+def _quantiles(x: Array, length: int, levels: tuple[float, ...]) -> Array:
+  ranks = np.round(np.multiply(levels, length - 1)).astype(int)
   return _taken(x.__array_namespace__().sort(x, axis=-1, stable=False), ranks)
-
-
-def _padded(x: Array, before: int, after: int) -> Array:
-  xp = x.__array_namespace__()
-  zeros = xp.zeros_like(_taken(x, np.zeros(max(before, after), int)))
-  return xp.concat([zeros[:, :, :before], x, zeros[:, :, :after]], axis=2)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Filters:
-  """Maps float32 windows `[n, c, time]`, of any one length, to features `[n, c, k]`.
+  """Maps float32 windows `[n, c, time]`, given any `time`, to features `[n, c, k]`.
 
   Attributes:
     length: Of a typical window.
@@ -80,41 +73,46 @@ class Filters:
     biases = rng.normal(0, _BIAS_SPREAD, (len(taps), _BIASES, taps.shape[1]))
     return cls(length, dilations, rng.permuted(taps, axis=2), biases.astype(np.float32))
 
-  def __call__(self, x: Array) -> Array:
-    parts = [_quantiles(x, _LEVELS), _means(x, _SEGMENTS)]
+  def __call__(self, x: Array, time: int) -> Array:
+    xp = x.__array_namespace__()
+    parts = [_quantiles(x, time, _LEVELS), _means(x, time, _SEGMENTS)]
     x = x - x[:, :, :1]  # A constant channel is then exactly 0 in every runtime.
-    x = x - _means(x)
-    parts += [*self._responses(x), *self._spectrum(x)]
-    return x.__array_namespace__().concat(parts, axis=2)
+    zeros = xp.zeros_like(_taken(x, np.zeros(self._margin, int)))
+    padded = xp.concat([zeros, x - _means(x, time), zeros], axis=2)
+    parts += [*self._responses(padded, time), *self._spectrum(padded, time)]
+    return xp.concat(parts, axis=2)
 
-  def _responses(self, x: Array) -> list[Array]:
+  @property
+  def _margin(self) -> int:
+    """The zeros around a window: enough for the widest filter, and for one frame."""
+    return max(self.length, len(_TAPS))
+
+  def _responses(self, padded: Array, time: int) -> list[Array]:
     """Returns each filter's log strength, and the share of time above each bias."""
-    xp, (_, _, time), parts = x.__array_namespace__(), x.shape, []
+    xp, parts = padded.__array_namespace__(), []
     for step, taps, biases in zip(
       self.dilations, self.weights, self.biases, strict=True
     ):
-      starts = range(0, len(_TAPS) * step, step)
-      padded = _padded(x, starts[-1] // 2, starts[-1] // 2)
-      shifted = xp.stack([padded[:, :, i : i + time] for i in starts], axis=2)
+      starts = self._margin + step * (np.arange(len(_TAPS)) - len(_TAPS) // 2)
+      shifted = xp.stack([padded[:, :, i : i + time] for i in starts.tolist()], axis=2)
       response = xp.asarray(taps) @ shifted
-      strength = _means(xp.abs(response)) + _QUIET
+      strength = _means(xp.abs(response), time) + _QUIET
       parts.append(xp.log(strength))
       for bias in biases:
         above = response > strength * xp.asarray(bias[None, None, :, None])
-        parts.append(_means(xp.astype(above, xp.float32)))
+        parts.append(_means(xp.astype(above, xp.float32), time))
     return [part[:, :, :, 0] for part in parts]
 
-  def _spectrum(self, x: Array) -> list[Array]:
+  def _spectrum(self, padded: Array, time: int) -> list[Array]:
     """Returns the log power in bands, as quantiles over half-overlapping frames."""
-    xp, size = x.__array_namespace__(), min(self.length, _FRAME)
-    x = _padded(x, 0, max(0, size - x.shape[2]))
-    starts = np.linspace(0, x.shape[2] - size, max(1, 2 * x.shape[2] // size - 1))
-    places = (starts.astype(int)[:, None] + np.arange(size)).ravel()
-    frames = operations.reshape(_taken(x, places), 2, (len(starts), size))
+    xp, size = padded.__array_namespace__(), min(self.length, _FRAME)
+    count = max(1, 2 * time // size - 1)
+    starts = self._margin + np.linspace(0, max(0, time - size), count).astype(int)
+    frames = xp.stack([padded[:, :, i : i + size] for i in starts.tolist()], axis=2)
     waves = np.fft.rfft(np.diag(np.hanning(size + 2)[1:-1]))[:, 1:] / size
     power = _times(frames, waves.real) ** 2 + _times(frames, waves.imag) ** 2
-    bands = min(_BANDS, size // 2, self.weights.shape[0] * self.weights.shape[1] // 2)
-    loudness = xp.log(_means(power, bands) + _QUIET**2 / size).mT
+    bands = min(_BANDS, size // 2, self.weights[..., 0].size // 2)
+    loudness = xp.log(_means(power, size // 2, bands) + _QUIET**2 / size)
     levels = _BAND_LEVELS if self.length > 2 * _FRAME else (0.5,)
-    found = _quantiles(loudness, levels)
+    found = _quantiles(xp.permute_dims(loudness, (0, 1, 3, 2)), count, levels)
     return [found[:, :, :, i] for i in range(len(levels))]

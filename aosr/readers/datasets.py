@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import pathlib
 import re
 from collections.abc import Iterator
@@ -12,11 +13,21 @@ import pandas as pd
 
 from aosr import messages
 from aosr.inputs import columns, spelling
-from aosr.inputs.dataset import Dataset
-from aosr.readers import decoding, h5ad, image_files, numpy_files, reading, table_rows
+from aosr.inputs.dataset import PER_ROW, Dataset
+from aosr.inputs.kind import Kind
+from aosr.readers import (
+  decoding,
+  h5ad,
+  image_files,
+  logs,
+  numpy_files,
+  reading,
+  table_rows,
+)
 from aosr.readers.sources import Source
 
 _ARRAY_CHUNK = 65_536
+_PATIENCE = 200_000  # Rows of other recordings, after which one is taken to have ended.
 _TFDS_NAME = re.compile(r"[a-z]\w*(/\w+)?(:[\d.*]+)?")
 
 
@@ -53,6 +64,8 @@ def _arrays(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
   for name, key in {"file": "files", **{n: n.lower() for n in layout.ids}}.items():
     if key in per_row:
       ids[name] = per_row[key]
+  if x.ndim == 3 and not (source.signals or len(layout.shape or ()) == 2):
+    x = numpy_files.as_grey_images(x, is_new=not layout.shape)
   layout = dataclasses.replace(layout, label=label, groups=groups)
   whole = Dataset(x, y, per_row.get((groups or "").lower()), ids, layout)
   for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
@@ -139,6 +152,11 @@ def _chunks_of(name: str, source: Source) -> Iterator[Dataset]:
     yield from table_rows.chunks(path, source)
 
 
+def _in_order(name: str, source: Source) -> Iterator[Dataset]:
+  chunks = _chunks_of(name, source)
+  return logs.in_recordings(chunks, name) if source.is_log else chunks
+
+
 def _form(x: Any) -> Any:
   """Returns what joined rows must share. Named columns are matched, and not counted."""
   is_named = isinstance(x, pd.DataFrame) or h5ad.is_annotated(x)
@@ -168,7 +186,7 @@ def following(first: Dataset, more: Dataset, name: str, earlier: int = 0) -> Dat
 def chunks(source: Source) -> Iterator[Dataset]:
   """Yields the rows of each path in turn, as if of one file, in at least one chunk."""
   first, last = None, 0
-  for chunk in _chunks_of(source.paths[0], source):
+  for chunk in _in_order(source.paths[0], source):
     first = chunk if first is None else first
     last = chunk.ids.index[-1] if len(chunk) else last
     yield chunk
@@ -177,7 +195,7 @@ def chunks(source: Source) -> Iterator[Dataset]:
   layout = dataclasses.replace(source.layout, shape=shape, levels=levels)
   for name in source.paths[1:]:
     earlier = last
-    for chunk in _chunks_of(name, dataclasses.replace(source, layout=layout)):
+    for chunk in _in_order(name, dataclasses.replace(source, layout=layout)):
       chunk = following(first, chunk, name, earlier)
       last = chunk.ids.index[-1] if len(chunk) else last
       yield chunk
@@ -194,7 +212,24 @@ def joined(parts: list[Dataset]) -> Dataset:
       return h5ad.stacked(values)
     return (pd.concat if isinstance(first, pd.DataFrame) else np.concatenate)(values)
 
-  return Dataset(field("x"), field("y"), field("groups"), field("ids"), parts[0].layout)
+  return dataclasses.replace(parts[0], **{name: field(name) for name in PER_ROW})
+
+
+def windows(source: Source, kind: Kind) -> Iterator[Dataset]:
+  """Yields `chunks` in the form that a kind scores. A log's windows cross chunks."""
+  if kind.window == 1:
+    yield from chunks(source)
+    return
+  held, done = list[Dataset](), 0  # The first `done` rows that are held have answers.
+  for chunk in itertools.chain(chunks(source), [None]):
+    data = joined(held if chunk is None else [*held, chunk])
+    numbers, places = pd.Series(data.recordings), np.arange(len(data))
+    waits = numbers.groupby(numbers).transform("size").to_numpy() < kind.window
+    waits &= (places >= max(done, len(data) - _PATIENCE)) & (chunk is not None)
+    ready = waits.argmax() if waits.any() else len(data)
+    yield logs.cut(data, kind).take(slice(done, ready))
+    history = numbers[:ready].groupby(numbers).tail(kind.window).index
+    held, done = [data.take(np.r_[history, places[ready:]])], len(history)
 
 
 def read(source: Source) -> Dataset:

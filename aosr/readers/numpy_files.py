@@ -1,6 +1,7 @@
 """NumPy files. Object arrays, which would need pickle, are refused."""
 
 import pathlib
+import warnings
 import zipfile
 
 import numpy as np
@@ -36,6 +37,17 @@ def _load(path: pathlib.Path) -> dict[str, np.ndarray]:
     ) from error
 
 
+def as_grey_images(x: np.ndarray, is_new: bool) -> np.ndarray:
+  """Adds the channel axis. Without a model to tell, signals may have been meant."""
+  if is_new and x.dtype != np.uint8 and x.shape[1] != x.shape[2]:
+    warnings.warn(
+      f"The array {list(x.shape)} is read as grey images. If it holds windows of "
+      "signals, [n, time, channels], pass --encoder=signals.",
+      stacklevel=2,
+    )
+  return x[..., None]
+
+
 def read_arrays(
   path: pathlib.Path, split: str, label: str | None = None
 ) -> tuple[np.ndarray, np.ndarray | None, dict[str, np.ndarray]]:
@@ -51,10 +63,10 @@ def read_arrays(
       f"{path} has no array named x or x_{split}; it has {', '.join(arrays)}. Choose "
       f"another part with {messages.option('split')}."
     )
-  x = x[..., None] if x.ndim == 3 else x
-  if x.ndim not in (2, 4):
+  if x.ndim not in (2, 3, 4):
     raise messages.InputError(
-      f"{path} must hold rows [n, d] or images [n, h, w, c], not {x.shape}."
+      f"{path} must hold rows [n, d], windows [n, time, channels] or images "
+      f"[n, h, w, c], not {x.shape}."
     )
   y = arrays.get((label or "").lower(), arrays.get(f"y{suffix}"))
   if y is not None and y.size != len(x):

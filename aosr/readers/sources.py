@@ -8,7 +8,7 @@ from aosr import answers
 from aosr.inputs import pictures
 from aosr.readers import decoding, frames
 
-_STORED = ("label", "ids", "groups", "one_class", "images", "names")
+_STORED = ("label", "ids", "groups", "one_class", "images", "names", "time", "step")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +27,9 @@ class Layout:
     shape: What images are scaled to.
     levels: The values of deep pictures that become black and white.
     classes: The known labels.
+    time: The column of a log's times.
+    step: The usual difference between them.
+    window: The model's, if it reads a log.
   """
 
   label: str | None = None
@@ -40,6 +43,9 @@ class Layout:
   shape: pictures.Shape | None = None
   levels: decoding.Levels | None = None
   classes: Any = None
+  time: str | None = None
+  step: float | None = None
+  window: int | None = None
 
   @classmethod
   def of(cls, model: answers.Answers) -> Self:
@@ -55,6 +61,7 @@ class Layout:
       shape=model._state.kind.reading_shape,
       levels=model.metadata_.get("levels", {}),
       classes=model.classes_,
+      window=model._state.params.get("window"),
     )
 
   def with_shares(self, prefix: str | None) -> Self:
@@ -83,6 +90,9 @@ class Source:
     one_class: The class of all rows, in place of labels.
     ids: Columns to copy to the output, beside the layout's.
     groups: The column of groups.
+    time: The column of times, if it is not the layout's.
+    for_events: Whether the rows are a log, whatever the model.
+    signals: Whether an array of three axes holds windows, and not grey images.
     ignore: Columns that are neither features nor ids.
     numeric: Columns to keep as numbers.
     categorical: Columns whose numbers are categories.
@@ -103,6 +113,9 @@ class Source:
   one_class: str | None = None
   ids: Sequence[str] = ()
   groups: str | None = None
+  time: str | None = None
+  for_events: bool = False
+  signals: bool = False
   ignore: Sequence[str] = ()
   numeric: Sequence[str] = ()
   categorical: Sequence[str] = ()
@@ -112,6 +125,11 @@ class Source:
   calibrates: bool = False
   every_row: bool = False
   layout: Layout = Layout()
+
+  @property
+  def is_log(self) -> bool:
+    """Whether the rows are in time order, within recordings."""
+    return bool(self.for_events or self.time or self.layout.time or self.layout.window)
 
   def further(self, paths: Sequence[str], layout: Layout) -> "Source":
     """Returns the source of other files, which are saved alike and have that layout."""

@@ -53,11 +53,20 @@ def layout_of(source: Source, names: list[str]) -> Layout:
     label = spelling.find_column(str(label), names, "--label")
   if source.groups:
     groups = spelling.find_column(source.groups, names, "--groups")
-  elif source.calibrates and layout.groups:
+  elif (source.calibrates or source.is_log) and layout.groups:
     groups = next(iter(spelling.present([layout.groups], names)), None)
+  times = required([source.time] if source.time else [], names, "--time")
+  times += spelling.present([layout.time] if layout.time else [], names)
+  time = next(iter(times), None)
   ids = spelling.present(layout.ids, names) + required(source.ids, names, "--id")
+  ids += filter(None, [time, groups] if source.is_log else [])
   return dataclasses.replace(
-    layout, label=label, ids=list(dict.fromkeys(ids)), groups=groups, names=names
+    layout,
+    label=label,
+    ids=list(dict.fromkeys(ids)),
+    groups=groups,
+    names=names,
+    time=time,
   )
 
 
@@ -88,7 +97,9 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
   layout, label = source.layout, source.label or source.layout.label
   is_named = label and not spelling.is_position(label)
   expected = layout.features or ([str(label)] if is_named else [])
-  with reading.open_table(path, source.form, expected, source.every_row) as table:
+  with reading.open_table(
+    path, source.form, expected, source.every_row and not source.is_log
+  ) as table:
     names = _names(table, layout, source.form.names)
     found = layout_of(source, names)
     ignored = required(source.ignore, names, "--ignore")
