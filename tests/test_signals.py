@@ -1,6 +1,5 @@
 """Windows of signals, logs, and events."""
 
-
 import jax.numpy as jnp
 import numpy as np
 import onnxruntime
