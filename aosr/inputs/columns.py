@@ -115,6 +115,11 @@ def respelt(cells: Cells, first: int) -> Cells:
   return texts
 
 
+def has_lists(cells: Cells) -> bool:
+  """Says whether any of a Series' cells is a list or an array."""
+  return cells.dtype == object and any(isinstance(c, list | np.ndarray) for c in cells)
+
+
 def _holds_numbers(cells: Cells) -> bool:
   return getattr(cells, "ndim", 0) == 1 and getattr(cells.dtype, "kind", "O") in "biuf"
 

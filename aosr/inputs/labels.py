@@ -21,8 +21,7 @@ MISSING_WORDS = frozenset(
 _TAGS = re.compile(r"""\[(["']).*\1\]""")  # A list of words, as text.
 
 
-def as_array(y: Any) -> np.ndarray:
-  """Returns the labels as a flat array, and refuses several for one row."""
+def _as_array(y: Any) -> np.ndarray:
   if y is None:
     raise messages.InputError(
       "This estimator requires y to be passed, but the target y is None."
@@ -59,7 +58,7 @@ def present(
   The command gives a function for the rows' `names`, and the `flag` that keeps NA.
   """
   is_marked = isinstance(getattr(y, "dtype", None), pd.CategoricalDtype)
-  y, words = as_array(y), set() if is_marked else MISSING_WORDS - set(classes)
+  y, words = _as_array(y), set() if is_marked else MISSING_WORDS - set(classes)
   missing = _is_missing(y, words)
   if not missing.any():
     return ~missing
@@ -83,7 +82,7 @@ def present(
 
 def check(y: Any, rows: int) -> np.ndarray:
   """Returns `y` as one label a row: all numbers, or all text."""
-  y = as_array(y)
+  y = _as_array(y)
   if len(y) != rows:
     raise messages.InputError(f"x has {rows} rows but y has {len(y)} labels.")
   if (missing := _is_missing(y)).any():
@@ -108,7 +107,7 @@ def check_present(
   y: Any, rows: int, classes: Iterable[Any] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
   """Leaves out missing text labels, and returns the others with their rows' mask."""
-  given = as_array(y)
+  given = _as_array(y)
   if len(given) != rows or given.dtype.kind not in "OUS":
     return check(given, rows), np.ones(rows, bool)
   kept = present(y, classes)
@@ -147,7 +146,7 @@ def appended(y: np.ndarray, more: Any) -> np.ndarray:
   find = _finder(known)
   added = [
     known[place] if (place := find(new)) >= 0 else padded.get(spelling.label(new), new)
-    for new in as_array(more).tolist()
+    for new in _as_array(more).tolist()
   ]
   return np.array([*y.tolist(), *added], object)
 
@@ -188,7 +187,7 @@ def classes_of(y: np.ndarray) -> np.ndarray:
 
 def indices(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
   """Returns each label's index in `classes`, or -1. 1, "1" and "1.0" are alike."""
-  y = as_array(y)
+  y = _as_array(y)
   if classes.dtype.kind in "biuf" and y.dtype.kind in "biuf":
     classes, y = (a.astype(np.result_type(classes, y, np.int32)) for a in (classes, y))
     return pd.Index(classes).get_indexer(y).astype(np.int32)

@@ -228,10 +228,12 @@ def read_names(path: pathlib.Path, encoding: str) -> list[str]:
 
 def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
   """Returns a column's numbers, if it holds nothing else."""
-  if column.dtype == object and any(isinstance(c, list | np.ndarray) for c in column):
+  # Only the fit can tell times of day from durations.
+  has_times = (
+    column.dtype == frames.TEXT and column.str.contains(":", regex=False).any()
+  )
+  if has_times or columns.has_lists(column):
     return column
-  if column.dtype == frames.TEXT and column.str.contains(":", regex=False).any():
-    return column  # Only the fit can tell times of day from durations.
   values, stray = columns.parse_numbers(column, flags=column.dtype == object)
   if 0 < stray.sum() < np.isfinite(values).sum():
     warnings.warn(

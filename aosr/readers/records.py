@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import dataset, feather, parquet
 
 from aosr import messages
-from aosr.inputs import spelling
+from aosr.inputs import columns, spelling
 from aosr.readers import delimited, frames
 
 CHUNK_ROWS = 20_000
@@ -34,7 +34,7 @@ def _typed(column: pd.Series) -> pd.Series:
   """Turns a column that holds any text into text."""
   if isinstance(column.dtype, pd.StringDtype):  # pandas 3 infers it, with NaN for gaps.
     column = column.astype(object)
-  if column.dtype != object or any(isinstance(cell, list) for cell in column):
+  if column.dtype != object or columns.has_lists(column):
     return column
   filled = column.mask(column == "").infer_objects()
   if filled.dtype.kind in "biuf" or pd.api.types.infer_dtype(filled) == "boolean":

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import column_types, columns, labels, spelling
+from aosr.inputs import column_types, columns, spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, frames, numerals, reading
 from aosr.readers.sources import Layout, Source
@@ -82,8 +82,12 @@ def dataset(x: Any, table: pd.DataFrame, found: Layout, labelled: bool) -> Datas
   """Returns inputs with the labels, ids and groups that a table has for them."""
   y = groups = None
   if labelled:
-    labels.as_array(table[found.label])  # As text, a list would pass for one label.
-    y = columns.as_text(table[found.label]).str.normalize("NFC").to_numpy(object)
+    cells = table[found.label]
+    if columns.has_lists(cells):  # As text, each would pass for one label.
+      raise messages.InputError(
+        "--label holds lists, but needs one label for each row."
+      )
+    y = columns.as_text(cells).str.normalize("NFC").to_numpy(object)
   if found.groups:
     groups = columns.as_text(table[found.groups]).to_numpy(object)
   return Dataset(x, y, groups, table[list(found.ids)], found)
