@@ -8,13 +8,10 @@ __version__ = "1.0.0"
 _EXPORTS = {
   "training.default": ("fit_default",),
   "training.heads": ("Head",),
-  "core.exact": ("kulsif",),
-  "core.image_samplers": ("image_sampler",),
-  "core.kernels": ("gaussian_kernel",),
-  "core.nystrom": ("nystrom_kulsif",),
-  "core.ratio": ("DensityRatio",),
+  "core.kernels": ("DensityRatio", "gaussian_kernel"),
+  "core.solvers": ("kulsif", "nystrom_kulsif"),
   "core.risks": ("auxiliary_risk", "proxy_risk"),
-  "core.samplers": ("box_sampler", "mixture_sampler"),
+  "core.samplers": ("box_sampler", "image_sampler", "mixture_sampler"),
   "training.scores": ("choose_references", "conformal_p_values", "fit_fusion"),
   "core.weights": (
     "WeightParameters",

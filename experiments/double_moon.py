@@ -3,6 +3,9 @@
 The appendix does not say what its test unknowns are. Here they are uniform on
 [-2, 3] x [-1.5, 2], farther than four noise deviations from both arcs, and as many as
 the known test points. Predictions follow the paper's argmax rule.
+
+Each width is trained with KuLSIF's weights, with the authors' weights in their place,
+and with the authors' whole training: those weights, their feedback and their rate.
 """
 
 import dataclasses
@@ -20,9 +23,11 @@ from sklearn import datasets
 import aosr
 from aosr import progress
 from aosr.evaluation import comparison, plots
+from aosr.training import steps, weighting
 from experiments import harness
 
 _NOISE = 0.1
+_GAIN, _DROP_FRACTION = 0.15, 0.1  # The authors' beta and t.
 # Each model's title and arguments.
 _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
   "closed_set": (
@@ -31,7 +36,7 @@ _MODELS: dict[str, tuple[str, dict[str, Any]]] = {
   ),
   "published": (
     "Published recipe, argmax",
-    {"recipe": "published", "feedback_gain": 0.15, "known_rejection": None},
+    {"recipe": "published", "feedback_gain": _GAIN, "known_rejection": None},
   ),
   "default": ("Default recipe, 1% rejection", {"known_rejection": 0.01}),
 }
@@ -107,11 +112,24 @@ def _problem(config: Config, seed: jax.Array) -> dict[str, jax.Array]:
   }
 
 
+def _forest_weights(problems: dict[str, np.ndarray]) -> np.ndarray:
+  runs = zip(problems["seed"], problems["known"], problems["auxiliary"], strict=True)
+  return np.stack(
+    [
+      weighting.forest_weights(jax.random.key(i), s, t, _DROP_FRACTION)
+      for i, s, t in runs
+    ]
+  )
+
+
 def _accuracy(
-  config: Config, width: int, seed: jax.Array, **rows: jax.Array
+  config: Config, width: int, as_authors: bool, seed: jax.Array, **rows: jax.Array
 ) -> jax.Array:
   head = aosr.Head(3, (*config.hidden, width))
   objective = aosr.Objective(head, config.steps, 0.02)
+  if as_authors:  # Five of their 35 epochs are closed-set.
+    own = {"feedback_gain": _GAIN, "plain_steps": config.steps // 7}
+    objective = objective.replace(learning_rate=1e-3, optimizer=steps.plain_adam, **own)
   variables = aosr.train_head(jax.random.key(seed), objective, **rows, batch_size=64)
   x, y = _test_set(1000)
   return jnp.mean(jnp.argmax(head.apply(variables, x), axis=1) == y)  # type: ignore[arg-type]
@@ -131,23 +149,30 @@ def _regions(config: Config) -> figure.Figure:
 
 def run(config: Config) -> None:
   """Draws the regions, and sweeps the seeds at each width."""
-  harness.save_figure(config, "regions", _regions(config))
+  if config.regions:
+    harness.save_figure(config, "regions", _regions(config))
   seeds = np.array(config.seed_range())
   problems, frames = aosr.sweep(functools.partial(_problem, config), seed=seeds), []
-  with progress.bar("Widths", len(config.widths)) as bar:
-    for width in config.widths:
-      accuracy = aosr.sweep(functools.partial(_accuracy, config, width), **problems)
-      frames.append(pd.DataFrame({"seed": seeds, "width": width, "accuracy": accuracy}))
-      bar.update()
+  forest = problems | {"weights": _forest_weights(problems)}
+  trainings = {
+    "KuLSIF's weights": (False, problems),
+    "the authors' weights": (False, forest),
+    "the authors' training": (True, forest),
+  }
+  for width in progress.each("Widths", config.widths):
+    fits = [functools.partial(_accuracy, config, width, own) for own in (False, True)]
+    for name, (as_authors, rows) in trainings.items():
+      found = {"accuracy": aosr.sweep(fits[as_authors], **rows), "seed": seeds}
+      frames.append(pd.DataFrame(found | {"width": width, "method": name}))
   results = pd.concat(frames)
-  table = comparison.table(results.assign(head="accuracy"), "accuracy", "head", "width")
+  table = comparison.table(results, "accuracy", "method", "width")
   harness.save_results(config, results, {"Accuracy over three labels, by width": table})
-  by_width = results.groupby("width")["accuracy"]
   fig = figure.Figure((5, 3.3), layout="constrained")
   axes = fig.subplots()
-  axes.errorbar(
-    by_width.mean().index, by_width.mean(), by_width.sem(), marker="o", capsize=3
-  )
+  for name, runs in results.groupby("method", sort=False):
+    found = runs.groupby("width")["accuracy"].agg(["mean", "sem"]).reset_index()
+    axes.errorbar(*found.to_numpy().T, marker="o", capsize=3, label=name)
+  axes.legend()
   axes.set_xscale("log", base=2)
   axes.set_xticks(config.widths, map(str, config.widths))
   axes.set(xlabel="width of the second-to-last layer", ylabel="accuracy")

@@ -36,6 +36,8 @@ class Config(runs.Config):
     drop_fraction: The published recipe's t, the share of its weights set to 0.
     num_auxiliary: m, the size of T, for the published and the theory recipe.
     known_rejection: The rates to calibrate at.
+    most_images: A random subset of each split's training, test and unknown images has
+      at most these sizes. By default all are used.
     work_dir: Keeps checkpoints; by default `work` in the output folder.
   """
 
@@ -47,6 +49,7 @@ class Config(runs.Config):
   drop_fraction: float = 0.1
   num_auxiliary: int = 0
   known_rejection: tuple[float, ...] = (0.05,)
+  most_images: tuple[int, ...] = (10**6,) * 3
   work_dir: str = ""
 
   def shared(self, name: str) -> dict[str, Any]:
@@ -58,7 +61,7 @@ class Config(runs.Config):
     }
 
   def field(self, trial: comparison.Trial) -> dict[str, comparison.Method]:
-    """Returns the three recipes and the baselines, all with one training budget."""
+    """Returns the recipes, two ablations and the baselines, all with one budget."""
     epochs, own = self.epochs or None, self.default_epochs or self.epochs or None
     paper: dict[str, Any] = {
       "epochs": epochs,
@@ -67,6 +70,8 @@ class Config(runs.Config):
     }
     authors = {"feedback_gain": self.feedback_gain, "drop_fraction": self.drop_fraction}
     return methods.standard_methods(trial, epochs=own) | {
+      "mu=0": methods.recipe(epochs=own, mu=0.0, weighting="none"),
+      "no weights": methods.recipe(epochs=own, weighting="none"),
       "theory": methods.recipe("theory", **paper),
       "theory_smoothed": methods.recipe("theory", **paper, label_smoothing=0.1),
       "published": methods.recipe("published", **paper, **authors),
@@ -165,8 +170,19 @@ def measure_trained(
   config: Config, name: str, protocol: Callable[[int], comparison.Protocol]
 ) -> list[runs.Record]:
   """Runs `measure` with networks that are trained from scratch."""
+
+  def limited(seed: int) -> comparison.Protocol:
+    data, (train, test, unknown) = protocol(seed), config.most_images
+    known = data.x_train, data.y_train, data.x_test, data.y_test
+    sizes = train, train, test, test
+    parts = map(unknown_sets.subset, known, [seed] * len(known), sizes)
+    others = {
+      k: unknown_sets.subset(x, seed, unknown) for k, x in data.unknowns.items()
+    }
+    return comparison.Protocol(*parts, others)
+
   options = {"rates": config.known_rejection, **config.shared(name)}
-  return measure(config, name, protocol, config.field, **options)
+  return measure(config, name, limited, config.field, **options)
 
 
 def save(config: harness.Config, results: pd.DataFrame) -> None:
@@ -174,4 +190,4 @@ def save(config: harness.Config, results: pd.DataFrame) -> None:
   tables = summaries.leads(results) | summaries.metric_tables(
     results, sets_in_rows=False
   )
-  summaries.save(config, results, tables)
+  summaries.save(config, results, tables | summaries.paired(results))

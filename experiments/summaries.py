@@ -10,6 +10,7 @@ from experiments import harness
 
 RECIPES = ("default", "theory", "theory_smoothed", "published")
 OURS = (*RECIPES, "final_neighbor", "from_scratch", "keep_rows", "guarded")
+OURS += "mu=0", "no weights"
 FORESTS = ("random_forest", "extra_trees")
 TREES = (*FORESTS, "boosting")
 _TITLES = {
@@ -79,6 +80,19 @@ def changes(results: pd.DataFrame, metric: str) -> str:
     for name, runs in differences.groupby("unknowns", sort=False)
   ]
   return comparison.markdown(["set", *differences], lines)
+
+
+def paired(results: pd.DataFrame) -> dict[str, str]:
+  """Returns each method's AUROC less the default's, with a 95% interval over seeds."""
+  if "default" not in set(results["method"]) or results["method"].nunique() == 1:
+    return {}
+  found = comparison.paired_differences(results, "auroc")
+  lines = [
+    [r.unknowns, r.method, f"{r.difference:+.4f}", f"{r.low:+.4f} to {r.high:+.4f}"]
+    for r in found.drop_duplicates(["unknowns", "method"]).itertuples()
+  ]
+  header = ["set", "method", "difference", "95% interval"]
+  return {"AUROC less the default's": comparison.markdown(header, lines)}
 
 
 def leads(results: pd.DataFrame) -> dict[str, str]:

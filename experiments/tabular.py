@@ -110,6 +110,8 @@ def run(config: Config) -> None:
     told = told.assign(error=told["held_out_accuracy"] - told["closed_set_accuracy"])
     title = "Held-out accuracy minus the real one"
     tables[title] = comparison.table(told, "error", "unknowns", "method")
+  if config.study == "parts":
+    tables |= summaries.paired(averaged)
   tables |= summaries.metric_tables(averaged, sets_in_rows=True)
   summaries.save(config, results, tables)
 

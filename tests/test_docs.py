@@ -136,6 +136,7 @@ def test_the_notebook_on_two_devices(tmp_path, monkeypatch):
   nbclient.execute(notebook, cwd=str(tmp_path), timeout=900)
   assert f"jax=={jax.__version__}" in str(cells["install"].outputs)
   assert "2 devices" in str(cells["pmap"].outputs)
+  assert str(cells["sweep"].outputs).count("AUROC 0.9") == 3
   assert str(notebook.cells).count("'image/png'") >= 5
   assert "Alarm: True" in str(cells["discover"].outputs)
   assert "recognises" in str(cells["add"].outputs)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from aosr.core import kernels, nystrom
+from aosr.core import kernels, solvers
 
 FOLDS = 4
 _RANK = 160
@@ -50,11 +50,11 @@ def held_out_objective(
     Shape `[b, FOLDS, r]`.
   """
   s, t = ((x, jnp.ones(len(x))) for x in (known, auxiliary))
-  centers = nystrom.draw_centers(key, s, t, _RANK, None)
+  centers = solvers.draw_centers(key, s, t, _RANK, None)
   dot = kernels.matmul
 
   def one_bandwidth(bandwidth: jax.Array) -> jax.Array:
-    basis, _ = nystrom.orthonormal_basis(centers, bandwidth)
+    basis, _ = solvers.orthonormal_basis(centers, bandwidth)
     known_folds, auxiliary_folds = (
       kernels.gaussian_kernel(x, centers, bandwidth=bandwidth).reshape(
         FOLDS, -1, len(centers)

@@ -1,4 +1,6 @@
-"""Distances and the Gaussian kernel."""
+"""The Gaussian kernel, and a density ratio as a sum of such kernels."""
+
+import dataclasses
 
 import chex
 import jax
@@ -6,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from aosr.core import reductions
+
+_BLOCK_ENTRIES = 2**19
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
@@ -19,12 +23,6 @@ def combine(kernel: jax.Array, weights: jax.Array, axis: int = 1) -> jax.Array:
   Unlike a matrix product, this fuses with the kernel: up to 3 times faster on a CPU.
   """
   return jnp.sum(kernel * jnp.expand_dims(weights, 1 - axis), axis)
-
-
-def squared_distances(x: jax.Array, y: jax.Array) -> jax.Array:
-  """Returns `|x_i - y_j|^2`, shape `[n, m]`, for rows that lie about the origin."""
-  norms = jnp.sum(x * x, axis=1)[:, None] + jnp.sum(y * y, axis=1)[None, :]
-  return jnp.maximum(norms - 2 * matmul(x, y.T), 0)
 
 
 @jax.jit
@@ -45,4 +43,51 @@ def gaussian_kernel(x: ArrayLike, y: ArrayLike, *, bandwidth: ArrayLike) -> jax.
   chex.assert_equal_shape_suffix([x, y], 1)
   center = jax.lax.stop_gradient(y.mean(axis=0, keepdims=True))
   scale = jnp.sqrt(0.5) / bandwidth
-  return jnp.exp(-squared_distances((x - center) * scale, (y - center) * scale))
+  x, y = (x - center) * scale, (y - center) * scale
+  norms = jnp.sum(x * x, axis=1)[:, None] + jnp.sum(y * y, axis=1)[None, :]
+  return jnp.exp(-jnp.maximum(norms - 2 * matmul(x, y.T), 0))
+
+
+def block_rows(columns: int) -> int:
+  """Returns how many rows of a kernel matrix to hold at once."""
+  return max(64, _BLOCK_ENTRIES // columns)
+
+
+def kernel_expansion(
+  x: jax.Array, centers: jax.Array, coefficients: jax.Array, bandwidth: ArrayLike
+) -> jax.Array:
+  """Returns `sum_j coefficients[j] k(x_i, centers[j])`, in blocks of rows."""
+
+  def block(rows: jax.Array) -> jax.Array:
+    kernel = gaussian_kernel(rows, centers, bandwidth=bandwidth)
+    return combine(kernel, coefficients)
+
+  return reductions.map_blocks(block, x, block_rows(len(centers)))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class DensityRatio:
+  """Known density over auxiliary density. Call it on rows: `[k, d] -> [k]`, >= 0.
+
+  Attributes:
+    centers: The kernel centres, `[p, d]`.
+    coefficients: Their coefficients, `[p]`.
+    bandwidth: The kernel's bandwidth.
+    regularization: KuLSIF's lambda.
+    residual: The solve's estimate of its own relative error on the auxiliary rows.
+      Do not trust a ratio whose residual is NaN or above about 0.01.
+  """
+
+  centers: jax.Array
+  coefficients: jax.Array
+  bandwidth: jax.Array
+  regularization: jax.Array
+  residual: jax.Array
+
+  @jax.jit
+  def __call__(self, x: ArrayLike) -> jax.Array:
+    x = reductions.as_float(x)
+    chex.assert_shape(x, (None, self.centers.shape[-1]))
+    values = kernel_expansion(x, self.centers, self.coefficients, self.bandwidth)
+    return jnp.maximum(values, 0)

@@ -1,6 +1,6 @@
 """How a model did on labelled rows: as figures, and as one self-contained HTML page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from aosr.evaluation import changes, metrics, pages, plots, promises
 from aosr.inputs import labels
 from aosr.insight import operating, overlays, scanning
 
-_MISTAKES = 12
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
   "auroc": ("AUROC", "the chance that an unknown row outscores a known one"),
@@ -217,7 +216,8 @@ class Evaluation:
     return pd.DataFrame(sorted(lines, key=lambda line: -line[3]), columns=header)
 
   @property
-  def _has_maps(self) -> bool:
+  def has_maps(self) -> bool:
+    """Whether the model can show where in these pictures it finds them odd."""
     has_term = maps.patch_term(self.model._state.model.detector.terms) is not None
     return has_term and len(getattr(self._x, "shape", ())) == 4
 
@@ -239,25 +239,9 @@ class Evaluation:
       "why": why["reason"],
     }
     images = None if batch.images is None else np.asarray(x)
-    if self._has_maps and rows["is_unknown"].all():
+    if self.has_maps and rows["is_unknown"].all():
       images = np.array(list(overlays.overlaid(self.model, x)))
     return pd.DataFrame(columns), images
-
-  def mistakes(self) -> Iterator[tuple[Any, ...]]:
-    """Yields each kind of mistake, with the rows that the model was surest of first."""
-    found = self.found
-    accepted = found.query("not is_unknown").sort_values("unknown_score")
-    rejected = found.query("is_unknown").sort_values("unknown_score", ascending=False)
-    kinds = {
-      "Unknown rows that were accepted": accepted.query("unseen"),
-      "Known rows given the wrong class": accepted.query("not (unseen or right)"),
-      "Known rows that were rejected": rejected.query("not unseen"),
-    }
-    if self._has_maps:
-      kinds["Unknown photos that were caught"] = rejected.query("unseen")
-    for heading, rows in kinds.items():
-      if len(rows):
-        yield heading, len(rows), *self.examples(rows.head(_MISTAKES))
 
 
 def write_report(

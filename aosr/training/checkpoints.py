@@ -25,23 +25,9 @@ def digest(*arrays: lazy_rows.Rows) -> str:
   return hashlib.sha256(everywhere.tobytes()).hexdigest()[:16]
 
 
-def _keys(state: steps.TrainState) -> steps.TrainState:
-  """Returns the state with each array replaced by its key in the file."""
-
-  def under(prefix: str, tree: Any) -> Any:
-    return jax.tree.map_with_path(lambda at, _: prefix + jax.tree_util.keystr(at), tree)
-
-  return steps.TrainState(
-    variables=under(".variables", state.variables),
-    optimizer=under(".optimizer", state.optimizer),
-    key=under(".key", state.key),
-    step=under(".step", state.step),
-    rejected=under(".rejected", state.rejected),
-  )
-
-
 def _arrays(state: steps.TrainState) -> dict[str, Any]:
-  return dict(zip(jax.tree.leaves(_keys(state)), jax.tree.leaves(state), strict=True))
+  """Returns the state's arrays in order, each under its path."""
+  return {jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(state)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,15 +70,15 @@ class Checkpoint:
   def _read(self, state: steps.TrainState) -> steps.TrainState:
     _, saved = archive.read(self.path, "checkpoint")
     changed = [k for k, v in self.settings.items() if saved["run"].get(k) != v]
-    shapes = jax.tree.map(np.shape, _arrays(state))
-    if not changed and shapes != jax.tree.map(np.shape, saved["state"]):
+    fresh, arrays = _arrays(state), saved["state"]
+    if not changed and jax.tree.map(np.shape, fresh) != jax.tree.map(np.shape, arrays):
       changed = ["network"]
     if changed:
       raise messages.InputError(
         f"The work folder {self.path.parent} was made with other settings "
         f"({', '.join(changed)}). Use another folder, or empty this one."
       )
-    return jax.tree.map(saved["state"].get, _keys(state))
+    return jax.tree.structure(state).unflatten(map(arrays.get, fresh))
 
 
 def take_over(checkpoint: Checkpoint, pattern: str) -> None:

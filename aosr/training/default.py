@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from aosr import devices, hosts, recipes
-from aosr.core import exact, reductions, samplers, weights
+from aosr.core import reductions, samplers, solvers, weights
 from aosr.detector import terms
 from aosr.detector.calibration import FOLDS
 from aosr.detector.coding import Coding
@@ -123,7 +123,7 @@ def _with_kernel(
 
 
 def _kulsif(known: jax.Array, auxiliary: jax.Array) -> Any:
-  return exact.kulsif(
+  return solvers.kulsif(
     known, auxiliary, bandwidth=ratios.BANDWIDTH, regularization=_REGULARIZATION
   )
 

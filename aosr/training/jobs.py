@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import hosts, messages
-from aosr.core import image_samplers, risks, samplers
+from aosr.core import risks, samplers
 from aosr.detector import references
 from aosr.detector.encoding import Encoding
 from aosr.recipes import Recipe
@@ -26,8 +26,8 @@ _STREAMS = ("sampler", "weighting", "training")
 _NAMED: dict[str, Callable[..., Any]] = {
   "mixture": samplers.mixture_sampler,
   "box": samplers.box_sampler,
-  "image": image_samplers.image_sampler,
-  "image_no_rotation": functools.partial(image_samplers.image_sampler, rotations=False),
+  "image": samplers.image_sampler,
+  "image_no_rotation": functools.partial(samplers.image_sampler, rotations=False),
   "proxy": risks.proxy_risk,
   "auxiliary": risks.auxiliary_risk,
 }

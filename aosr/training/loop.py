@@ -20,20 +20,19 @@ _jit_quickly = functools.partial(
 )
 
 
-def _one_step(
-  objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch, i: Any = 0
-) -> steps.TrainState:
-  batch = jax.tree.map(lambda x: x[i], chunk)
-  return steps.train_step(objective, state, batch, devices.AXIS)
-
-
-def _many_steps(
+def _advance(
   objective: steps.Objective, state: steps.TrainState, chunk: steps.Batch
 ) -> steps.TrainState:
+  """Takes a step on each of the chunk's batches, until the schedule ends."""
+
+  def step(i: Any, state: steps.TrainState) -> steps.TrainState:
+    batch = jax.tree.map(lambda x: x[i], chunk)
+    return steps.train_step(objective, state, batch, devices.AXIS)
+
+  if len(chunk.known) == 1:
+    return step(0, state)
   count = jax.numpy.minimum(len(chunk.known), objective.steps - state.step)
-  return jax.lax.fori_loop(
-    0, count, lambda i, s: _one_step(objective, s, chunk, i), state
-  )
+  return jax.lax.fori_loop(0, count, step, state)
 
 
 def train(
@@ -56,14 +55,10 @@ def train(
   Raises:
     ValueError: If training diverges, or the checkpoint belongs to another run.
   """
-  # Convolutions inside a compiled loop are many times slower on a CPU.
-  dense = data.known.ndim == 2
   example = data.transform(np.asarray(data.known[:1]), np.random.default_rng(0))
-  advance: devices.Function
-  stride, advance = 1, _one_step
-  if dense:
-    fitting = _ENTRIES_PER_CALL // (data.batch_size * example.size)
-    stride, advance = int(np.clip(fitting, 1, _DENSE_STEPS_PER_CALL)), _many_steps
+  # Convolutions inside a compiled loop are many times slower on a CPU.
+  most = _DENSE_STEPS_PER_CALL if data.known.ndim == 2 else 1
+  stride = int(np.clip(_ENTRIES_PER_CALL // (data.batch_size * example.size), 1, most))
   origin = jax.random.key(data.seed), objective, example, variables
   state = devices.call(_jit_quickly, steps.initial_state, *origin)
   if checkpoint is not None:
@@ -78,7 +73,7 @@ def train(
     with progress.bar(description, total) as bar:
       bar.update(start)
       for first, chunk in zip(range(start, total, stride), chunks, strict=True):
-        state = devices.collective(advance)(objective, state, chunk)
+        state = devices.collective(_advance)(objective, state, chunk)
         running.append(state.step)
         if len(running) > _CALLS_AHEAD:
           jax.block_until_ready(running.popleft())

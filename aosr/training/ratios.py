@@ -9,9 +9,11 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import spatial
+from sklearn import utils
 
 from aosr import devices, hosts, messages
-from aosr.core import cross_validation, exact, nystrom, ratio
+from aosr.core import cross_validation, solvers
+from aosr.core.kernels import DensityRatio
 
 MAX_RESIDUAL = 0.01
 BANDWIDTH = 0.5  # Along a standardised coordinate.
@@ -25,48 +27,25 @@ _REGULARIZATIONS = 10.0 ** np.arange(-4, 0.1, 0.5)
 def lemma2_regularization(n: int, m: int, *, delta: float = 0.1) -> float:
   """Returns `min(n, m) ** (delta - 1)`, the least lambda that Lemma 2 allows."""
   if not 0 < delta < 1:
-    raise messages.InputError(
-      f"delta must lie strictly between 0 and 1, not {delta!r}."
-    )
+    raise messages.InputError(f"delta must be above 0 and below 1, not {delta!r}.")
   return float(min(n, m) ** (delta - 1))
 
 
 @functools.cache
-def _sharded_solver(rank: int) -> Callable[..., ratio.DensityRatio]:
-  def solve(key, known, auxiliary, bandwidth, regularization):  # type: ignore[no-untyped-def]
-    return nystrom.nystrom_kulsif(
-      jax.random.wrap_key_data(key),
-      known[0],
-      auxiliary[0],
-      bandwidth=bandwidth,
-      regularization=regularization,
-      rank=rank,
-      axis_name=devices.AXIS,
-      known_mask=known[1],
-      auxiliary_mask=auxiliary[1],
-    )
+def _sharded_solver(rank: int) -> Callable[..., DensityRatio]:
+  def solve(key: jax.Array, s: Any, t: Any, settings: dict[str, Any]) -> DensityRatio:
+    shards = {"known_mask": s[1], "auxiliary_mask": t[1], "axis_name": devices.AXIS}
+    key = jax.random.wrap_key_data(key)
+    return solvers.nystrom_kulsif(key, s[0], t[0], rank=rank, **shards, **settings)
 
   return devices.collective(solve)
-
-
-def _rows(name: str, x: ArrayLike) -> np.ndarray:
-  x = np.asarray(x)
-  if x.ndim != 2 or 0 in x.shape:
-    raise messages.InputError(
-      f"{name} must be a non-empty [rows, d] array, not {x.shape}."
-    )
-  if not np.isfinite(x).all():
-    raise messages.InputError(f"{name} holds NaN or infinity.")
-  return x
 
 
 def _grid(name: str, values: ArrayLike) -> np.ndarray:
   grid = np.atleast_1d(values)
   has_numbers = grid.dtype.kind in "iuf" and grid.size
   if not (has_numbers and np.all((grid > 0) & (grid < np.inf))):
-    raise messages.InputError(
-      f"{name} must be one or more positive numbers, not {values!r}."
-    )
+    raise messages.InputError(f"{name} must be positive numbers, not {values!r}.")
   return grid.astype(float)
 
 
@@ -88,7 +67,7 @@ def select_kulsif(
   solver: str = "auto",
   rank: int = 512,
   rescale: bool | None = None,
-) -> ratio.DensityRatio:
+) -> DensityRatio:
   """Estimates known density over auxiliary density, with settings from the data.
 
   It runs on the host, and sums over all devices and processes.
@@ -113,22 +92,20 @@ def select_kulsif(
     ValueError: On bad input, on an exact solve too large for memory, and if no solve
       has a residual within 0.01.
   """
-  known, auxiliary = _rows("known", known), _rows("auxiliary", auxiliary)
+  known = utils.check_array(known, input_name="known")
+  auxiliary = utils.check_array(auxiliary, input_name="auxiliary")
   if known.shape[1] != auxiliary.shape[1]:
     raise messages.InputError(
       f"known has {known.shape[1]} columns but auxiliary has {auxiliary.shape[1]}."
     )
   if solver not in ("auto", "exact", "nystrom"):
-    raise messages.InputError(
-      f"solver must be 'auto', 'exact' or 'nystrom', not {solver!r}."
-    )
+    raise messages.InputError(f"solver must be auto, exact or nystrom, not {solver!r}.")
   dtype = jax.dtypes.canonicalize_dtype(np.result_type(known, auxiliary, np.float32))
-  known = known.astype(dtype, copy=False)
-  auxiliary = auxiliary.astype(dtype, copy=False)
+  known, auxiliary = (x.astype(dtype, copy=False) for x in (known, auxiliary))
   n, m = int(hosts.total(len(known))), int(hosts.total(len(auxiliary)))
   use_exact = solver == "exact" or (solver == "auto" and n + m <= _MAX_EXACT_ROWS)
   if use_exact:
-    exact.check_size(m, dtype.itemsize)
+    solvers.check_size(m, dtype.itemsize)
   rescale = regularization is None if rescale is None else rescale
   if isinstance(regularization, str) and regularization == "lemma2":
     regularization = lemma2_regularization(n, m)
@@ -175,17 +152,16 @@ def _first_accurate(
   auxiliary: np.ndarray,
   settings: list[tuple[float, float]],
   rank: int | None,
-) -> ratio.DensityRatio:
+) -> DensityRatio:
   """Tries each bandwidth and regularization in turn; with no rank, exactly."""
   for bandwidth, regularization in settings:
+    pair = {"bandwidth": bandwidth, "regularization": regularization}
     if rank is None:
-      s, t = hosts.gather(known), hosts.gather(auxiliary)
-      fitted = exact.kulsif(s, t, bandwidth=bandwidth, regularization=regularization)
+      fitted = solvers.kulsif(hosts.gather(known), hosts.gather(auxiliary), **pair)
     else:
-      pair = np.array([bandwidth, regularization], known.dtype)
-      key_data, *values = devices.replicate((jax.random.key_data(key), *pair))
+      keys, pairs = devices.replicate((jax.random.key_data(key), pair))
       shards = devices.shard(known), devices.shard(auxiliary)
-      fitted = devices.unreplicate(_sharded_solver(rank)(key_data, *shards, *values))
+      fitted = devices.unreplicate(_sharded_solver(rank)(keys, *shards, pairs))
     if float(fitted.residual) <= MAX_RESIDUAL:
       return fitted
   raise messages.InputError(
@@ -232,6 +208,6 @@ def _best(losses: np.ndarray) -> int:
   return int(np.nan_to_num(bound, nan=np.inf).argmin())
 
 
-def ratio_values(fitted: ratio.DensityRatio, x: np.ndarray) -> np.ndarray:
+def ratio_values(fitted: DensityRatio, x: np.ndarray) -> np.ndarray:
   """Evaluates a ratio on any number of rows, over the local devices."""
   return devices.RowMap(fitted, 8192)(x.astype(fitted.centers.dtype, copy=False))

@@ -12,26 +12,18 @@ from jax.typing import ArrayLike
 
 from aosr import devices, messages
 from aosr.core import reductions
-from aosr.detector import (
-  calibration,
-  coding,
-  model,
-  references,
-  scaling,
-  scoring,
-  terms,
-  whitening,
-)
+from aosr.detector import calibration, model, references, scoring, terms
+from aosr.detector.coding import Coding
 from aosr.detector.encoding import Encoding, Outputs
+from aosr.detector.scaling import Scaling
+from aosr.detector.whitening import Whitening
 
 _BLOCK_ENTRIES = 2**22
 _NUMPY_WORK = 2**26  # Rows times references, which take about as long as a compilation.
 _BATCH_ROWS, _BATCH_BLOCKS = 1024, 16
 
-for _part in (
-  *(references.References, terms.Term, coding.Coding, whitening.Whitening),
-  *(scaling.Scaling, scoring.Kernel, scoring.Space, scoring.Detector),
-):
+_PARTS = references.References, terms.Term, Coding, Whitening, Scaling
+for _part in (*_PARTS, scoring.Kernel, scoring.Space, scoring.Detector):
   jax.tree_util.register_dataclass(_part)
 
 
@@ -39,18 +31,14 @@ for _part in (
 _placed = weakref.WeakKeyDictionary[scoring.Detector, devices.RowMap]()
 
 
-def _on_devices(detector: scoring.Detector) -> devices.RowMap:
-  if detector not in _placed:
-    function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
-    _placed[detector] = devices.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
-  return _placed[detector]
-
-
 def run(detector: scoring.Detector, rows: Encoding) -> Outputs:
   """Runs the detector on all local devices, or in NumPy if compiling costs more."""
   count = len(rows.features)
   if count * detector.size > _NUMPY_WORK or any(term.own for term in detector.terms):
-    return _on_devices(detector)(rows)
+    if detector not in _placed:
+      function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
+      _placed[detector] = devices.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
+    return _placed[detector](rows)
   # Whole blocks round alike, so a row's result does not depend on its neighbours.
   whole = max(1, -(-count // model.BLOCK_ROWS)) * model.BLOCK_ROWS
   padded = jax.tree.map(lambda x: devices.pad(x, whole), rows)

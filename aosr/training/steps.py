@@ -24,16 +24,9 @@ _schedule = optax.join_schedules(
   [optax.linear_schedule(0, 1, _WARM_UP), optax.linear_schedule(1, 0, 1 - _WARM_UP)],
   [_WARM_UP],
 )
-
-
-def adam() -> optax.GradientTransformation:
-  """AdamW at unit rate: the optimiser of dense heads."""
-  return optax.adamw(1.0, weight_decay=0.05)
-
-
-def plain_adam() -> optax.GradientTransformation:
-  """Adam at unit rate, for an objective that sets its own weight decay."""
-  return optax.adam(1.0)
+# Optimisers have unit rate. An objective with its own weight decay takes the plain one.
+adam = functools.partial(optax.adamw, 1.0, weight_decay=0.05)
+plain_adam = functools.partial(optax.adam, 1.0)
 
 
 def _matrices(params: Any) -> Any:
@@ -46,15 +39,11 @@ def _matrices(params: Any) -> Any:
   return jax.tree.map_with_path(axes, params)
 
 
-def muon() -> optax.GradientTransformation:
-  """Muon at unit rate: the optimiser of encoders, which get only a few epochs."""
-  return optax.contrib.muon(
-    1.0,
-    ns_steps=3,
-    beta=0.85,
-    weight_decay=0.1,
-    muon_weight_dimension_numbers=_matrices,
-  )
+# The optimiser of encoders, which get only a few epochs.
+_MUON = {"ns_steps": 3, "beta": 0.85, "weight_decay": 0.1}
+muon = functools.partial(
+  optax.contrib.muon, 1.0, muon_weight_dimension_numbers=_matrices, **_MUON
+)
 
 
 @functools.cache
@@ -118,7 +107,7 @@ class Batch:
 
 @struct.dataclass
 class TrainState:
-  """Everything that a step changes, and so all that a checkpoint holds."""
+  """Everything that a step changes, and so all that a checkpoint holds, by name."""
 
   variables: Variables
   optimizer: Any

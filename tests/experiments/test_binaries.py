@@ -23,7 +23,10 @@ RUNS = {
     "--seeds=2 --widths=8 --steps=5 --rows=200 --epochs=1 --regions=closed_set",
     "±",
   ),
-  "mnist": (f"{IMAGES} --methods=default,final_neighbor,vim", "| MNIST-Noise | 0."),
+  "mnist": (
+    f"{IMAGES} --methods=default,final_neighbor,vim --most_images=150,50,50",
+    "| MNIST-Noise | 0.",
+  ),
   "cifar10": (f"{SPLITS} --odin=data", "LSUN resize, rebuilt"),
   "class_splits": (f"{SPLITS} --sets=cifar_plus", "CIFAR+50"),
   "class_splits --sets=cifar10_pretrained": (
@@ -164,3 +167,9 @@ def test_help_says_what_each_flag_means(name, capsys):
 def test_a_bad_flag_ends_with_a_message(line, cause, tmp_path):
   with pytest.raises(SystemExit, match=f"error: .*{cause}"):
     execute(f"{line} --output_dir={tmp_path}")
+
+
+def test_the_settings_are_written_before_the_run(tmp_path):
+  with pytest.raises(SystemExit, match="irises"):
+    execute(f"tabular --sets=irises --output_dir={tmp_path}")
+  assert json.loads((tmp_path / "settings.json").read_text())["sets"] == ["irises"]

@@ -54,9 +54,9 @@ def test_tiny_lambda_is_refused_in_float32_and_solved_in_float64():
 @pytest.mark.parametrize(
   ("known", "auxiliary", "options", "message"),
   [
-    (S * np.nan, T, {}, "known holds NaN"),
+    (S * np.nan, T, {}, "known contains NaN"),
     (S, T[:, :1], {}, "2 columns"),
-    (S[:0], T, {}, "non-empty"),
+    (S[:0], T, {}, "0 sample"),
     (S, T, {"bandwidth": -1}, "bandwidth must"),
     (S, T, {"regularization": "best"}, "regularization must"),
     (S, T, {"solver": "qr"}, "solver must"),

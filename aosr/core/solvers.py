@@ -1,4 +1,4 @@
-"""KuLSIF on the span of a few centres, streamed over rows and summed over devices."""
+"""KuLSIF (Kanamori, Suzuki and Sugiyama, 2012): exact, or on a few centres."""
 
 import functools
 from collections.abc import Callable
@@ -8,10 +8,96 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from aosr.core import kernels, ratio, reductions
+from aosr.core import kernels, reductions
 
+Masked = tuple[jax.Array, jax.Array]  # Rows, and which of them are real.
+MAX_MATRIX_BYTES = 4 * 2**30
+_MAX_CHOLESKY_ROWS = 2048
 _PRECONDITIONER_ROWS_PER_CENTER = 64
 _MAX_PASSES = 50
+
+
+def _samples(known: ArrayLike, auxiliary: ArrayLike) -> list[jax.Array]:
+  """Returns S and T as matrices of one width and one float type."""
+  samples = [reductions.as_float(x) for x in (known, auxiliary)]
+  chex.assert_rank(samples, 2)
+  chex.assert_equal_shape_suffix(samples, 1)
+  return [x.astype(jnp.result_type(*samples)) for x in samples]
+
+
+def check_size(rows: int, itemsize: int) -> None:
+  """Refuses a solve whose `rows x rows` matrix is past the limit."""
+  needed = rows * rows * itemsize
+  if needed > MAX_MATRIX_BYTES:
+    raise ValueError(
+      f"An exact solve on {rows:,} auxiliary rows needs a {needed / 2**30:,.1f} GiB "
+      f"matrix; the limit is {MAX_MATRIX_BYTES // 2**30} GiB. Use nystrom_kulsif, or "
+      "let select_kulsif choose the solver."
+    )
+
+
+@jax.jit
+def kulsif(
+  known: ArrayLike,
+  auxiliary: ArrayLike,
+  *,
+  bandwidth: ArrayLike,
+  regularization: ArrayLike,
+) -> kernels.DensityRatio:
+  """Minimises `mean_T(w^2) / 2 - mean_S(w) + regularization |w|^2 / 2`.
+
+  With `e(x) = mean_S k(x, s)`, the minimiser's values on T solve
+  `(K_TT / m + regularization I) v = e(T)`, and anywhere
+  `w(x) = (e(x) - mean_T(v k(x, t))) / regularization`.
+
+  Args:
+    known: The sample S, `[n, d]`.
+    auxiliary: The sample T, `[m, d]`. Memory grows as `m^2`.
+    bandwidth: The Gaussian kernel's bandwidth.
+    regularization: Lambda. The formula for `w` cancels as it shrinks.
+
+  Returns:
+    The ratio. Its residual is `|w(T) - v| / |v|`, which shows that cancellation too.
+
+  Raises:
+    ValueError: If `K_TT` would pass 4 GiB. Values never raise.
+  """
+  known, auxiliary = _samples(known, auxiliary)
+  centers = jnp.concatenate([known, auxiliary])
+  n, m, dtype = len(known), len(auxiliary), centers.dtype
+  check_size(m, dtype.itemsize)
+  bandwidth = jnp.asarray(bandwidth, dtype)
+  regularization = jnp.asarray(regularization, dtype)
+
+  uniform = jnp.full(n, 1 / n, dtype)
+  target = kernels.kernel_expansion(auxiliary, known, uniform, bandwidth)
+  gram = kernels.gaussian_kernel(auxiliary, auxiliary, bandwidth=bandwidth)
+
+  def apply(v: jax.Array) -> jax.Array:
+    return kernels.matmul(gram, v) / m + regularization * v
+
+  if m <= _MAX_CHOLESKY_ROWS:
+    system = gram / m + regularization * jnp.eye(m, dtype=dtype)
+    values = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(system), target)
+  else:
+    # The spectrum decays fast, so a few dozen products reach rounding error.
+    tolerance = float(jnp.finfo(dtype).eps) / 2
+    values, _ = jax.scipy.sparse.linalg.cg(apply, target, tol=tolerance, maxiter=1000)
+
+  coefficients = jnp.concatenate([uniform, -values / m]) / regularization
+  # Probe through the path that callers use, so that its rounding is counted.
+  probe = slice(None, None, max(1, m // 512))
+  found = kernels.kernel_expansion(auxiliary[probe], centers, coefficients, bandwidth)
+  error, size = jax.lax.stop_gradient((found - values[probe], values[probe]))
+  residual = jnp.linalg.norm(error) / jnp.maximum(jnp.linalg.norm(size), 1)
+  return kernels.DensityRatio(
+    centers, coefficients, bandwidth, regularization, residual
+  )
+
+
+def _masked(x: jax.Array, mask: ArrayLike | None) -> Masked:
+  mask = reductions.row_mask(x, mask)
+  return jnp.where(mask[:, None] > 0, x, 0), mask
 
 
 def _spread(
@@ -40,13 +126,9 @@ def _take(
 
 
 def draw_centers(
-  key: jax.Array,
-  known: tuple[jax.Array, jax.Array],
-  auxiliary: tuple[jax.Array, jax.Array],
-  rank: int,
-  axis_name: str | None,
+  key: jax.Array, known: Masked, auxiliary: Masked, rank: int, axis_name: str | None
 ) -> jax.Array:
-  """Draws distinct rows, half from each `(rows, mask)` sample as far as sizes allow.
+  """Draws distinct rows, half from each sample as far as sizes allow.
 
   The draw depends on neither padding nor the number of devices.
   """
@@ -100,7 +182,7 @@ def nystrom_kulsif(
   axis_name: str | None = None,
   known_mask: ArrayLike | None = None,
   auxiliary_mask: ArrayLike | None = None,
-) -> ratio.DensityRatio:
+) -> kernels.DensityRatio:
   """Minimises KuLSIF's objective over `w(x) = k(x, Z) a`, for `rank` centres Z.
 
   It solves `(K_ZT K_TZ / m + regularization K_ZZ) a = mean_S k(Z, s)` by conjugate
@@ -121,20 +203,15 @@ def nystrom_kulsif(
   Returns:
     The ratio, the same on all devices. Values never raise: check its residual.
   """
-  known, auxiliary = reductions.as_float(known), reductions.as_float(auxiliary)
-  chex.assert_rank([known, auxiliary], 2)
-  chex.assert_equal_shape_suffix([known, auxiliary], 1)
+  known, auxiliary = _samples(known, auxiliary)
   chex.assert_scalar_positive(rank)
-  dtype = jnp.result_type(known, auxiliary)
+  dtype = known.dtype
   settings = jnp.asarray(bandwidth, dtype), jnp.asarray(regularization, dtype)
-  known_mask = reductions.row_mask(known, known_mask).astype(dtype)
-  auxiliary_mask = reductions.row_mask(auxiliary, auxiliary_mask).astype(dtype)
-  s = jnp.where(known_mask[:, None] > 0, known, 0).astype(dtype), known_mask
-  t = jnp.where(auxiliary_mask[:, None] > 0, auxiliary, 0).astype(dtype), auxiliary_mask
+  s, t = _masked(known, known_mask), _masked(auxiliary, auxiliary_mask)
   drawn = draw_centers(key, s, t, rank, axis_name)
   # Under shard_map, JAX differentiates a solve only if all that it uses varies over the
   # devices as the rows do. Adding this zero marks a value so.
-  zero = 0 * auxiliary_mask.sum()
+  zero = 0 * t[1].sum()
   centers, bandwidth, regularization = (x + zero for x in (drawn, *settings))
   dot, combine, constant = kernels.matmul, kernels.combine, jax.lax.stop_gradient
 
@@ -144,7 +221,7 @@ def nystrom_kulsif(
     def block(rows: jax.Array, mask: jax.Array) -> jax.Array:
       return term(kernels.gaussian_kernel(rows, centers, bandwidth=bandwidth), mask)
 
-    total = reductions.sum_blocks(block, rows, mask, ratio.block_rows(len(centers)))
+    total = reductions.sum_blocks(block, rows, mask, kernels.block_rows(len(centers)))
     total, count = reductions.global_sum((total, mask.sum()), axis_name)
     return total / jnp.maximum(count, 1) + zero
 
@@ -188,4 +265,4 @@ def nystrom_kulsif(
   residual = size(constant(step)) / jnp.maximum(size(constant(u)), 0.1)
   if axis_name is not None:  # One by one, for the reason in `global_sum`.
     a, residual = jax.lax.pmean(a, axis_name), jax.lax.pmean(residual, axis_name)
-  return ratio.DensityRatio(drawn, a, *settings, residual)
+  return kernels.DensityRatio(drawn, a, *settings, residual)
