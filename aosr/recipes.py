@@ -19,7 +19,7 @@ ENCODER_RATE = 0.03
 KERNEL_TERMS = {"residual": 1.0, "distance": 1.0, "coded_distance": 1.0}
 _DENSE_TERMS = {"head": 1, "distance": 2, "coded_distance": 1, "hidden_distance": 1.5}
 _PAPER_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
-_IMAGE_TERMS = {"head": 1.0, "logit_margin": 0.5, "distance": 1.5}
+_IMAGE_TERMS = {"head": 1, "logit_margin": 0.5, "distance": 1.5, "coded_distance": 0.5}
 # Among images that look alike, distance says little, so it counts only if high.
 _IMAGE_FLOORS = {"distance": 1.0}
 _FLOORS = {"patches": 0.0}

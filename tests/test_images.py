@@ -107,18 +107,19 @@ def test_mirror_changes_the_views_and_not_the_score(rng):
 
 def test_the_score_is_as_the_method_page_has_it():
   model = fit(encoder=samples.Mine())
-  classifier, detector = model._state.model.classifier, model._state.model.detector
-  rows = classifier.scale(classifier.encode(X_TEST))
-  logits, known = rows.logits, rows.logits[:, :-1]
+  fitted, detector = model._state, model._state.model.detector
+  rows = fitted.model.scale(fitted.kind.encode(X_TEST))
+  logits, known, space = rows.logits, rows.logits[:, :-1], detector.spaces["codes"]
   raw = logits[:, -1:] - known, logits.mean(1, keepdims=True) - known
-  h, m, d = (
+  near = detector.references(rows.features)
+  coded = space.references.to_rows(rows.features @ space.projection)
+  h, m, d, k = (
     (value - term.center) / term.scale
-    for value, term in zip(
-      (*raw, detector.references(rows.features)), detector.terms, strict=True
-    )
+    for value, term in zip((*raw, near, coded), detector.terms, strict=True)
   )
   assert d.min() < 1 < d.min(axis=1).max()
-  scores = np.maximum(h, d - 4) + np.maximum(m, d - 4) / 2 + 1.5 * np.maximum(d, 1)
+  h, m, k = (np.maximum(term, d - 4) for term in (h, m, k))
+  scores = h + m / 2 + 1.5 * np.maximum(d, 1) + k / 2
   np.testing.assert_allclose(model.unknown_score(X_TEST), scores.min(1), 1e-3, 1e-2)
 
 

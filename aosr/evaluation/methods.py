@@ -118,7 +118,7 @@ class _Exposure:
     return recipe(weighting="none", **own, **parts)
 
 
-def outlier_exposure(weight: float = 0.5, **parts: Any) -> Method:
+def outlier_exposure(weight: float = 0.1, **parts: Any) -> Method:
   """Returns Outlier Exposure (Hendrycks et al., 2019) on the default's T and budget.
 
   The loss on T, times `weight`, is the cross-entropy against equal class shares, and

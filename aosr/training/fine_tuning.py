@@ -1,10 +1,11 @@
 """Training a network on images: briefly closed-set, then on the proxy risk."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import math
-import pathlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ from aosr.detector import references
 from aosr.detector.averaging import Averaging
 from aosr.detector.encoding import Encoding
 from aosr.detector.model import Model
+from aosr.detector.references import References
 from aosr.detector.scaling import Scaling
 from aosr.detector.scoring import Detector, Space
 from aosr.networks import lazy_rows, modules, pixels
@@ -24,6 +26,7 @@ from aosr.recipes import ENCODER_BATCH, ENCODER_RATE
 from aosr.training import (
   batches,
   checkpoints,
+  closed_form,
   folds,
   jobs,
   learning,
@@ -33,12 +36,9 @@ from aosr.training import (
   weighting,
 )
 
-_MIRROR_SAMPLE = 2000
-_PIXEL_SAMPLE = 500
+_SAMPLE, _PIXEL_SAMPLE = 2000, 500  # Images that show their symmetry, and their range.
 _SOURCE_IMAGES = 3072
 _DRAW_PIXELS = 2**22
-# These look at each row of T once, so its features need never be held together.
-_STREAMED_WEIGHTINGS = ("distance_kulsif", "none")
 _VERSION_1_FILES = "open-*.checkpoint"  # Each was named by a digest of computed floats.
 _KNOWN_PER_AUXILIARY = 5  # In a batch. More of T costs accuracy.
 _SAMPLED_IMAGES = 4000  # Beside the probes and the references.
@@ -67,86 +67,67 @@ def is_mirror_symmetric(images: np.ndarray, labels: np.ndarray) -> bool:
 def _train(
   job: jobs.Job,
   encoder: TrainedEncoder,
-  objective: steps.Objective,
+  objective: Callable[..., steps.Objective],
   data: batches.Batches,
-  path: pathlib.Path | None,
-  start: str | None = None,
+  name: str,
 ) -> TrainedEncoder:
-  """Trains on augmented images, with a checkpoint at `path` if there is one.
-
-  `start` is a digest of the weights that a user's module came with.
-  """
+  """Trains on augmented images. With a work folder, the checkpoint has that name."""
 
   def transform(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return encoder.prepare(batches.augment(images, rng, encoder.mirror))
 
+  smoothing, is_closed_set = float(job.recipe.label_smoothing), data.auxiliary is None
+  chosen = objective(
+    network=modules.ImageClassifier(encoder.network, job.num_classes + 1, devices.AXIS),
+    loss=steps.smoothed_cross_entropy(smoothing),
+    optimizer=steps.muon,
+  )
   checkpoint = None
-  if path is not None:
+  if path := job.checkpoint_path(name):
+    is_own = is_closed_set and isinstance(encoder.network, modules.Own)
     run = {
       "encoder": messages.described(encoder.network),
       "mirror": encoder.mirror,
-      "label_smoothing": float(job.recipe.label_smoothing),
+      "label_smoothing": smoothing,
       "seed": job.recipe.seed,
-      "steps": objective.steps,
+      "steps": chosen.steps,
       "data": checkpoints.digest(data.known, data.labels),
-      "starting weights": start,
+      "starting weights": encoder.network.digest() if is_own else None,
     }
     checkpoint = checkpoints.Checkpoint(path, run)
-    if data.auxiliary is not None:
+    if not is_closed_set:
       checkpoints.take_over(checkpoint, _VERSION_1_FILES)
   variables = loop.train(
-    objective,
+    chosen,
     dataclasses.replace(data, transform=transform),
     variables=encoder.variables or None,
     checkpoint=checkpoint,
-    description="Training the encoder" if data.auxiliary is None else "Fine-tuning",
+    description="Training the encoder" if is_closed_set else "Fine-tuning",
   )
   return dataclasses.replace(encoder, variables=variables)
 
 
-def _training_fields(job: jobs.Job, encoder: TrainedEncoder) -> dict[str, Any]:
-  return {
-    "network": modules.ImageClassifier(
-      encoder.network, job.num_classes + 1, devices.AXIS
-    ),
-    "loss": steps.smoothed_cross_entropy(float(job.recipe.label_smoothing)),
-    "optimizer": steps.muon,
-  }
-
-
 def closed_set(job: jobs.Job) -> TrainedEncoder:
   """Trains the network on the known classes alone."""
-  recipe = job.recipe
+  recipe, variables = job.recipe, {}
   network = modules.ImageClassifier(recipe.encoder, job.num_classes + 1)
-  variables, start = {}, None
   if isinstance(network.encoder, modules.Own):
-    key = jax.random.split(jax.random.key(job.recipe.seed))[
-      0
-    ]  # As `initial_state` has it.
+    key, _ = jax.random.split(jax.random.key(recipe.seed))  # As `initial_state` has it.
     variables = modules.start(network, key, job.x.shape[1:])
-    start = network.encoder.digest()
-  images, labels = (
-    hosts.gather(np.asarray(x[:_MIRROR_SAMPLE])) for x in (job.x, job.labels)
-  )
+  images, labels = (hosts.gather(np.asarray(x[:_SAMPLE])) for x in (job.x, job.labels))
   mirror = (
     is_mirror_symmetric(images, labels) if recipe.mirror is None else recipe.mirror
   )
   values = pixels.unit_range(images[:_PIXEL_SAMPLE]).astype(float)
   mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
-  encoder = TrainedEncoder(
-    network.encoder,
-    variables,
-    mean.astype(np.float32),
-    np.where(deviation > 0, deviation, 1).astype(np.float32),
-    bool(mirror),
-  )
+  levels = (x.astype("f4") for x in (mean, np.where(deviation > 0, deviation, 1)))
+  encoder = TrainedEncoder(network.encoder, variables, *levels, bool(mirror))
   data = batches.Batches(job.x, job.labels, recipe.seed, batch_size=ENCODER_BATCH)
-  objective = steps.Objective(
-    steps=math.ceil((recipe.encoder_epochs or 0) * job.all_rows / ENCODER_BATCH),
-    learning_rate=ENCODER_RATE,
-    **_training_fields(job, encoder),
+  count = math.ceil((recipe.encoder_epochs or 0) * job.all_rows / ENCODER_BATCH)
+  objective = functools.partial(
+    steps.Objective, steps=count, learning_rate=ENCODER_RATE
   )
-  return _train(job, encoder, objective, data, job.checkpoint_path("encoder"), start)
+  return _train(job, encoder, objective, data, "encoder")
 
 
 class _Stage:
@@ -169,12 +150,25 @@ class _Stage:
   def scale(self, images: Any, description: str | None = None) -> Encoding:
     return self.model.scale(self.encoder.encode(images, description))
 
-  def detector(self, sample: jobs.Sample, keep_rows: bool) -> Detector:
-    """Returns a detector with no terms, whose references are from that sample."""
-    sample = sample.take(self._job.chosen(sample.labels))
-    means = Averaging.fit(sample.rows.features, sample.labels, sample.units, keep_rows)
-    kept = folds.make_space(self._job, means(sample.rows.features), means.labels)
-    return Detector((), {"features": Space(None, kept)})
+  @functools.cached_property
+  def _metric(self) -> np.ndarray:
+    facts = self.others.labels, self.others.units, self._job.num_classes
+    return closed_form.fit_metric(self.others.rows.features, *facts, np.float32(1))
+
+  def detector(self, sample: jobs.Sample, unknowns: Any = None) -> Detector:
+    """Returns a detector with no terms, whose references are from that sample.
+
+    They lie among the features, and again in the closed form's metric of those.
+    """
+    job, sample = self._job, sample.take(self._job.chosen(sample.labels))
+    features, spaces = sample.rows.features, {}
+    usual = references.ROW_SHARE if job.recipe.keep_rows else references.MEAN_SHARE
+    for name, metric, share in (("features", None, usual), ("codes", self._metric, 0)):
+      points = features if metric is None else features @ metric
+      means = Averaging.fit(points, sample.labels, sample.units, job.recipe.keep_rows)
+      kept = References.fit(means(points), means.labels, job.num_classes, share)
+      spaces[name] = Space(metric, kept)
+    return Detector((), spaces, unknowns=unknowns)
 
 
 def _draw(job: jobs.Job) -> Any:
@@ -193,20 +187,20 @@ def _draw(job: jobs.Job) -> Any:
   return drawn.rows()
 
 
-def _weigh(job: jobs.Job, stage: _Stage, auxiliary: Any) -> weighting.Weights:
-  known = stage.sample.rows.features
+def _weigh(job: jobs.Job, auxiliary: Any) -> weighting.Weights:
+  """Weights T among the closed-set network's features."""
+  if job.recipe.weighting == "none":
+    return weighting.Weights(np.ones(len(auxiliary)))
+  stage = _Stage(job, job.kind.encoder)
+  known, others = stage.sample.rows.features, stage.others
+  # The default looks at each row of T once, so their features are never held together.
   scaled: Any = lazy_rows.mapped(lambda x: stage.scale(x).features, auxiliary, known)
-  if job.recipe.weighting not in _STREAMED_WEIGHTINGS:
+  if job.recipe.weighting != "distance_kulsif":
     scaled = stage.scale(auxiliary, "Encoding").features
 
   def distances() -> tuple[np.ndarray, np.ndarray]:
     # No model keeps these references, so they may be single rows.
-    exact = stage.others.take(
-      references.leading(
-        stage.others.labels, job.num_classes, job.recipe.max_references
-      )
-    )
-    kept = references.References.fit(exact.rows.features, exact.labels, job.num_classes)
+    kept = References.fit(others.rows.features, others.labels, job.num_classes)
     return kept.to_nearest(stage.probes.features), kept.to_nearest(scaled)
 
   return weighting.weigh(job.key("weighting"), job.recipe, known, scaled, distances)
@@ -216,21 +210,12 @@ def _fine_tune(
   job: jobs.Job, name: str, auxiliary: Any, weights: weighting.Weights, rows: Any
 ) -> _Stage:
   """Trains the closed-set network further, on the risk over those of the job's rows."""
-  encoder, size = job.kind.encoder, job.recipe.batch_size
-  sizes = size, -(-size // _KNOWN_PER_AUXILIARY)
-  data = batches.Batches(
-    job.x[rows],
-    job.labels[rows],
-    job.recipe.seed + 1,
-    auxiliary,
-    weights.values,
-    *sizes,
-  )
-  objective = job.objective(weights.gamma, **_training_fields(job, encoder))
-  path = None
-  if job.recipe.work_dir:
-    path = job.checkpoint_path(f"{name}-{_stage_code(job, auxiliary, weights.values)}")
-  return _Stage(job, _train(job, encoder, objective, data, path))
+  size, seed = job.recipe.batch_size, job.recipe.seed + 1
+  sizes, t = (size, -(-size // _KNOWN_PER_AUXILIARY)), (auxiliary, weights.values)
+  data = batches.Batches(job.x[rows], job.labels[rows], seed, *t, *sizes)
+  name += f"-{_stage_code(job, *t)}" if job.recipe.work_dir else ""
+  objective = functools.partial(job.objective, weights.gamma)
+  return _Stage(job, _train(job, job.kind.encoder, objective, data, name))
 
 
 def learn(job: jobs.Job) -> learning.Learnt:
@@ -240,13 +225,11 @@ def learn(job: jobs.Job) -> learning.Learnt:
   recipe = dataclasses.replace(job.recipe, mirror=kind.encoder.mirror)
   job, pool = dataclasses.replace(job, kind=kind, recipe=recipe), None
   auxiliary = _draw(job)
-  weights = _weigh(job, _Stage(job, kind.encoder), auxiliary)
+  weights = _weigh(job, auxiliary)
   if job.pool is not None:
     judge = _fine_tune(job, "judge", auxiliary, weights, ~job.probes)
     rows = judge.others.rows, judge.probes, judge.scale(job.pool, "Encoding")
-    pool = learning.weigh_pool(
-      job, judge.detector(judge.others, recipe.keep_rows), *rows
-    )
+    pool = learning.weigh_pool(job, judge.detector(judge.others), *rows)
   for x, own in pools.joining(job, pool):
     alike = pixels.stored_as(x, job.x)
     auxiliary, weights = pools.join(auxiliary, weights, alike, own)
@@ -258,19 +241,16 @@ def learn(job: jobs.Job) -> learning.Learnt:
     if unknowns := [stage.scale(x).features for x in pools.sure_unknowns(job, pool)]:
       found = hosts.gather(np.concatenate(unknowns))
       means = folds.unknown_means(job, found, stage.others.rows.features)
-      kept = references.References.fit(means, np.zeros(len(means), int), 1, 0)
-    without, whole = (
-      dataclasses.replace(stage.detector(sample, recipe.keep_rows), unknowns=kept)
-      for sample in (stage.others, stage.sample)
+      kept = References.fit(means, np.zeros(len(means), int), 1, 0)
+    probed, _ = stage.detector(stage.others, kept).evidence(stage.probes)
+    chosen = learning.standardised(
+      learning.score_terms(job, kept is not None), [probed]
     )
-    chosen = learning.score_terms(job, kept is not None)
-    chosen = learning.standardised(chosen, [without.evidence(stage.probes)[0]])
-    detector = dataclasses.replace(whole, terms=chosen)
+    detector = dataclasses.replace(stage.detector(stage.sample, kept), terms=chosen)
   job = dataclasses.replace(job, kind=dataclasses.replace(kind, encoder=stage.encoder))
   sample = stage.sample.take(job.chosen(stage.sample.labels))
-  return learning.Learnt(
-    job, Model(stage.model.scaling, detector), sample, weights, pool
-  )
+  model = Model(stage.model.scaling, detector)
+  return learning.Learnt(job, model, sample, weights, pool)
 
 
 def _stage_code(job: jobs.Job, auxiliary: np.ndarray, weights: np.ndarray) -> str:
@@ -280,10 +260,7 @@ def _stage_code(job: jobs.Job, auxiliary: np.ndarray, weights: np.ndarray) -> st
   bits between machines. But nothing else identifies a user's function that made them.
   """
   recipe = job.recipe
-  identity = [
-    recipe.describe(),
-    job.pool is not None and checkpoints.digest(job.pool),
-  ]
+  identity = [recipe.describe(), job.pool is not None and checkpoints.digest(job.pool)]
   if job.unknown is not None:
     identity.append(checkpoints.digest(job.unknown))
   if callable(recipe.sampler) or callable(recipe.weighting):
