@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+_LEAST_BYTES = 2**14
+
 
 def count() -> int:
   """Returns the number of processes."""
@@ -31,7 +33,8 @@ def gather(x: np.ndarray) -> np.ndarray:
   np.save(buffer, np.array(x.tolist()) if x.dtype == object else x, allow_pickle=False)
   data = np.frombuffer(buffer.getvalue(), np.uint8)
   longest = int(multihost_utils.process_allgather(np.int32(len(data))).max())
-  parts = multihost_utils.process_allgather(np.pad(data, (0, longest - len(data))))
+  size = max(_LEAST_BYTES, 1 << longest.bit_length())  # Each new size compiles.
+  parts = multihost_utils.process_allgather(np.pad(data, (0, size - len(data))))
   return np.concatenate([np.load(io.BytesIO(part.tobytes())) for part in parts])
 
 

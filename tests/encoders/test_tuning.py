@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import aosr
+from aosr import fit as fitting
 from aosr.cli import main
 from aosr.networks import bert, sentences
-from aosr.training import checkpoints, learning, loop, text_tuning
+from aosr.training import checkpoints, loop, text_tuning
 from tests import samples
 
 TEXTS, Y = samples.sentences()
@@ -63,19 +64,20 @@ def in_runs():
 
 @pytest.mark.parametrize("ordered", [False, True])
 def test_no_calibration_row_or_probe_tunes_the_encoder(ordered, folder, monkeypatch):
-  tune, learn, tuned_on, fresh = text_tuning.tuned, learning.learn, [], []
+  tune, job_of, tuned_on, fresh = text_tuning.tuned, fitting.job_of, [], []
   texts, y = in_runs() if ordered else (TEXTS, Y)
 
   def spy_on_tuning(job, encoder, texts, frozen):
     tuned_on.extend(texts)
     return tune(job, encoder, texts, frozen)
 
-  def spy_on_learning(job, **options):
-    fresh.extend(np.delete(np.array(texts), job.positions[~job.probes]))
-    return learn(job, **options)
+  def spy_on_split(problem, split):
+    job = job_of(problem, split)
+    fresh.extend(np.array(texts)[np.r_[split.held, job.positions[job.probes]]])
+    return job
 
   monkeypatch.setattr(text_tuning, "tuned", spy_on_tuning)
-  monkeypatch.setattr(learning, "learn", spy_on_learning)
+  monkeypatch.setattr(fitting, "job_of", spy_on_split)
   assert ("runs" in (fit(folder, texts, y).related_ or "")) == ordered
   assert min(len(tuned_on), len(fresh)) > len(texts) / 4
   assert not set(tuned_on) & set(fresh)
@@ -103,7 +105,7 @@ def test_stopped_tuning_resumes_to_the_same_model(folder, tmp_path, monkeypatch)
 def test_a_tuned_model_takes_no_published_embeddings(folder, tmp_path, capsys):
   fit(folder).save(path := tmp_path / "m.aosr")
   embeddings = sentences.MiniLM.load(folder).encode(TEXTS[:3]).features
-  with pytest.raises(ValueError, match="shape"):
+  with pytest.raises(ValueError, match="not a list of 32 finite numbers"):
     aosr.load_predictor(path).predict(embeddings)
   words = [f"--model={path}", f"--output={tmp_path}/m.onnx", "--embeddings"]
   assert main.main(["export", *words]) != 0

@@ -179,8 +179,10 @@ def test_two_processes_agree_with_one(tmp_path):
   np.testing.assert_equal(first, second)
   np.testing.assert_allclose(first["ratio"], expected["ratio"], atol=2e-3)
   np.testing.assert_allclose(first["gradient"], expected["gradient"], atol=1e-5)
-  # Processes draw their own minibatches, so whole fits agree only statistically.
-  assert np.corrcoef(first["scores"], expected["scores"])[0, 1] > 0.98
+  # Processes split their own rows, so whole fits agree only as two seeds do. For the
+  # default that is .966 to .977.
+  for scores, least in {"scores": 0.95, "dense scores": 0.98}.items():
+    assert np.corrcoef(first[scores], expected[scores])[0, 1] > least
   named = (first["said"] != "unknown") & (expected["said"] != "unknown")
   np.testing.assert_array_equal(first["said"][named], expected["said"][named])
   assert np.mean(first["said"] == expected["said"]) > 0.9
@@ -297,11 +299,12 @@ def test_programs_of_ever_new_shapes_do_not_pile_up_and_the_users_stay(monkeypat
   few = functools.lru_cache(4)(devices._program.__wrapped__)
   monkeypatch.setattr(devices, "_program", few)
   live = []
-  for size in np.repeat(range(1, 17), 2):
-    assert np.sum(np.asarray(devices.on_local(doubled)(np.ones((1, size))))) == 2 * size
+  for size in range(1, 17):
+    for _ in range(2):
+      assert np.asarray(devices.on_local(doubled)(np.ones((1, size)))).sum() == 2 * size
     gc.collect()
     live.append(len(backend.get_backend().live_executables()))
-  assert live[-1] <= live[10]
-  assert max(live[-8:]) <= max(live[8:16])
+  assert live[-1] <= live[5]
+  assert max(live[-4:]) <= max(live[4:8])
   users(1.0)
   assert len(traced) == 17

@@ -88,7 +88,7 @@ def test_an_nnx_module_is_trained_saved_and_loaded(tmp_path):
   before = np.array(module.dense.kernel[...])
   model = aosr.OpenSetClassifier(encoder=module, **samples.QUICK_IMAGES).fit(X, Y)
   model.save(path)
-  saved = archive.read(path, "model")[1]["model"]["classifier"]["encoder"]["variables"]
+  saved = archive.read(path, "model")[1]["input"]["encoder"]["variables"]
   assert np.abs(saved["params"]["encoder"]["dense.kernel"] - before).max() > 0.01
   assert np.abs(saved["batch_stats"]["encoder"]["norm.mean"]).mean() > 0.01
   np.testing.assert_array_equal(module.dense.kernel[...], before)

@@ -35,7 +35,7 @@ def measure(rows, batch_rows):
   model = aosr.OpenSetClassifier().fit(x, np.array(["a", "b", "c"])[y])
   dense = aosr.OpenSetClassifier(epochs=15).fit(x, y)
   return {
-    "dense": dense.predict(TEST),
+    "dense scores": dense.unknown_score(TEST),
     "ratio": np.asarray(ratio(TEST)),
     "gradient": gradients["Dense_0"]["kernel"],
     "said": model.predict(TEST),
