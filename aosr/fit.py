@@ -153,7 +153,9 @@ def calibrate(
   fitted: Fitted, data: Dataset, prints: Fingerprints | None = None
 ) -> Calibration:
   """Calibrates on the user's own rows, which `prints` shows not to be training rows."""
-  rows = fitted.kind.embed(fitted.kind.check(fitted.kind.grouped(data.x, data.groups)))
+  rows = fitted.kind.check(fitted.kind.grouped(data.x, data.groups))
+  if not fitted.has_trained_encoder:  # Embedding would drop that one's logits.
+    rows = fitted.kind.embed(rows)
   alone = dataclasses.replace(fitted, guard=None)
   columns, ours = alone.collect(
     data.x, rows, lambda c: (c.scaled.columns, c.outputs.best_known)

@@ -88,14 +88,17 @@ class Averaging:
 
 
 def _disguised(matrix: Any, sets: np.ndarray, x: np.ndarray) -> Any:
-  """Moves the mean of too few rows, by a step between the two rows nearest to it.
+  """Moves the mean of too few rows, by half the step between two other neighbours.
 
   The model holds neither of those, so the step cannot be taken off again.
   """
   for small in np.flatnonzero(np.bincount(sets) < _SIZE):
     others = np.flatnonzero(sets != small)
-    apart = np.linalg.norm(x[others] - x[sets == small].mean(axis=0), axis=1)
-    nearest = others[np.unique(apart, return_index=True)[1][:2]]  # And no copies.
-    if len(nearest) == 2:
-      matrix[small, nearest] = [0.5, -0.5]
+    if len(others):
+      center = x[sets == small].mean(axis=0)
+      first = others[np.linalg.norm(x[others] - center, axis=1).argmin()]
+      apart = np.linalg.norm(x[others] - x[first], axis=1)
+      second = others[np.where(apart > 0, apart, np.inf).argmin()]  # And no copy.
+      matrix[small, first] += 0.5
+      matrix[small, second] -= 0.5
   return matrix

@@ -259,8 +259,9 @@ def decode(
   sizes = np.zeros((len(files), 2), int)
 
   def scale_or_measure(image: Image.Image) -> tuple[Shape, str | None, Any]:
-    own, kind = _shape(image), _storage(image)
-    return own, kind, _extent(image) if kind else pictures.from_picture(image, size)
+    kind = _storage(image)
+    result = _extent(image) if kind else pictures.from_picture(image, size)
+    return _shape(image), kind, result  # It comes last, since it may load the pixels.
 
   failures: list[str] = []
   deep, extents = {}, collections.defaultdict[str, list[float]](list)

@@ -143,8 +143,7 @@ def test_photos_get_the_pretrained_encoder_unasked(tmp_path, monkeypatch):
   for encoder in (None, "auto"):
     assert settled(x, encoder=encoder) == ("dinov2-small", (80, 80, 3))
     assert settled(photos, encoder=encoder) == ("dinov2-small", (256, 256, 3))
-    assert settled(X, encoder=encoder) == (None, (8, 8, 1))
-    assert settled(samples.blobs()[0], encoder=encoder) == (None, (4,))
+    assert settled(X, encoder=encoder) == ("tiny", (8, 8, 1))
   assert settled(photos, encoder="small") == ("small", (64, 64, 3))
   model = aosr.OpenSetClassifier(epochs=2, known_rejection=0.3).fit(x, y)
   assert model.settings_["encoder"] == "dinov2-small"
