@@ -22,7 +22,6 @@ _PAPER_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
 _IMAGE_TERMS = {"head": 1, "logit_margin": 0.5, "distance": 1.5, "coded_distance": 0.5}
 # Among images that look alike, distance says little, so it counts only if high.
 _IMAGE_FLOORS = {"distance": 1.0}
-_FLOORS = {"patches": 0.0}
 KERNEL_AUXILIARY = 512
 # Whoever sets one of these wants a dense head, in place of the closed form.
 _OF_A_NETWORK = "head_widths", "epochs", "learning_rate", "batch_size", "feedback_gain"
@@ -229,6 +228,11 @@ class Recipe:
     return bool(self.encoder_epochs) or registry.is_trained(self.encoder)
 
   @property
+  def is_fused(self) -> bool:
+    """Whether the score has the default terms."""
+    return "fused" in choices(self.scoring)
+
+  @property
   def can_refit(self) -> bool:
     """Whether every step can be fitted again for each fold, at a bearable cost."""
     return self.coded and not self.trains_encoder and self.classifier is None
@@ -271,7 +275,7 @@ class Recipe:
     # Calibration adds the confidence, but explaining it takes terms.
     chosen = [part for part in choices(self.scoring) if part != "confidence"]
     chosen = chosen or ["fused"]
-    floors = _IMAGE_FLOORS if self.fine_tune and "fused" in chosen else _FLOORS
+    floors = _IMAGE_FLOORS if self.fine_tune and "fused" in chosen else {}
     fused: Any = _IMAGE_TERMS if self.fine_tune else _PAPER_TERMS
     if self.coded:
       fused = KERNEL_TERMS if self.closed_form else _DENSE_TERMS

@@ -165,6 +165,16 @@ def with_unknowns(terms: Sequence[Term], name: str) -> list[Term]:
   return [*terms, Term(name, weight, floor=_UNKNOWNS_FLOORS[name])]
 
 
+def with_patches(terms: Sequence[Term], num_classes: int) -> list[Term]:
+  """Adds the term for a photo's oddest patches.
+
+  With one class, an unknown is mostly a defect, so the term leads. Among several, it is
+  mostly a new object, of which patches say little, so the term counts only if high.
+  """
+  weight, floor = (6.0, -1.0) if num_classes == 1 else (3.0, 2.0)
+  return [*terms, Term("patches", weight, floor=floor)]
+
+
 def fuse(terms: Sequence[Term], rows: Evidence) -> Array:
   """Returns each class's score: the weighted sum of the standardised terms."""
   xp, values = rows.logits.__array_namespace__(), [term(rows) for term in terms]

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from aosr import messages
-from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.inputs import kind
 from aosr.inputs.kind import Kind, Rows, State
@@ -18,7 +17,6 @@ Shape = tuple[int, ...]
 _MAX_SCRATCH_SIDE = 64
 _LEAST_PHOTO_SIDE = 32
 _ENOUGH_FOR_SCRATCH = 10_000
-_PATCH_WEIGHT = 1.0
 _NO_PATCHES = (
   "Embeddings hold no patches, so small defects will be missed, and fewer rows are "
   "rejected than of the photos themselves."
@@ -124,7 +122,7 @@ class Images(Kind):
     is_lazy = isinstance(x, lazy_rows.LazyRows)
     rows = x if is_lazy else kind.numbers(x, name)
     if rows.ndim == 2 and not hasattr(self.encoder, "variables"):
-      if self._has_patches and self.encoder.has_references:
+      if self.has_patches:
         warnings.warn(_NO_PATCHES, stacklevel=2)
       return rows
     if rows.ndim != 4 or 0 in rows.shape[1:]:
@@ -140,8 +138,12 @@ class Images(Kind):
     return rows
 
   @property
-  def _has_patches(self) -> bool:
+  def _gives_tokens(self) -> bool:
     return isinstance(self.encoder, dinov2.PretrainedEncoder)
+
+  @property
+  def has_patches(self) -> bool:
+    return self._gives_tokens and self.encoder.has_references
 
   @property
   def reading_shape(self) -> Shape:
@@ -151,12 +153,12 @@ class Images(Kind):
     return type(self.shape)(pictures.PRETRAINED_SHAPE) if self.any_size else self.shape
 
   def embed(self, rows: Rows) -> Rows:
-    if self._has_patches and rows.ndim == 4:
+    if self._gives_tokens and rows.ndim == 4:
       return self.encoder.tokens(rows, "Encoding")
     return rows if self.encoder is None else self.encode(rows).features
 
   def fit(self, job: Any) -> Self:
-    if maps.patch_term(job.recipe.terms(self)):
+    if self._gives_tokens and job.recipe.is_fused and job.x.ndim == 3:
       encoder = self.encoder.with_references(job.x, job.recipe.seed)
       return dataclasses.replace(self, encoder=encoder)
     if self.encoder is not None:
@@ -170,9 +172,6 @@ class Images(Kind):
 
   def encode_training(self, rows: Rows) -> np.ndarray:
     return self.encode(self.sketch(rows)).features
-
-  def terms(self, usual: dict[str, float]) -> dict[str, float]:
-    return usual | {"patches": _PATCH_WEIGHT} if self._has_patches else usual
 
   def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
     if rows.ndim == 2:

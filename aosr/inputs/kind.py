@@ -177,6 +177,11 @@ class Kind:
     """Whether its features may hold NaN."""
     return False
 
+  @property
+  def has_patches(self) -> bool:
+    """Whether its `Encoding` says how odd each patch of a picture is."""
+    return False
+
   def other_field(self) -> str | None:
     """Returns what the features after those of `columns` stand for, such as a text."""
     return None

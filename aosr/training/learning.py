@@ -146,10 +146,11 @@ def standardised(
 
 
 def score_terms(job: jobs.Job, has_unknowns: bool) -> list[terms.Term]:
-  """Returns the recipe's terms, with one more if some rows are known to be unknown."""
+  """Returns the recipe's terms, with those for unknown rows and for patches."""
   chosen = job.recipe.terms(job.kind)
-  name = "pool" if job.unknown is None else "unknowns"
-  return terms.with_unknowns(chosen, name) if has_unknowns else chosen
+  if has_unknowns:
+    chosen = terms.with_unknowns(chosen, "pool" if job.unknown is None else "unknowns")
+  return terms.with_patches(chosen, job.num_classes) if job.kind.has_patches else chosen
 
 
 def weigh_pool(
