@@ -23,7 +23,7 @@ class Config(runs.Config):
     protocol: shuffled splits the rows at random. later tests on each class's last rows,
       and by default takes the tables that are in the order of their collection. kept
       splits at random, and leaves the training rows in the file's order.
-    epochs: The default recipe's passes over the rows; 0 leaves its own.
+    epochs: If not 0, the default trains a dense head for so many passes.
   """
 
   seeds: int = 5

@@ -64,7 +64,7 @@ def _of_estimator(x: Any, x_test: Any, **params: Any) -> Callable[[int], Found]:
 
 
 def _all_patches(encoder: Any, x: np.ndarray, x_test: np.ndarray) -> Found:
-  """The oddest patches' distance to any training patch, calibrated on the same folds."""
+  """The oddest patches' distance to any training patch, calibrated on folds."""
   train, test = (np.asarray(encoder.tokens(part))[:, 1:] for part in (x, x_test))
 
   def distances(known: np.ndarray, new: np.ndarray) -> np.ndarray:

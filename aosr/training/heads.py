@@ -52,7 +52,7 @@ def _with_masks(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _constants(coding: Coding, rng: np.random.Generator) -> dict[str, np.ndarray]:
-  """Remasked what a `CodedHead` reads and does not train."""
+  """Returns what a `CodedHead` reads and does not train."""
   kept = rng.random((_MASKS, len(coding.column)), np.float32) >= _DROPOUT
   return vars(coding) | {"masks": kept / np.float32(1 - _DROPOUT)}
 
