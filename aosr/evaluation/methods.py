@@ -128,7 +128,7 @@ def outlier_exposure(weight: float = 0.1, **parts: Any) -> Method:
 
 
 def energy_regularization(
-  weight: float = 0.1, margins: tuple[float, float] = (-7, -3), **parts: Any
+  weight: float = 0.02, margins: tuple[float, float] = (-7, -3), **parts: Any
 ) -> Method:
   """Returns energy regularisation (Liu et al., 2020) on the default's T and budget.
 
