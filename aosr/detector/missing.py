@@ -33,7 +33,7 @@ class Imputer:
   flagged: np.ndarray
 
   def fill(self, z: Array) -> Array:
-    """Redraws `z` without its NaNs."""
+    """Returns `z` without its NaNs."""
     xp = z.__array_namespace__()
     gaps, stored = xp.isnan(z), xp.asarray(self.donors)
     donors = xp.astype(stored, xp.float64)  # Here, so that a graph holds them once.
@@ -45,7 +45,7 @@ class Imputer:
     return xp.where(gaps, xp.take(stored, nearest, axis=0), z)
 
   def __call__(self, z: Array) -> Array:
-    """Redraws the filled columns, and then a flag for each of the `flagged`."""
+    """Returns the filled columns, and then a flag for each of the `flagged`."""
     xp = z.__array_namespace__()
     gaps = xp.isnan(z)
     flags = _FLAG * xp.astype(xp.take(gaps, xp.asarray(self.flagged), axis=1), z.dtype)
@@ -59,7 +59,7 @@ class Imputer:
 
 
 def _hidden(columns: int, keeps_last: bool) -> list[np.ndarray]:
-  """Redraws masks `[rows, columns]` that hide ever more columns, and never all."""
+  """Returns masks `[rows, columns]` that hide ever more columns, and never all."""
   draws = np.random.default_rng(0).random((_HIDDEN_ROWS, columns))
   draws[:, -1] += keeps_last
   ranks = draws.argsort(axis=1).argsort(axis=1)
@@ -68,7 +68,7 @@ def _hidden(columns: int, keeps_last: bool) -> list[np.ndarray]:
 
 
 def _shares(sizes: list[int], no_text: Array) -> tuple[np.ndarray, np.ndarray]:
-  """Redraws each feature's column, and its share of a row. A text is one column."""
+  """Returns each feature's column, and its share of a row. A text is one column."""
   sizes = [*sizes, *([] if no_text is None else [len(no_text)])]
   column = np.repeat(np.arange(len(sizes)), sizes)
   return column, 1 / np.take(sizes, column) / len(sizes)
@@ -129,7 +129,7 @@ class Correction:
     return dataclasses.replace(fitted, rejects_empty=bool(is_rare))
 
   def resized(self, sizes: list[int]) -> Self:
-    """Redraws it for columns with other numbers of features."""
+    """Returns it for columns with other numbers of features."""
     return dataclasses.replace(self, weights=_shares(sizes, self.no_text)[1])
 
   def _is_empty(self, x: Array, share: Array) -> Array:
@@ -140,7 +140,7 @@ class Correction:
     return xp.max(apart, axis=1) < _SAME_EMBEDDING
 
   def __call__(self, x: Array, scores: Array) -> Array:
-    """Redraws the `[n, C]` scores, given the features with their NaNs."""
+    """Returns the `[n, C]` scores, given the features with their NaNs."""
     xp = x.__array_namespace__()
     share = xp.astype(xp.isnan(x), xp.float64) @ xp.asarray(self.weights)
     gain, shift = xp.ones_like(share), xp.zeros_like(share)
