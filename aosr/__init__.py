@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 _EXPORTS = {
   "training.default": ("fit_default",),

@@ -17,9 +17,11 @@ from packaging import requirements
 import aosr
 from aosr import recipes
 from aosr.cli import main
+from aosr.inputs import kind
 from aosr.networks import encoders
 from experiments import harness
 from tests import samples
+from tests.storage import kinds
 
 DOCS, NOTEBOOK = samples.ROOT / "docs", samples.ROOT / "notebooks/aosr.ipynb"
 PAGES = [samples.ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
@@ -87,7 +89,15 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
     )
     assert own > usual - 0.01
     assert own > 0.96
+    assert aosr.evaluation.auroc(unknown, names["scores"]) > 0.96
     assert names["is_unknown"][~unknown].mean() < 0.1
+  if page.name == "architecture.md":
+    model, (seen, _, unseen) = names["model"], names["dna"]
+    assert names["rejected"].mean() > 0.9 and model.score(seen, [0] * 100) > 0.9
+    for served in aosr.load("dna.aosr"), aosr.load_predictor("dna.aosr"):
+      np.testing.assert_array_equal(served.p_value(unseen), model.p_value(unseen))
+      assert served.predict(seen).tolist() == model.predict(seen).tolist()
+    del kind.KINDS["dna"]
   if page.name == "deploying.md":
     assert names["answered"].tolist() == names["said"].tolist()
     assert names["predictor"].predict({"grams": 8, "skin": "green"}) == "unknown"
@@ -95,10 +105,13 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
 
 def test_the_format_page_has_every_key(fitted, tmp_path):
   fitted.save(tmp_path / "m.aosr")
-  with zipfile.ZipFile(tmp_path / "m.aosr") as archive:
-    content = json.loads(archive.read("manifest.json"))["content"]
-  del content["params"], content["reports"]["settings"]
-  keys = set(re.findall(r'"(\w+)": ', json.dumps(content)))
+  keys = set()
+  for path in tmp_path / "m.aosr", *(kinds.FIXTURES / "v4").glob("*.aosr"):
+    with zipfile.ZipFile(path) as archive:
+      content = json.loads(archive.read("manifest.json"))["content"]
+    del content["params"], content["reports"]["settings"]
+    encoder = content["input"].pop("encoder", {})  # Its weights have their own names.
+    keys |= {*encoder, *re.findall(r'"(\w+)": ', json.dumps(content))}
   page = (DOCS / "format.md").read_text()
   assert [key for key in keys if f"`{key}`" not in page] == []
 

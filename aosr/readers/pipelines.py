@@ -92,7 +92,7 @@ def _examples(builder: Any, split: str) -> Any:
 
 
 def _first_shape(builder: Any) -> Shape:
-  """Returns the first training image's shape, so that all splits are cropped alike."""
+  """Returns the first training image's shape, so that all splits are scaled alike."""
   split = "train" if "train" in builder.info.splits else next(iter(builder.info.splits))
   return next(iter(_examples(builder, split)))["image"].shape
 
@@ -143,12 +143,12 @@ def load_images(
     source: A TFDS name, or an `.npz` file, folder or archive (no TensorFlow needed).
     split: A TFDS split, or the suffix of the `.npz` arrays (`x_train`, `y_train`).
     data_dir: Where TFDS keeps prepared sets. By default its own.
-    shape: The `(h, w, c)` to scale and crop to. By default the first training image's.
+    shape: The `(h, w, c)` to stretch images to. By default the first training image's.
 
   Returns:
     uint8 images `[n, h, w, c]`, and their labels.
   """
-  path, shape = pathlib.Path(source), shape and tuple(shape)
+  path, shape = pathlib.Path(source), tuple(shape) if isinstance(shape, list) else shape
   if path.suffix.lower() in numpy_files.SUFFIXES:
     return _read_arrays(path, split, shape)
   if path.exists():
