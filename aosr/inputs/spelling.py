@@ -175,9 +175,15 @@ def locate(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
   return [found.get(name) for name in wanted]
 
 
+def matches(wanted: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+  """Maps the `wanted` columns that are among `names` to how they are written there."""
+  pairs = zip(wanted, locate(wanted, names), strict=True)
+  return {name: names[place] for name, place in pairs if place is not None}
+
+
 def present(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
   """Returns the `wanted` columns that are among `names`, as they are written there."""
-  return [names[place] for place in locate(wanted, names) if place is not None]
+  return list(matches(wanted, names).values())
 
 
 def is_position(spec: str) -> bool:
@@ -187,8 +193,8 @@ def is_position(spec: str) -> bool:
 
 def find_column(spec: str, names: Sequence[str], option: str) -> str:
   """Returns the column that an option gives by name, or else by position."""
-  if found := present([spec.strip()], names):
-    return found[0]
+  if (place := locate([spec.strip()], names)[0]) is not None:
+    return names[place]
   if is_position(spec) and -len(names) <= int(spec) < len(names):
     return names[int(spec)]
   said = f"{option}: there is no column {spec!r} among {messages.listed(names)}."

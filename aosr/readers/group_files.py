@@ -44,13 +44,6 @@ def _as_list(data: Dataset, paths: Sequence[str], output: str) -> pd.DataFrame:
   )
 
 
-def _in_columns(table: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-  """Returns the columns that a table shares with the training file, as named there."""
-  places = zip(layout.names, spelling.locate([*layout.names], [*table]), strict=True)
-  shared = {name: table.iloc[:, i] for name, i in places if i is not None}
-  return pd.DataFrame(shared, table.index) if shared else table
-
-
 def as_written(data: Dataset, source: Source, output: str) -> Dataset:
   """Returns rows in the form that `output` is to hold: that of the training data."""
   x, layout = data.x, source.layout
@@ -58,7 +51,9 @@ def as_written(data: Dataset, source: Source, output: str) -> Dataset:
     x, layout = _as_list(data, source.paths, output), Layout(layout.label)
   elif isinstance(x, pd.DataFrame):
     ids = data.ids.drop(columns=list(x), errors="ignore")
-    x = _in_columns(pd.concat([ids, x], axis=1), layout)
+    x = pd.concat([ids, x], axis=1)
+    if shared := spelling.matches(layout.names, list(x)):
+      x = x[list(shared.values())].set_axis(list(shared), axis=1)
   layout = dataclasses.replace(layout, label=layout.label or "label")
   return dataclasses.replace(data, x=x, layout=layout)
 
@@ -86,9 +81,8 @@ def _is_untouched(path: pathlib.Path, data: Dataset, form: str) -> bool:
       with reading.open_table(path, frames.Format(header=True)) as table:
         cells = pd.concat(table.chunks).rename(columns=csv_output.unguarded)
       names = cells.pop(label)
-      has_notes = (
-        cells.drop(columns=list(data.x), errors="ignore").ne("").any(axis=None)
-      )
+      others = cells.drop(columns=list(data.x), errors="ignore")
+      has_notes = others.ne("").any(axis=None)
     is_unnamed = names is not None and all(map(_UNNAMED.fullmatch, map(str, names)))
     return is_unnamed and not has_notes
   return False

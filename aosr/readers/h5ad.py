@@ -30,13 +30,6 @@ def is_annotated(x: Any) -> bool:
   return hasattr(type(x), "var_names")
 
 
-def stacked(parts: Sequence[Any]) -> Any:
-  """Returns the rows of several AnnData, with the first one's columns."""
-  matrices: Any = [wide.as_matrix(part) for part in parts]
-  joined: Any = np.concatenate(matrices)
-  return joined.given
-
-
 @contextlib.contextmanager
 def _libraries(path: atomic.Path) -> Iterator[tuple[Any, Any]]:
   """Yields anndata and h5py, which are optional."""
@@ -54,17 +47,28 @@ def _libraries(path: atomic.Path) -> Iterator[tuple[Any, Any]]:
     yield anndata, h5py
 
 
+def stacked(parts: Sequence[Any]) -> Any:
+  """Returns the rows of several AnnData, with the first one's columns."""
+  matrices: Any = [wide.as_matrix(part) for part in parts]
+  joined: Any = np.concatenate(matrices)
+  return type(parts[0])(joined.cells, var=parts[0].var)
+
+
+def _elements(path: atomic.Path, *keys: str) -> list[Any]:
+  """Reads some parts of a file, and leaves the others on disk."""
+  with _libraries(path) as (anndata, h5py), h5py.File(path) as root:
+    if isinstance(root["obs"], h5py.Group):
+      return [anndata.io.read_elem(root[key]) for key in keys]
+    whole = anndata.read_h5ad(path)  # Before 0.7, categories lay apart from obs.
+    return [getattr(whole, key) for key in keys]
+
+
 def read(path: pathlib.Path, source: Source) -> Dataset:
   """Reads only X, obs and the columns' names. The rows' names are among the ids."""
   path.stat()
-  with _libraries(path) as (anndata, h5py):
+  with _libraries(path) as (anndata, _):
     try:
-      with h5py.File(path) as root:
-        if isinstance(root["obs"], h5py.Group):
-          cells, obs, var = (anndata.io.read_elem(root[k]) for k in ("X", "obs", "var"))
-        else:  # Before anndata 0.7, a column's categories lay elsewhere in the file.
-          whole = anndata.read_h5ad(path)
-          cells, obs, var = whole.X, whole.obs, whole.var
+      cells, obs, var = _elements(path, "X", "obs", "var")
       x = anndata.AnnData(cells, var=pd.DataFrame(index=var.index.astype(object)))
     except (OSError, KeyError, TypeError, ValueError) as error:
       raise messages.InputError(
@@ -98,9 +102,7 @@ def annotate(output: str, path: str, results: pd.DataFrame) -> None:
   """Copies the file at `path` with more columns in obs. The rest is never loaded."""
   with _libraries(output) as (anndata, h5py), atomic.replacing(output) as file:
     shutil.copyfile(path, file.name)
+    [obs] = _elements(path, "obs")
     with h5py.File(file.name, "r+") as root:
-      is_old = not isinstance(root["obs"], h5py.Group)
-      read_obs = anndata.io.read_elem
-      obs = anndata.read_h5ad(path).obs if is_old else read_obs(root["obs"])
       del root["obs"]
       anndata.io.write_elem(root, "obs", csv_output.beside(obs, _storable(results)))

@@ -112,24 +112,6 @@ def open_set(builder: Any, split: str, shape: Shape | None) -> Labelled:
   return copy.rows(), image_sources.label_array(y)
 
 
-def _in_memory(path: pathlib.Path, x: lazy_rows.Rows, shape: Shape) -> np.ndarray:
-  numpy_files.check_unpacked(path, len(x) * math.prod(shape))
-  images = progress.bar("Reading images", len(x), x)
-  scaled = (pictures.fitted(image, shape) for image in images)
-  return np.fromiter(scaled, np.dtype((np.uint8, shape)), len(x))
-
-
-def _read_arrays(path: pathlib.Path, split: str, shape: Shape | None) -> Any:
-  x, y, _ = numpy_files.read_arrays(path, split)
-  if x.ndim != 4 or x.dtype != np.uint8:
-    raise messages.InputError(
-      f"{path} must hold uint8 images, not {x.dtype} of shape {x.shape}."
-    )
-  x = _in_memory(path, x, shape) if shape else np.asarray(x)
-  y = np.full(len(x), -1) if y is None else y
-  return x, y.astype(np.int64 if y.dtype.kind in "iu" else str)
-
-
 def load_images(
   source: str | pathlib.Path,
   split: str = "train",
@@ -150,10 +132,23 @@ def load_images(
   """
   path, shape = pathlib.Path(source), tuple(shape) if isinstance(shape, list) else shape
   if path.suffix.lower() in numpy_files.SUFFIXES:
-    return _read_arrays(path, split, shape)
-  if path.exists():
-    found = image_files.read_images(path, shape, split=split)
-    return found.x, found.labels
-  builder = prepared(str(source), split, data_dir)
-  x, y = open_set(builder, split, shape or _first_shape(builder))
-  return _in_memory(path, x, x.shape[1:]), y
+    x, y, _ = numpy_files.read_arrays(path, split)
+    x = x[..., None] if x.ndim == 3 else x
+    if x.ndim != 4 or x.dtype != np.uint8:
+      found = f"{x.dtype} of shape {x.shape}"
+      raise messages.InputError(f"{path} must hold uint8 images, not {found}.")
+    y = np.full(len(x), -1) if y is None else y
+    y = y.astype(np.int64 if y.dtype.kind in "iu" else str)
+    if shape is None:
+      return np.asarray(x), y
+  elif path.exists():
+    files = image_files.read_images(path, shape, split=split)
+    return files.x, files.labels
+  else:
+    builder = prepared(str(source), split, data_dir)
+    x, y = open_set(builder, split, shape := shape or _first_shape(builder))
+  numpy_files.check_unpacked(path, len(x) * math.prod(shape))
+  scaled = (
+    pictures.fitted(i, shape) for i in progress.bar("Reading images", len(x), x)
+  )
+  return np.fromiter(scaled, np.dtype((np.uint8, shape)), len(x)), y

@@ -84,9 +84,7 @@ def _unpacked(
 def _open_text(
   source: str, file: io.TextIOWrapper, form: frames.Format, expected: Sequence[str]
 ) -> frames.Table:
-  for _ in range(form.skip_rows):
-    if not file.readline():
-      break
+  list(itertools.islice(file, form.skip_rows))
   block = file.readlines(delimited.BLOCK_CHARACTERS)
   block[:1] = [line.removeprefix("\ufeff") for line in block[:1]]
   head = "".join(block[:500])[:100_000]
@@ -220,19 +218,16 @@ def read_names(path: pathlib.Path, encoding: str) -> list[str]:
     raise messages.InputError(f"{path} is not text in {encoding}.") from None
   lines = [line for line in lines if line.strip()]
   if len(lines) == 1:
-    lines = re.split(
-      "[,;\t]" if re.search("[,;\t]", lines[0]) else " +", lines[0].strip()
-    )
+    line = lines[0].strip()
+    lines = re.split("[,;\t]", line) if re.search("[,;\t]", line) else line.split()
   return frames.column_names(line.strip(' \t,"') for line in lines)
 
 
 def _as_numbers(name: str, column: pd.Series) -> pd.Series | np.ndarray:
   """Returns a column's numbers, if it holds nothing else."""
-  # Only the fit can tell times of day from durations.
-  has_times = (
-    column.dtype == frames.TEXT and column.str.contains(":", regex=False).any()
-  )
-  if has_times or columns.has_lists(column):
+  if column.dtype == frames.TEXT and column.str.contains(":", regex=False).any():
+    return column  # Only the fit can tell times of day from durations.
+  if columns.has_lists(column):
     return column
   values, stray = columns.parse_numbers(column, flags=column.dtype == object)
   if 0 < stray.sum() < np.isfinite(values).sum():
@@ -273,9 +268,8 @@ def read_table(
     kept = {spelling.find_column(name, table.names, "text"): name for name in text}
     columns.check_width(len(table.names) - len(text))
     frame = pd.concat(table.chunks)
-  rest = numerals.Reader(decimal, table.delimiter, {}).plain(
-    frame.drop(columns=list(kept))
-  )
+  numbers = numerals.Reader(decimal, table.delimiter, {})
+  rest = numbers.plain(frame.drop(columns=list(kept)))
   typed = {
     kept.get(name, name): frame[name] if name in kept else _as_numbers(name, rest[name])
     for name in table.names

@@ -54,7 +54,7 @@ def layout_of(source: Source, names: list[str]) -> Layout:
   if source.groups:
     groups = spelling.find_column(source.groups, names, "--groups")
   elif (source.calibrates or source.is_log) and layout.groups:
-    groups = next(iter(spelling.present([layout.groups], names)), None)
+    groups = spelling.matches([layout.groups], names).get(layout.groups)
   times = required([source.time] if source.time else [], names, "--time")
   times += spelling.present([layout.time] if layout.time else [], names)
   time = next(iter(times), None)
@@ -114,9 +114,8 @@ def chunks(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
     if not features:
       features, others = others, []
       columns.check_width(len(features))
-    places = spelling.locate(list(layout.usual), names)
-    sizes = zip(places, layout.usual.values(), strict=True)
-    usual = {names[i]: size for i, size in sizes if i is not None}
+    sized = spelling.matches(list(layout.usual), names)
+    usual = {name: layout.usual[known] for known, name in sized.items()}
     numbers = numerals.Reader(source.form.decimal, table.delimiter, usual)
     for chunk in table.chunks:
       chunk.columns = names

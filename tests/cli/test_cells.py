@@ -1,5 +1,6 @@
 """From a reference and a query in .h5ad files to a labelled one."""
 
+import json
 import os
 
 import anndata
@@ -75,3 +76,12 @@ def test_groups_are_written_from_such_a_file(aosr_command, model):
   rows = [int(name.removeprefix("cell")) for name in groups.obs_names]
   np.testing.assert_array_equal(groups.X.toarray(), x[rows])
   assert np.mean(y[rows][groups.obs["kind"] == "group_0"] == 3) > 0.9
+
+
+def test_several_files_are_evaluated_as_one(aosr_command, model):
+  x, y = write("first.h5ad", n=60, seed=1)
+  second = anndata.AnnData(x[:40], {"kind": TYPES[y[:40]]}, {"var_names": [*"abcd"]})
+  second[:, ::-1].copy().write_h5ad("second.h5ad")
+  line = f"evaluate --model={model} --json --data=first.h5ad --data=second.h5ad"
+  found = json.loads(aosr_command(line).out)
+  assert found["rows"] == 100 and found["measured_known_rejection"] < 0.2

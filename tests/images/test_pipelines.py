@@ -55,6 +55,8 @@ def test_an_npz_file_is_read_with_no_copy(tmp_path):
   assert not (tmp_path / "tfds").exists()
   x, _ = data.load_images(tmp_path / "a.npz", "test", shape=(8, 8, 3))
   np.testing.assert_array_equal(x, X.repeat(3, axis=3))
+  np.savez(tmp_path / "grey.npz", x=X[..., 0], y=Y)
+  np.testing.assert_equal(data.load_images(tmp_path / "grey.npz"), (X, Y))
 
 
 def test_a_tarball_is_read_with_no_copy_that_could_go_stale(tmp_path):

@@ -305,7 +305,7 @@ def test_numpy_files(tmp_path, monkeypatch):
   x, path = np.ones((5, 3, 3)), tmp_path / "a.npz"
   np.savez(path, X_test=x, Y_test=np.arange(5)[:, None], x_train=x[:2])
   found, y, _ = numpy_files.read_arrays(path, "test")
-  assert (found.shape, y.tolist()) == ((5, 3, 3, 1), [0, 1, 2, 3, 4])
+  assert (found.shape, y.tolist()) == ((5, 3, 3), [0, 1, 2, 3, 4])
   with pytest.raises(ValueError, match="with split"):
     numpy_files.read_arrays(path, "validation")
   np.savez(path, x=np.array([{}]))
