@@ -98,6 +98,11 @@ def test_examples(page, hub, brief_fits, tmp_path, monkeypatch):
       np.testing.assert_array_equal(served.p_value(unseen), model.p_value(unseen))
       assert served.predict(seen).tolist() == model.predict(seen).tolist()
     del kind.KINDS["dna"]
+  if page.name == "comparing.md":
+    idea = page.read_text().split("```python\n")[1].split("```")[0]
+    found = aosr.evaluation.paired_differences(names["results"], "auroc")
+    assert len(idea.splitlines()) < 30 and set(found["method"]) == {"term", "sampler"}
+    assert (found["low"] < found["high"]).all()
   if page.name == "deploying.md":
     assert names["answered"].tolist() == names["said"].tolist()
     assert names["predictor"].predict({"grams": 8, "skin": "green"}) == "unknown"

@@ -197,23 +197,16 @@ def nearest_neighbor(train: Activations, labels: np.ndarray, *, k: int = 1) -> S
   return score
 
 
-def _inputs(rows: Activations) -> np.ndarray:
-  if rows.inputs is None:
-    raise messages.InputError(
-      "The input baselines are for tables and embeddings, not images."
-    )
-  return rows.inputs
+def _on_inputs(fit: Callable[[np.ndarray, np.ndarray], Callable]) -> Baseline:
+  """Returns the baseline that fits a distance on a table's standardised columns."""
 
+  def baseline(train: Activations, labels: np.ndarray) -> Score:
+    if train.inputs is None:
+      raise messages.InputError("The input baselines are for tables, not images.")
+    distance = fit(train.inputs, labels)
+    return lambda rows: distance(rows.inputs)
 
-def input_mahalanobis(train: Activations, labels: np.ndarray) -> Score:
-  """`mahalanobis` on the standardised inputs."""
-  distance = _gaussians(_inputs(train), labels)
-  return lambda rows: distance(_inputs(rows))
-
-
-def input_nearest_neighbor(train: Activations, labels: np.ndarray) -> Score:
-  """The distance to the nearest training row, on the standardised inputs."""
-  return lambda rows: _nearest(_inputs(rows), _inputs(train))
+  return baseline
 
 
 BASELINES: dict[str, Baseline] = {
@@ -231,6 +224,6 @@ BASELINES: dict[str, Baseline] = {
   "relative_mahalanobis": relative_mahalanobis,
   "nearest_neighbor": nearest_neighbor,
   "nearest_neighbor_50": functools.partial(nearest_neighbor, k=50),
-  "input_mahalanobis": input_mahalanobis,
-  "input_nearest_neighbor": input_nearest_neighbor,
+  "input_mahalanobis": _on_inputs(_gaussians),
+  "input_nearest_neighbor": _on_inputs(lambda x, _: lambda rows: _nearest(rows, x)),
 }

@@ -40,16 +40,10 @@ class Changes:
       for found in (old, new)
     )
     better, worse = after & ~before, before & ~after
-    flags = pd.DataFrame(
-      {"before": before, "after": after, "better": better, "worse": worse}
-    ).groupby(new["truth"].rename("label"), sort=False)
-    table = flags.agg(
-      rows=("before", "size"),
-      before=("before", "mean"),
-      after=("after", "mean"),
-      better=("better", "sum"),
-      worse=("worse", "sum"),
-    )
+    flags = {"before": before, "after": after, "better": better, "worse": worse}
+    each = pd.DataFrame(flags).groupby(new["truth"].rename("label"), sort=False)
+    table = each[["before", "after"]].mean().join(each[["better", "worse"]].sum())
+    table.insert(0, "rows", each.size())
     order = np.argsort(table["better"] - table["worse"], kind="stable")
     self.by_label = table.iloc[order].reset_index()
     rows = pd.DataFrame({"row": new["name"], "label": new["truth"]})

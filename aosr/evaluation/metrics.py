@@ -4,6 +4,8 @@ A label outside `classes` counts as unknown, whether it is true or predicted. A 
 that the data leave undefined is NaN.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -23,8 +25,10 @@ def _mean(flags: np.ndarray) -> float:
   return float(flags.mean()) if flags.size else np.nan
 
 
-def _one_sided(unknown: np.ndarray) -> bool:
-  return bool(unknown.all() or not unknown.any())
+def _ranked(metric: Any, is_unknown: ArrayLike, scores: ArrayLike) -> float:
+  """Returns a metric of flags and scores, which needs rows of both kinds."""
+  unknown = np.asarray(is_unknown, bool)
+  return float(metric(unknown, scores)) if 0 < _mean(unknown) < 1 else np.nan
 
 
 def macro_f1(y_true: ArrayLike, y_pred: ArrayLike, classes: ArrayLike) -> float:
@@ -58,18 +62,12 @@ def closed_set_accuracy(
 
 def auroc(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the chance that an unknown row outscores a known one; ties count half."""
-  unknown = np.asarray(is_unknown, bool)
-  if _one_sided(unknown):
-    return np.nan
-  return float(metrics.roc_auc_score(unknown, scores))
+  return _ranked(metrics.roc_auc_score, is_unknown, scores)
 
 
 def aupr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
   """Returns the average precision of finding unknowns. Chance is their share."""
-  unknown = np.asarray(is_unknown, bool)
-  if _one_sided(unknown):
-    return np.nan
-  return float(metrics.average_precision_score(unknown, scores))
+  return _ranked(metrics.average_precision_score, is_unknown, scores)
 
 
 def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
@@ -77,11 +75,12 @@ def fpr_at_95_tpr(is_unknown: ArrayLike, scores: ArrayLike) -> float:
 
   This is OpenOOD v1.5's FPR@95. For the other convention, see `fpr_at_95_known`.
   """
-  unknown = np.asarray(is_unknown, bool)
-  if _one_sided(unknown):
-    return np.nan
-  fpr, tpr, _ = metrics.roc_curve(unknown, scores, drop_intermediate=False)
-  return float(fpr[np.argmax(tpr >= 0.95)])
+
+  def least(unknown: np.ndarray, scores: ArrayLike) -> float:
+    fpr, tpr, _ = metrics.roc_curve(unknown, scores, drop_intermediate=False)
+    return fpr[np.argmax(tpr >= 0.95)]
+
+  return _ranked(least, is_unknown, scores)
 
 
 def fpr_at_95_known(is_unknown: ArrayLike, scores: ArrayLike) -> float:
@@ -102,9 +101,7 @@ def oscr(
   """
   truth, best = _indices(classes, y_true, best_known)
   unknown, right = truth < 0, (truth == best) & (truth >= 0)
-  if _one_sided(unknown):
-    return np.nan
-  if not right.any():
+  if 0 < _mean(unknown) < 1 and not right.any():
     return 0.0
   kept = unknown | right
   return _mean(right[~unknown]) * auroc(unknown[kept], np.asarray(scores)[kept])

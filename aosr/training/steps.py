@@ -131,15 +131,6 @@ def initial_state(
   return TrainState(variables, optimizer, step_key, jnp.int32(0), jnp.float32(0))
 
 
-def _cast(tree: Any, dtype: DTypeLike | None) -> Any:
-  """Converts the floats alone, since a network's inputs may be indices."""
-
-  def cast(x: jax.Array) -> jax.Array:
-    return x.astype(dtype) if jnp.issubdtype(x.dtype, jnp.floating) else x
-
-  return tree if dtype is None else jax.tree.map(cast, tree)
-
-
 def gradients(
   objective: Objective, state: TrainState, batch: Batch, axis_name: str | None = None
 ) -> tuple[Any, tuple[Variables, jax.Array]]:
@@ -154,13 +145,14 @@ def gradients(
   if objective.feedback_gain is not None:
     # The floor keeps one step from swamping Adam's second moments.
     mu *= objective.feedback_gain / jnp.maximum(state.rejected, 1e-3)
-  rows = [x for x in (batch.known, batch.auxiliary) if x is not None]
+  x = jnp.concatenate([x for x in (batch.known, batch.auxiliary) if x is not None])
+  if jnp.issubdtype(x.dtype, jnp.floating):  # A network's inputs may be indices.
+    x = optax.tree.cast(x, objective.dtype)
 
   def risk(params: Any) -> tuple[jax.Array, Any]:
-    params, x = _cast((params, jnp.concatenate(rows)), objective.dtype)
     with modules.synchronized(axis_name):
       logits, statistics = objective.network.apply(
-        {**state.variables, "params": params},
+        {**state.variables, "params": optax.tree.cast(params, objective.dtype)},
         x,
         train=True,
         rngs={"dropout": key},

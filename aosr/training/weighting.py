@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from aosr import hosts, messages
-from aosr.core import weights as core_weights
+from aosr.core import weights
 from aosr.detector import scaling
 from aosr.recipes import Recipe
 from aosr.training import ratios
@@ -94,12 +94,10 @@ def weigh(
   on_auxiliary = ratio(auxiliary)
   # Tau needs only a quantile, and percentiles have one shape to compile for any n.
   percentiles = np.percentile(on_known, np.arange(101))
-  chosen = core_weights.weight_parameters(
+  chosen = weights.weight_parameters(
     percentiles, hosts.gather(on_auxiliary), tau=recipe.tau, beta=recipe.beta
   )
-  transform = core_weights.unknown_weight
-  if recipe.risk == "auxiliary":
-    transform = core_weights.auxiliary_weight
-  chosen = jax.device_get(chosen)
+  is_proxy, chosen = recipe.risk != "auxiliary", jax.device_get(chosen)
+  transform = weights.unknown_weight if is_proxy else weights.auxiliary_weight
   values = np.asarray(transform(on_auxiliary, tau=chosen.tau, beta=chosen.beta))
   return Weights(values, float(chosen.gamma), float(chosen.tau), float(chosen.beta))
