@@ -219,7 +219,7 @@ class Answers:
     """How many rows of known classes to expect for each false event."""
     from aosr.insight import events  # It needs pandas.
 
-    return events.Trigger.of(self._fitted()).rows_per_false_event
+    return events.level_of(self._fitted())[1]
 
   @property
   def input_shape_(self) -> tuple[int, ...]:

@@ -178,7 +178,7 @@ def _logs(config: Config, name: str) -> Iterator[runs.Record]:
     # The baseline too trains on no window that holds a withheld row.
     rolling = train.y.isna().groupby(train.groups).rolling(_WINDOW)
     is_clean = (rolling.sum() == 0).droplevel(0).reindex(train.y.index)
-    is_clean &= is_clean.cumsum() % max(1, is_clean.sum() // 4096) == 0
+    is_clean &= is_clean.cumsum() % max(1, is_clean.sum() // 2048) == 0
     methods = {
       "default": (train, test, _WINDOW),
       "mean_and_deviation": (_moments(train).take(is_clean), _moments(test), None),

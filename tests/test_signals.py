@@ -60,7 +60,7 @@ def of_windows():
 
 
 def test_features_are_those_of_scipy(rng):
-  bank, x = filters.Filters.draw(0, 40, 8), rng.normal(size=40).astype(np.float32)
+  bank, x = filters.Filters.draw(40, 8), rng.normal(size=40).astype(np.float32)
   expected = [*np.quantile(x, [0, 0.25, 0.5, 0.75, 1], method="nearest")]
   expected += [*x.reshape(8, 5).mean(axis=1)]
   for step, taps, biases in zip(bank.dilations, bank.weights, bank.biases, strict=True):
@@ -73,14 +73,14 @@ def test_features_are_those_of_scipy(rng):
   power = np.abs(np.fft.fft(tapered)[1:21] / 40) ** 2
   expected += [*np.log(power.reshape(4, 5).mean(axis=1))]
   for xp in (np, jnp):
-    found = bank(xp.asarray(x[None, None]), 40)[0, 0]
+    found = bank(xp.asarray(x[:, None]), 40)[:, 0]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_gap_takes_the_value_before_it(rng):
   x = np.where(rng.random((50, 37)) < 0.9, np.nan, rng.normal(size=(50, 37)))
   expected = pd.DataFrame(x.T).ffill().bfill().fillna(0).T
-  np.testing.assert_array_equal(filters.filled(x[None], 37)[0], expected)
+  np.testing.assert_array_equal(filters.filled(x.T, 37).T, expected)
 
 
 def test_windows_of_any_length_and_with_gaps(of_windows, rng):
@@ -107,9 +107,9 @@ def test_a_row_is_judged_by_the_window_that_ends_there(of_log):
 
 
 @pytest.mark.parametrize("grouped", [True, False])
-def test_the_rate_holds_on_new_recordings(of_log, grouped):
-  new = pump(2, 40)
-  model = of_log if grouped else fit_log(LOG.assign(run="one"))
+def test_the_rate_holds_on_new_recordings(grouped):
+  log, new = pump(0, 10), pump(2, 40)
+  model = fit_log(log if grouped else log.assign(run="one"))
   rejected = model.is_unknown(new, groups=new["run"] if grouped else None)
   assert 0.015 < rejected.mean() < 0.09
 
@@ -127,7 +127,7 @@ def test_an_event_covers_the_fault_and_blames_its_channel(of_log, window):
   model = of_log if window else fit_log(window=None)
   found = model.events(TODAY, groups=TODAY["run"], normal="running")
   [event] = found.itertuples()
-  assert 220 <= event.start <= event.raised <= 250
+  assert 220 <= event.start <= event.raised <= 260
   assert 295 <= event.end <= 320
   assert event.columns == ["shake"]
   assert event.score == model.unknown_score(TODAY, groups=TODAY["run"])[220:320].max()

@@ -17,7 +17,7 @@ from aosr.inputs.tables import Table
 from aosr.networks import filters, lazy_rows
 
 _LEAST_LENGTH = 2
-_BLOCK_VALUES, _THREADS = 2**16, 4  # A block's filtered copies stay in the cache.
+_BLOCK_VALUES, _THREADS = 2**15, 4  # A block's filtered copies stay in the cache.
 _FARTHEST = 1e9  # Deviations from the centre. Its square still fits float32.
 
 
@@ -98,13 +98,13 @@ class Signals(Kind):
       length, values = int(np.median(list(map(len, rows)))), np.concatenate(rows)
     present = np.ma.masked_invalid(values, copy=False).astype(float)
     center, scale = np.ma.median(present, axis=0).filled(0), present.std(0).filled(0)
-    bank = filters.Filters.draw(0, length, len(center))
+    bank = filters.Filters.draw(length, len(center))
     return cls._of(table, center, np.where(scale > 0, scale, 1), bank)
 
   @classmethod
   def _of(cls, table: Table | None, center: Array, scale: Array, bank: Any) -> Self:
     """Returns the kind, with a column of features for each of the user's channels."""
-    size = bank(np.zeros((1, 1, bank.length), np.float32), bank.length).shape[2]
+    size = bank(np.zeros((bank.length, 1), np.float32), bank.length).shape[0]
     given = table.columns if table else [Column(i, 0.0) for i in range(len(center))]  # type: ignore[arg-type]
     listed = [Column(column.name, [0.0] * size * column.size) for column in given]
     shape, names = (
@@ -159,13 +159,14 @@ class Signals(Kind):
   def features(self, x: Array) -> Array:
     """Returns `[n, d]` for windows of one length."""
     xp, time = x.__array_namespace__(), x.shape[1]
-    center, scale = (xp.asarray(a)[None, :, None] for a in (self.center, self.scale))
-    x = xp.permute_dims(x, (0, 2, 1))
+    center, scale = (xp.asarray(a)[None, None, :] for a in (self.center, self.scale))
     z = xp.astype(xp.clip((x - center) / scale, -_FARTHEST, _FARTHEST), xp.float32)
+    z = xp.where(xp.isnan(x), xp.nan, z)  # Not every runtime's `clip` keeps a NaN.
+    z = xp.reshape(xp.permute_dims(z, (1, 0, 2)), (time, -1))
     if not isinstance(z, np.ndarray) or np.isnan(z).any():
-      z = filters.filled(xp.where(xp.isnan(x), xp.nan, z), time)
+      z = filters.filled(z, time)
     width = sum(column.size for column in self.columns)
-    return xp.reshape(self.bank(z, time), (-1, width))
+    return xp.reshape(self.bank(z, time).mT, (-1, width))
 
   def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
     if rows.ndim == 2:

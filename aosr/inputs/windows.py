@@ -9,7 +9,7 @@ from aosr import messages
 from aosr.detector.calibration import FOLDS
 from aosr.networks.lazy_rows import LazyRows
 
-_MOST_WINDOWS, _LEAST_OF_A_CLASS = 4096, 32  # That train.
+_MOST_WINDOWS, _LEAST_OF_A_CLASS = 2048, 32  # That train.
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -55,7 +55,8 @@ def cut(values: np.ndarray, numbers: np.ndarray, length: int) -> LazyRows:
         stacklevel=2,
       )
     time = (starts[rows, None] + np.arange(length)) % (2 * sizes[own])
-    return values[order[firsts[own] + np.minimum(time, 2 * sizes[own] - 1 - time)]]
+    places = firsts[own] + np.minimum(time, 2 * sizes[own] - 1 - time)
+    return values.take(order[places], axis=0)
 
   shape = length, values.shape[1]
   return LazyRows(read, np.arange(len(values)), shape, values.dtype)

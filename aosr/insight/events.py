@@ -1,7 +1,10 @@
-"""Events: stretches of a log that stay odd for longer than known rows do."""
+"""Events: stretches of a log that stay odd for longer than known rows do.
 
-import dataclasses
-from typing import Any, Self
+A row's *surprise* is `-log(p_value)`. Its excess adds up, as in a CUSUM chart.
+"""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +15,9 @@ from aosr.fitted import Fitted
 from aosr.inputs import windows
 from aosr.insight import known
 
-_LEAST_SPAN = 10
-_QUIET = 1.2  # The mean surprise of known rows is 1.
-_LEAST_LEVEL = 0.8  # Of the surprise at the rate. Half a span of flags gives as much.
-_FLAGS_PER_EVENT = 100  # So many known rows are rejected for each false event.
+_SPAN, _QUIET, _ALLOWANCE = 20, 1.0, 1.2  # The mean surprise of known rows is 1.
+_LEAST_LEVEL, _LEVEL_PER_ROW = 12, 2.5  # One odd row is in a whole window of answers.
+_FLAGS_PER_EVENT = 15  # At least so many known rows are rejected for each false event.
 _USUAL_RATE = 0.05
 _BLAMED_ROWS, _MOST_BLAMED, _LEAST_SHARE = 16, 3, 0.5
 _LEAST_SPREAD = 0.1  # Of a scaled feature, whose usual range is 4.
@@ -23,11 +25,6 @@ _LEAST_SPREAD = 0.1  # Of a scaled feature, whose usual range is 4.
 
 def _surprise(fitted: Fitted, scores: np.ndarray) -> np.ndarray:
   return -np.log(calibration.p_values(fitted.calibration.overall, scores))
-
-
-def _running_mean(surprise: np.ndarray, span: int) -> np.ndarray:
-  totals = np.cumsum(np.r_[np.ones(span), surprise])
-  return (totals[span:] - totals[:-span]) / span
 
 
 def stretches(flags: np.ndarray) -> np.ndarray:
@@ -43,51 +40,42 @@ def by_recording(groups: Any, rows: int) -> list[np.ndarray]:
   )
 
 
-@dataclasses.dataclass(frozen=True)
-class Trigger:
-  """The rule for events. A row's surprise is `-log(p_value)`.
+def _excesses(surprise: np.ndarray) -> list[tuple[int, np.ndarray]]:
+  """Returns where each stretch that is not quiet starts, and its cumulative excess."""
+  means = (
+    np.convolve(surprise - _QUIET, np.ones(_SPAN))[: len(surprise)] / _SPAN + _QUIET
+  )
+  return [(a, np.cumsum(means[a:b] - _ALLOWANCE)) for a, b in stretches(means > _QUIET)]
 
-  Attributes:
-    span: The rows over which the surprise is averaged.
-    level: An event is raised when that mean exceeds it, and lasts until it is quiet.
-    flag: The surprise of a row at the promised rate. Events start and end at such rows.
-    rows_per_false_event: Among rows like those that calibrated the model.
-  """
 
-  span: int
-  level: float
-  flag: float
-  rows_per_false_event: float
+def level_of(fitted: Fitted) -> tuple[float, float]:
+  """Returns the excess that raises an event, and the known rows to a false one."""
+  held, rate = fitted.calibration, fitted.rule.rate or _USUAL_RATE
+  if not len(scores := held.overall):
+    raise messages.InputError("Events need a model that has calibration rows.")
+  if (order := held.time_order) is None:  # An older file's count as independent.
+    order = np.random.default_rng(0).permutation(len(scores))
+  steps = np.arange(0, len(scores) - 0.5, 1 / held.spacing).astype(int)
+  found = _excesses(_surprise(fitted, scores[order[steps]]))
+  peaks = np.sort([excess.max() for _, excess in found])[::-1]
+  allowed = int(len(steps) * rate / _FLAGS_PER_EVENT)
+  level = max(
+    [_LEAST_LEVEL + _LEVEL_PER_ROW * fitted.kind.window, *peaks[allowed:][:1]]
+  )
+  # Having seen none is no promise of none, so half an event is added.
+  return level, len(steps) / (np.sum(peaks > level) + 0.5)
 
-  @classmethod
-  def of(cls, fitted: Fitted) -> Self:
-    """Sets the level at one of the highest peaks among the calibration rows."""
-    held, rate = fitted.calibration, fitted.rule.rate or _USUAL_RATE
-    if not len(scores := held.overall):
-      raise messages.InputError("Events need a model that has calibration rows.")
-    if (order := held.time_order) is None:  # An older file's count as independent.
-      order = np.random.default_rng(0).permutation(len(scores))
-    steps = np.arange(0, len(scores) - 0.5, 1 / held.spacing).astype(int)
-    span, flag = max(_LEAST_SPAN, fitted.kind.window), -np.log(rate)
-    means = _running_mean(_surprise(fitted, scores[order[steps]]), span)
-    peaks = np.sort([means[a:b].max() for a, b in stretches(means > _QUIET)])[::-1]
-    allowed = max(1, int(len(steps) * rate / _FLAGS_PER_EVENT))
-    level = max(_QUIET, _LEAST_LEVEL * flag, *peaks[allowed - 1 : allowed])
-    # As with a p-value, a new log may well exceed the peak that sets the level.
-    return cls(span, level, flag, len(steps) / (np.sum(peaks > level) + 1))
 
-  def __call__(self, surprise: np.ndarray) -> list[tuple[int, int, int]]:
-    """Returns where each of a recording's events starts, is raised, and ends."""
-    means, found, free = _running_mean(surprise, self.span), [], 0
-    for begin, stop in stretches(means > _QUIET):
-      if (is_high := means[begin:stop] > self.level).any():
-        raised = begin + is_high.argmax()
-        first = max(free, begin + 1 - self.span)
-        own = surprise[first:stop]
-        odd = first + np.flatnonzero(own >= min(self.flag, own.max()))
-        found.append((min(odd[0], raised), raised, max(odd[-1], raised)))
-        free = stop
-    return found
+def _bounds(surprise: np.ndarray, level: float, flag: float) -> Iterator[tuple]:
+  """Yields where a recording's events start, are raised, and end: at flagged rows."""
+  stop = 0
+  for begin, excess in _excesses(surprise):
+    if excess.max() > level:
+      raised = begin + np.argmax(excess > level)
+      first, stop = max(stop, begin + 1 - _SPAN), begin + len(excess)
+      own = surprise[first:stop]
+      odd = first + np.flatnonzero(own >= min(flag, own.max()))
+      yield min(odd[0], raised), raised, max(odd[-1], raised)
 
 
 def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
@@ -98,7 +86,7 @@ def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
   squares = np.mean(((own - usual[nearest]) / spread) ** 2, axis=0)
   columns = fitted.kind.columns
   parts = np.split(squares, np.cumsum([column.size for column in columns]))[:-1]
-  gaps = np.sqrt([part.mean() for part in parts])
+  gaps = np.array([part.mean() for part in parts])
   worst = np.argsort(-gaps)[:_MOST_BLAMED]
   return [columns[i].name for i in worst if gaps[i] >= _LEAST_SHARE * gaps.max()]
 
@@ -107,7 +95,8 @@ def find(
   fitted: Fitted, x: Any, answers: pd.DataFrame, groups: Any, normal: Any
 ) -> pd.DataFrame:
   """Returns `Answers.events`, given `grouped` inputs and their `predict_frame`."""
-  trigger, scaling = Trigger.of(fitted), fitted.model.scaling
+  scaling, (level, _) = fitted.model.scaling, level_of(fitted)
+  flag = -np.log(fitted.rule.rate or _USUAL_RATE)
   usual = [scaling.columns(scaling.invert(own)) for own in known.references(fitted)]
   names = list(map(str, fitted.classes))
   if normal is not None and str(normal) not in names:
@@ -118,7 +107,7 @@ def find(
   rows, scores, lines = fitted.kind.check(x), answers["unknown_score"].to_numpy(), []
   best = pd.Index(fitted.classes).get_indexer(answers["best_known"])
   for own in by_recording(groups, len(scores)):
-    for start, raised, end in trigger(_surprise(fitted, scores[own])):
+    for start, raised, end in _bounds(_surprise(fitted, scores[own]), level, flag):
       within = own[start : end + 1]
       oddest = np.sort(within[np.argsort(-scores[within])[:_BLAMED_ROWS]])
       closest, blamed = np.bincount(best[within]).argmax(), []

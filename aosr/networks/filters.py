@@ -1,9 +1,10 @@
-"""The features of a signal's window, for the arrays of JAX, NumPy and `ndonnx` alike.
+"""The features of a channel's window, for the arrays of JAX, NumPy and `ndonnx` alike.
 
-Each channel has its own features, so that a channel can be blamed. Nothing is trained.
+Nothing is trained. Windows are columns, `[time, n]`, so each step runs on whole rows.
 """
 
 import dataclasses
+import functools
 from typing import Self
 
 import numpy as np
@@ -17,45 +18,46 @@ _FRAME, _BANDS, _BAND_LEVELS = 128, 16, (0.1, 0.5, 0.9)
 _QUIET = 1e-3  # Of a channel's deviation. It keeps the logarithm of silence finite.
 
 
-def filled(x: Array, length: int) -> Array:
-  """Fills each NaN along the last axis with the value before it, or else the next."""
-  xp, time = x.__array_namespace__(), np.arange(length)
+def filled(x: Array, time: int) -> Array:
+  """Fills each NaN with the value before it; or else with the next, or with 0."""
+  xp = x.__array_namespace__()
   for direction in (-1, 1):
-    for doubling in range(length.bit_length()):
-      other = (time + direction * 2**doubling).clip(0, time[-1])
-      x = xp.where(xp.isnan(x), _taken(x, other), x)
+    for doubling in range(time.bit_length()):
+      other = (np.arange(time) + direction * 2**doubling).clip(0, time - 1)
+      x = xp.where(xp.isnan(x), xp.take(x, xp.asarray(other), axis=0), x)
   return xp.where(xp.isnan(x), 0.0, x)
 
 
-def _taken(x: Array, places: np.ndarray) -> Array:
-  xp = x.__array_namespace__()
-  return xp.take(x, xp.asarray(places), axis=-1)
+@functools.lru_cache(64)
+def _parts(length: int, count: int) -> np.ndarray:
+  """Returns the matrix that gives the means of `count` equal parts of a column."""
+  shares = np.repeat(np.eye(count, dtype=np.float32), length, axis=1) / length
+  return shares.reshape(count, length, count).sum(axis=2)
 
 
-def _times(x: Array, matrix: np.ndarray) -> Array:
-  return x @ x.__array_namespace__().asarray(matrix.astype(np.float32))
-
-
-def _means(x: Array, length: int, count: int = 1) -> Array:
-  """Returns the means of `count` equal parts of the last axis, of that `length`."""
-  shares = np.repeat(np.eye(count), length, axis=0) / length
-  return _times(x, shares.reshape(length, count, count).sum(axis=1))
+@functools.cache
+def _waves(size: int) -> np.ndarray:
+  """Returns the real and the imaginary part of a tapered Fourier transform."""
+  waves = np.fft.rfft(np.diag(np.hanning(size + 2)[1:-1]), axis=0)[1:] / size
+  return np.stack([waves.real, waves.imag]).astype(np.float32)
 
 
 def _quantiles(x: Array, length: int, levels: tuple[float, ...]) -> Array:
-  ranks = np.round(np.multiply(levels, length - 1)).astype(int)
-  return _taken(x.__array_namespace__().sort(x, axis=-1, stable=False), ranks)
+  xp, ranks = x.__array_namespace__(), np.round(np.multiply(levels, length - 1))
+  return xp.take(
+    xp.sort(x, axis=0, stable=False), xp.asarray(ranks.astype(int)), axis=0
+  )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Filters:
-  """Maps float32 windows `[n, c, time]`, given any `time`, to features `[n, c, k]`.
+  """Maps float32 windows `[time, n]`, of any length, to their features `[k, n]`.
 
   Attributes:
     length: Of a typical window.
     dilations: `[D]`: the steps between a filter's taps.
     weights: `[D, f, 9]`: the taps of each dilation's filters.
-    biases: `[D, b, f]`: thresholds, in units of a filter's mean absolute output.
+    biases: `[D, b, f]`: thresholds, in units of a filter's mean absolute response.
   """
 
   length: int
@@ -64,9 +66,9 @@ class Filters:
   biases: np.ndarray
 
   @classmethod
-  def draw(cls, seed: int, length: int, channels: int) -> Self:
+  def draw(cls, length: int, channels: int) -> Self:
     """Draws random filters. The more channels there are, the fewer each one gets."""
-    rng, count = np.random.default_rng(seed), max(_FILTERS // channels, 4)
+    rng, count = np.random.default_rng(0), max(_FILTERS // channels, 4)
     widest = max(1, (length - 1) / (len(_TAPS) - 1))
     dilations = np.geomspace(1, widest, min(_MOST_DILATIONS, count // 2)).astype(int)
     taps = np.tile(np.float32(_TAPS), (len(dilations), count // len(dilations), 1))
@@ -75,44 +77,41 @@ class Filters:
 
   def __call__(self, x: Array, time: int) -> Array:
     xp = x.__array_namespace__()
-    parts = [_quantiles(x, time, _LEVELS), _means(x, time, _SEGMENTS)]
-    x = x - x[:, :, :1]  # A constant channel is then exactly 0 in every runtime.
-    zeros = xp.zeros_like(_taken(x, np.zeros(self._margin, int)))
-    padded = xp.concat([zeros, x - _means(x, time), zeros], axis=2)
-    parts += [*self._responses(padded, time), *self._spectrum(padded, time)]
-    return xp.concat(parts, axis=2)
+    parts = [_quantiles(x, time, _LEVELS), xp.asarray(_parts(time, _SEGMENTS)) @ x]
+    x = x - x[:1, :]  # A constant channel is then exactly 0 in every runtime.
+    x = x - xp.asarray(_parts(time, 1)) @ x
+    margin = max(self.length, len(_TAPS))  # For the widest filter, and for one frame.
+    zeros = xp.tile(xp.zeros_like(x[:1, :]), (margin, 1))
+    padded = xp.concat([zeros, x, zeros])
 
-  @property
-  def _margin(self) -> int:
-    """The zeros around a window: enough for the widest filter, and for one frame."""
-    return max(self.length, len(_TAPS))
+    def stretches(starts: np.ndarray, size: int) -> Array:
+      return xp.stack([padded[i : i + size, :] for i in (margin + starts).tolist()])
 
-  def _responses(self, padded: Array, time: int) -> list[Array]:
-    """Returns each filter's log strength, and the share of time above each bias."""
-    xp, parts = padded.__array_namespace__(), []
-    for step, taps, biases in zip(
-      self.dilations, self.weights, self.biases, strict=True
-    ):
-      starts = self._margin + step * (np.arange(len(_TAPS)) - len(_TAPS) // 2)
-      shifted = xp.stack([padded[:, :, i : i + time] for i in starts.tolist()], axis=2)
-      response = xp.asarray(taps) @ shifted
-      strength = _means(xp.abs(response), time) + _QUIET
-      parts.append(xp.log(strength))
-      for bias in biases:
-        above = response > strength * xp.asarray(bias[None, None, :, None])
-        parts.append(_means(xp.astype(above, xp.float32), time))
-    return [part[:, :, :, 0] for part in parts]
+    for step, *filters in zip(self.dilations, self.weights, self.biases, strict=True):
+      starts = step * (np.arange(len(_TAPS)) - len(_TAPS) // 2)
+      parts += _responses(stretches(starts, time), time, *filters)
+    size = min(self.length, _FRAME)
+    starts = np.linspace(0, max(0, time - size), max(1, 2 * time // size - 1))
+    parts += self._spectrum(stretches(starts.astype(int), size), len(starts), size)
+    return xp.concat(parts)
 
-  def _spectrum(self, padded: Array, time: int) -> list[Array]:
+  def _spectrum(self, frames: Array, count: int, size: int) -> list[Array]:
     """Returns the log power in bands, as quantiles over half-overlapping frames."""
-    xp, size = padded.__array_namespace__(), min(self.length, _FRAME)
-    count = max(1, 2 * time // size - 1)
-    starts = self._margin + np.linspace(0, max(0, time - size), count).astype(int)
-    frames = xp.stack([padded[:, :, i : i + size] for i in starts.tolist()], axis=2)
-    waves = np.fft.rfft(np.diag(np.hanning(size + 2)[1:-1]))[:, 1:] / size
-    power = _times(frames, waves.real) ** 2 + _times(frames, waves.imag) ** 2
-    bands = min(_BANDS, size // 2, self.weights[..., 0].size // 2)
-    loudness = xp.log(_means(power, size // 2, bands) + _QUIET**2 / size)
+    xp, bands = frames.__array_namespace__(), self.weights[..., 0].size // 2
+    real, imaginary = (xp.asarray(part) @ frames for part in _waves(size))
+    means = xp.asarray(_parts(size // 2, min(bands, _BANDS, size // 2)))
+    loudness = xp.log(means @ (real * real + imaginary * imaginary) + _QUIET**2 / size)
     levels = _BAND_LEVELS if self.length > 2 * _FRAME else (0.5,)
-    found = _quantiles(xp.permute_dims(loudness, (0, 1, 3, 2)), count, levels)
-    return [found[:, :, :, i] for i in range(len(levels))]
+    found = _quantiles(loudness, count, levels)
+    return [found[i, :, :] for i in range(len(levels))]
+
+
+def _responses(shifted: Array, time: int, taps: Array, biases: Array) -> list[Array]:
+  """Returns each filter's log strength, and its share of time above each bias."""
+  xp = shifted.__array_namespace__()
+  flat, mean = xp.reshape(shifted, (len(_TAPS), -1)), xp.asarray(_parts(time, 1))
+  response = xp.reshape(xp.asarray(taps) @ flat, (len(taps), time, -1))
+  strength = mean @ xp.abs(response) + _QUIET
+  above = (response > strength * xp.asarray(bias[:, None, None]) for bias in biases)
+  shares = (mean @ xp.astype(flags, xp.float32) for flags in above)
+  return [part[:, 0, :] for part in (xp.log(strength), *shares)]

@@ -106,7 +106,8 @@ class Fold:
     some, method = raw.take(slice(_SAMPLE)), self.job.recipe.scaling
     scaling = Scaling.of_columns(some.rows.features.astype(float), method)
     even = imputer = None
-    if method == "robust":
+    # Whitened by overlapping windows, each fold's distances would have their own scale.
+    if method == "robust" and self.job.kind.window == 1:
       columns = np.nan_to_num(scaling.columns(some.rows.features))
       even = whitening.Whitening.fit(columns, some.labels, some.units)
     if self.job.kind.takes_missing:
