@@ -74,6 +74,10 @@ class DefaultModel:
     return self._outputs(x).logits
 
 
+def _part(models: DefaultModel, index: Any) -> DefaultModel:
+  return jax.tree.map(lambda stacked: stacked[index], models)
+
+
 def _evidence(model: DefaultModel, x: jax.Array) -> terms.Evidence:
   return model._map(lambda detector, rows: detector.evidence(rows)[0], x)
 
@@ -182,25 +186,24 @@ def _fit(
     mask = is_held.reshape(*is_held.shape, *[1] * (values.ndim - 2))
     return reductions.global_sum(jnp.where(mask, values, 0).sum(axis=0), axis_name)
 
-  def error(whitens: jax.Array) -> jax.Array:
-    def outputs(own: jax.Array) -> jax.Array:
-      model = _geometry(rows, own, classes, whitens)
-      no_t = jnp.zeros_like(rows[:1]), jnp.zeros(1)
-      solve = functools.partial(_with_kernel, model, rows, own, *no_t)
-      by_ridge = jax.lax.map(lambda ridge: _evidence(solve(ridge), x).outputs, ridges)
-      return by_ridge.swapaxes(0, 1)
-
-    found = out_of_fold(jax.vmap(outputs)(fold_labels))
-    return jax.vmap(closed_form.squared_errors, (1, None))(found, labels).sum(axis=1)
-
-  ridges = jnp.atleast_1d(jnp.asarray(numbers["ridge"], jnp.float32))
-  whitens, best = jnp.divmod(jax.lax.map(error, jnp.arange(2.0)).argmin(), len(ridges))
-
   # The fit on all rows goes along with the folds, as one more of them.
   every = jnp.concatenate([fold_labels, all_labels[None, :]])
-  models = jax.vmap(lambda own: _geometry(rows, own, classes, jnp.float32(whitens)))(
-    every
-  )
+  ridges = jnp.atleast_1d(jnp.asarray(numbers["ridge"], jnp.float32))
+
+  def by_ridge(model: DefaultModel, own: jax.Array) -> jax.Array:
+    no_t = jnp.zeros_like(rows[:1]), jnp.zeros(1)
+    solve = functools.partial(_with_kernel, model, rows, own, *no_t)
+    return jax.lax.map(lambda r: _evidence(solve(r), x).outputs, ridges).swapaxes(0, 1)
+
+  def tried(whitens: jax.Array) -> tuple[DefaultModel, jax.Array]:
+    models = jax.vmap(lambda own: _geometry(rows, own, classes, whitens))(every)
+    found = out_of_fold(jax.vmap(by_ridge)(_part(models, slice(-1)), fold_labels))
+    errors = jax.vmap(closed_form.squared_errors, (1, None))(found, labels)
+    return models, errors.sum(axis=1)
+
+  both, errors = jax.lax.map(tried, jnp.arange(2.0))
+  whitens, best = jnp.divmod(errors.argmin(), len(ridges))
+  models = _part(both, whitens)
   usual = out_of_fold(
     jax.vmap(lambda m: _nearest(m, m._scaled(x).features))(models)[:-1]
   )
@@ -213,7 +216,7 @@ def _fit(
     )
 
   models = jax.vmap(trained)(models, every)
-  of_folds, model = (jax.tree.map(lambda a, i=i: a[i], models) for i in (slice(-1), -1))
+  of_folds, model = _part(models, slice(-1)), _part(models, -1)
   evidence = jax.tree.map(out_of_fold, jax.vmap(_evidence, (0, None))(of_folds, x))
   unfitted = (
     terms.Term.named(*each, terms.KERNEL_SLACK) for each in recipes.KERNEL_TERMS.items()
