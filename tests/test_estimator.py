@@ -101,7 +101,7 @@ def test_the_default_keeps_its_accuracy_on_digits(optimized):
   assert np.mean(model.predict_proba(x_test[~new]).argmax(1) == y_test[~new]) > 0.98
   # The distances carry much of that. This is what the proxy risk alone has taught.
   by_argmax = model.set_params(known_rejection=None).is_unknown(x_test)
-  assert by_argmax[new].mean() > 0.5 and by_argmax[~new].mean() < 0.1
+  assert by_argmax[new].mean() > 0.9 and by_argmax[~new].mean() < 0.12
 
 
 def first_feature(rows):

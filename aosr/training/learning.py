@@ -160,7 +160,7 @@ def weigh_pool(
   fused = dataclasses.replace(job.recipe, scoring="fused").terms(job.kind)
   evidence = [_evidence(judge, rows) for rows in (probes, pool)]
   fused = standardised(fused, evidence[:1])
-  scores = np.concatenate([terms.fuse(fused, each).min(axis=1) for each in evidence])
+  scores = np.concatenate([terms.fuse(fused, each) for each in evidence])
   rows = np.concatenate([probes.features, pool.features])
   return pools.weigh(trained.features, rows, scores, len(probes.features), job.in_runs)
 

@@ -16,6 +16,7 @@ _NEIGHBORS = 10
 _MOST_SEARCHED = 8192
 _LEAST_GROUP = 20
 _LEVEL = 0.01
+_PRIOR_ROWS = 3  # They shrink the mean of a class that has few probes.
 _LOW = 0.25  # A quantile of the scores below which few unknowns lie.
 _SUSPECT_ABOVE = 0.8, 0.95  # The lower quantile has power with few probes.
 
@@ -38,6 +39,17 @@ def _neighbors(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
   other = found != np.arange(len(rows))[:, None]
   other[other.all(axis=1), -1] = False
   return found[other].reshape(len(rows), -1)
+
+
+def _centred(class_scores: np.ndarray, probes: int) -> np.ndarray:
+  """Returns each row's least score, less what is usual for its nearest class.
+
+  Otherwise a known class that scores high, and is common in the pool, would look new.
+  """
+  nearest, scores = class_scores.argmin(axis=1), class_scores.min(axis=1)
+  members = nearest[:probes] == np.arange(class_scores.shape[1])[:, None]
+  excess = members @ (scores[:probes] - scores[:probes].mean())
+  return scores - (excess / (members.sum(axis=1) + _PRIOR_ROWS))[nearest]
 
 
 def _evidence(scores: np.ndarray, nearby: np.ndarray, probes: int) -> np.ndarray:
@@ -82,11 +94,12 @@ def weigh(
   Args:
     trained: Scaled rows that a model has trained on.
     rows: Scaled known rows that it has not, the probes, and then this process's pool.
-    scores: Its unknown scores of those. Spread among neighbours, they are what the
-      ratio is fitted along.
+    scores: Its class scores of those. The least, spread among neighbours, are what
+      the ratio is fitted along.
     count: The number of probes.
     in_runs: Whether the probes are of other runs than the model's rows.
   """
+  scores = _centred(scores, count)
   if in_runs:  # The pool may share the model's runs, and its known rows score lower.
     low_known, low_pooled = (np.quantile(s, _LOW) for s in np.split(scores, [count]))
     scores = np.r_[scores[:count] + min(0, low_pooled - low_known), scores[count:]]

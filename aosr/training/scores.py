@@ -33,16 +33,16 @@ _placed = weakref.WeakKeyDictionary[scoring.Detector, devices.RowMap]()
 
 def run(detector: scoring.Detector, rows: Encoding) -> Outputs:
   """Runs the detector on all local devices, or in NumPy if compiling costs more."""
-  count = len(rows.features)
-  if count * detector.size > _NUMPY_WORK or any(term.own for term in detector.terms):
+  work = len(rows.features) * detector.size
+  if work > _NUMPY_WORK or any(term.own for term in detector.terms):
     if detector not in _placed:
       function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
       _placed[detector] = devices.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)
     return _placed[detector](rows)
-  # Whole blocks round alike, so a row's result does not depend on its neighbours.
-  whole = max(1, -(-count // model.BLOCK_ROWS)) * model.BLOCK_ROWS
-  padded = jax.tree.map(lambda x: devices.pad(x, whole), rows)
-  return jax.tree.map(lambda y: y[:count], Outputs(*model.in_blocks(detector, padded)))
+  # In float32, BLAS would round a row by its place in the batch.
+  wide = jax.tree.map(lambda x: x.astype(float), rows)
+  logits, class_scores, *rest = model.in_blocks(detector, wide)
+  return Outputs(logits.astype(np.float32), class_scores.astype(np.float32), *rest)
 
 
 @jax.jit

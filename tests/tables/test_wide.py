@@ -220,9 +220,6 @@ def test_further_rows_match_by_name(widened):
   assert widened.pool_weights_[NEW_Y == "stressed"].mean() > 0.5
 
 
-@pytest.mark.xfail(
-  strict=True, reason="A class that is commoner in the pool is suspect."
-)
 def test_a_pool_spares_a_small_known_class(widened):
   assert np.mean(widened.predict(NEW[NEW_Y == "new"]) == "new") > 0.8
 
