@@ -228,8 +228,10 @@ def learn(job: jobs.Job) -> learning.Learnt:
   weights = _weigh(job, auxiliary)
   if job.pool is not None:
     judge = _fine_tune(job, "judge", auxiliary, weights, ~job.probes)
-    rows = judge.others.rows, judge.probes, judge.scale(job.pool, "Encoding")
-    pool = learning.weigh_pool(job, judge.detector(judge.others), *rows)
+    held, mixed = judge.probes, judge.scale(job.pool, "Encoding")
+    scores = learning.judged(job, [judge.detector(judge.others)], [held], [mixed])
+    rows = judge.others.rows.features, np.r_[held.features, mixed.features]
+    pool = pools.weigh(*rows, scores, len(held.features), job.in_runs)
   for x, own in pools.joining(job, pool):
     alike = pixels.stored_as(x, job.x)
     auxiliary, weights = pools.join(auxiliary, weights, alike, own)

@@ -47,11 +47,12 @@ class Learnt(NamedTuple):
 
 
 class _Held(NamedTuple):
-  """A fit without one fold, and that fold's rows: as features, and scaled."""
+  """A fit without one fold, and that fold's rows: as features, scaled, and by place."""
 
   fold: Fold
   raw: jobs.Sample
   rows: Encoding
+  places: np.ndarray
 
 
 def _without(job: jobs.Job, fold: int, most: int | None) -> _Held:
@@ -60,9 +61,10 @@ def _without(job: jobs.Job, fold: int, most: int | None) -> _Held:
     train = np.sort(train[_leading(job, train, most)])
   if not hosts.total(len(held)):  # No row can be spared, so all stand in for new ones.
     held = train
-  fitted = Fold(job.take(train))
-  raw = job.gather(fitted.job.kind.encode, held[: hosts.share(_MOST_HELD)])
-  return _Held(fitted, raw, Model(fitted.scaling, fitted.detector).scale(raw.rows))
+  fitted, held = Fold(job.take(train)), held[: hosts.share(_MOST_HELD)]
+  raw = job.gather(fitted.job.kind.encode, held)
+  scaled = Model(fitted.scaling, fitted.detector).scale(raw.rows)
+  return _Held(fitted, raw, scaled, held)
 
 
 def _leading(job: jobs.Job, rows: np.ndarray, most: int) -> np.ndarray:
@@ -105,7 +107,7 @@ def _choose(parts: list[_Held]) -> tuple[list[_Held], bool, float, int]:
   """
   errors, right = np.zeros((2, len(closed_form.RIDGES))), np.zeros(2, int)
   tried: list[list[Fold]] = [[], []]
-  for fold, raw, rows in _enough(parts):
+  for fold, raw, rows, _ in _enough(parts):
     for whitens in (0, 1):
       tried[whitens].append(fold.with_metric(bool(whitens)))
       no_t = rows.columns[:1], np.zeros(1)
@@ -131,7 +133,7 @@ def _needs_network(job: jobs.Job, parts: list[_Held], right: int) -> bool:
   is_narrow = parts[0].rows.columns.shape[1] <= _TREE_COLUMNS
   if job.all_rows < _LARGE_ROWS or job.in_runs or not is_narrow:
     return False
-  for fold, raw, rows in _enough(parts):
+  for fold, raw, rows, _ in _enough(parts):
     single = tree.DecisionTreeClassifier(random_state=0)
     single.fit(fold.sample.rows.columns, fold.sample.labels)
     right -= int(np.sum(single.predict(rows.columns) == raw.labels))
@@ -153,16 +155,27 @@ def score_terms(job: jobs.Job, has_unknowns: bool) -> list[terms.Term]:
   return terms.with_patches(chosen, job.num_classes) if job.kind.has_patches else chosen
 
 
-def weigh_pool(
-  job: jobs.Job, judge: Detector, trained: Encoding, probes: Encoding, pool: Encoding
-) -> pools.Pool:
-  """Weights a pool by how a judge's score of it differs from that of new known rows."""
+def judged(
+  job: jobs.Job, judges: list[Detector], held: list[Encoding], pool: list[Encoding]
+) -> np.ndarray:
+  """Returns the class scores of the judges' held rows, and then of their pool rows."""
   fused = dataclasses.replace(job.recipe, scoring="fused").terms(job.kind)
-  evidence = [_evidence(judge, rows) for rows in (probes, pool)]
-  fused = standardised(fused, evidence[:1])
-  scores = np.concatenate([terms.fuse(fused, each) for each in evidence])
-  rows = np.concatenate([probes.features, pool.features])
-  return pools.weigh(trained.features, rows, scores, len(probes.features), job.in_runs)
+  evidence = [_evidence(*pair) for pair in zip(2 * judges, held + pool, strict=True)]
+  fused = standardised(fused, evidence[: len(held)])
+  return np.concatenate([terms.fuse(fused, each) for each in evidence])
+
+
+def _weigh_pool(whole: Fold, parts: list[_Held], judges: list[Detector]) -> pools.Pool:
+  """Weights a pool by how its scores differ from those of out-of-fold rows."""
+  job, folds = whole.job, [part.fold for part in parts]
+  shares = np.array_split(np.arange(len(job.pool)), len(parts))
+  dealt = [fold.scale(job.pool[own]) for fold, own in zip(folds, shares, strict=True)]
+  scores = judged(job, judges, [part.rows for part in parts], dealt)
+  held = [job.gather(whole.scale, part.places).rows.features for part in parts]
+  positions = np.concatenate([part.raw.positions for part in parts])
+  others = whole.sample.take(~np.isin(whole.sample.positions, positions))
+  rows = np.concatenate([*held, whole.scale(job.pool).features])
+  return pools.weigh(others.rows.features, rows, scores, len(positions), job.in_runs)
 
 
 def _correction(held: _Held, model: Model, whole: Fold) -> Correction | None:
@@ -225,9 +238,9 @@ def _learn(job: jobs.Job, calibrates: bool) -> Learnt:
   drawn = [part.fold.draw(usual) for part in parts]
   pool = None
   if job.pool is not None:
-    fold, _, probes = parts[0]
-    judge, probes = fold.train(*drawn[0], ridge), probes.take(slice(jobs.MOST_PROBES))
-    pool = weigh_pool(fold.job, judge, fold.sample.rows, probes, fold.scale(job.pool))
+    some = _enough(parts)
+    judges = [p.fold.train(*t, ridge) for p, t in zip(some, drawn, strict=False)]
+    pool = _weigh_pool(whole, some, judges)
   unknowns = pools.sure_unknowns(job, pool)
   heads = [
     p.fold.train(*t, ridge, pool, unknowns) for p, t in zip(parts, drawn, strict=True)
