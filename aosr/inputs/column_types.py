@@ -97,7 +97,7 @@ def list_width(cells: pd.Series) -> int | None:
   """Returns the length that most cells share, if they are lists of numbers."""
   sample = () if cells.dtype.kind in "biuf" else columns.sample(cells)
   found = [spelling.vector(c) for c in sample if not isinstance(c, str) or c.strip()]
-  lengths = collections.Counter(v and len(v) for v in found if v != [])
+  lengths = collections.Counter(len(v) if v else None for v in found if v != [])
   return next((n for n in lengths if lengths[n] >= _MOST * lengths.total()), None)
 
 
@@ -132,7 +132,7 @@ def _climbs_evenly(numbers: np.ndarray) -> bool:
   numbers = numbers[: len(numbers) * 3 // 4]  # The last rows may have been added.
   line = np.linspace(numbers[0], numbers[-1], len(numbers))
   is_even = np.abs(numbers - line).max() < _EVEN_WITHIN * np.ptp(numbers)
-  return is_even and (np.all(np.diff(numbers) > 0) or np.all(np.diff(numbers) < 0))
+  return bool(is_even) and (all(np.diff(numbers) > 0) or all(np.diff(numbers) < 0))
 
 
 def _is_counter(name: str, numbers: np.ndarray) -> bool:

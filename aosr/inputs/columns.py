@@ -134,8 +134,9 @@ def parse_numbers(cells: Cells, flags: bool = False) -> tuple[np.ndarray, np.nda
     plain = cells.to_numpy(float, na_value=np.nan) if hasattr(cells, "iloc") else cells
     return np.asarray(plain, float), np.zeros(len(cells), bool)
   codes, texts = distinct(cells)
-  found = np.array([spelling.number(text, flags) for text in texts], object)
-  return found.astype(float)[codes], np.equal(found, None)[codes]
+  found = [spelling.number(text, flags) for text in texts]
+  stray = np.array([number is None for number in found], bool)
+  return np.array(found, float)[codes], stray[codes]
 
 
 def parse_vectors(cells: Cells, width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -130,6 +130,7 @@ def load_images(
   Returns:
     uint8 images `[n, h, w, c]`, and their labels.
   """
+  x: lazy_rows.Rows
   path, shape = pathlib.Path(source), tuple(shape) if isinstance(shape, list) else shape
   if path.suffix.lower() in numpy_files.SUFFIXES:
     x, y, _ = numpy_files.read_arrays(path, split)
