@@ -53,8 +53,12 @@ class _BuiltIn(nn.Module):
 
   @nn.nowrap
   def norm(self, x: jax.Array) -> jax.Array:
-    settings = {"momentum": 0.9, "epsilon": convnets.NORM_EPSILON}
-    return nn.BatchNorm(not self.train, axis_name=self.axis_name, **settings)(x)
+    return nn.BatchNorm(
+      use_running_average=not self.train,
+      momentum=0.9,
+      epsilon=convnets.NORM_EPSILON,
+      axis_name=self.axis_name,
+    )(x)
 
   @nn.nowrap
   def dropout(self, x: jax.Array, rate: float) -> jax.Array:

@@ -116,8 +116,12 @@ class SentenceEncoder(encoders.Published):
   takes = "text"
   what = "a sentence-transformers BERT with mean or first-token pooling, as"
   files = (
-    *("config.json", "modules.json", "sentence_bert_config.json"),
-    *("1_Pooling/config.json", "tokenizer.json", "model.safetensors"),
+    "config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "1_Pooling/config.json",
+    "tokenizer.json",
+    "model.safetensors",
   )
   config_type = bert.Config
   definition: bytes = dataclasses.field(repr=False)

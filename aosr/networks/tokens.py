@@ -72,11 +72,20 @@ def standalone(definition: bytes, max_tokens: int, prompt: str) -> str:
   steps += [{"type": "Prepend", "prepend": prompt}] if prompt else []
   steps += [settings["normalizer"]] if settings.get("normalizer") else []
   settings["normalizer"] = {"type": "Sequence", "normalizers": steps}
-  right, longest = {"direction": "Right"}, {"max_length": max_tokens, "stride": 0}
-  settings["truncation"] = right | longest | {"strategy": "LongestFirst"}
+  settings["truncation"] = {
+    "direction": "Right",
+    "max_length": max_tokens,
+    "strategy": "LongestFirst",
+    "stride": 0,
+  }
   # The graph ignores whatever is masked, so any id will do.
-  padding = {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
-  settings["padding"] = right | padding | {"strategy": "BatchLongest"}
+  settings["padding"] = {
+    "strategy": "BatchLongest",
+    "direction": "Right",
+    "pad_id": 0,
+    "pad_type_id": 0,
+    "pad_token": "[PAD]",
+  }
   return json.dumps(settings, ensure_ascii=False)
 
 

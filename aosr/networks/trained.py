@@ -17,7 +17,7 @@ _NUMPY_PIXELS = 2**13  # Of one batch. NumPy copies every window of a convolutio
 def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array, ...]:
   """Runs a network on `x`, and perhaps its mirror image. In JAX, Flax runs it."""
   network, mirror = how
-  run = functools.partial(convnets.describe, network)
+  run: Any = functools.partial(convnets.describe, network)
   if x.__array_namespace__().__name__ == "jax.numpy":
     from aosr.networks import modules
 
