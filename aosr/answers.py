@@ -1,13 +1,12 @@
 """What the estimator and the NumPy predictor share: all their ways to answer."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from aosr import messages
+from aosr import messages, progress
 from aosr.detector import maps, promise
 from aosr.detector.calibration import Decisions, Rule
 from aosr.detector.encoding import Outputs
@@ -32,6 +31,10 @@ def _with_unknown(classes: np.ndarray, label: Any) -> np.ndarray:
   return np.array(values, object)
 
 
+def _joined(parts: list[Decisions]) -> Decisions:
+  return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 class Answers:
   """A fitted model's methods and attributes.
 
@@ -47,47 +50,39 @@ class Answers:
   class_counts_: np.ndarray
   pool_unknown_share_: float | None
 
-  _in_numpy = False
+  verbose, _in_numpy = False, False
 
-  def _adopt(self, fitted: Fitted) -> None:
-    self._state, self._calibration = fitted, fitted.calibration
+  def _adopt(self, fitted: Fitted) -> Self:
+    self._state = fitted
     self.classes_, self.unknown_label_ = fitted.classes, fitted.unknown_label
-    for name, value in fitted.reports.items():
-      setattr(self, f"{name}_", value)
+    vars(self).update({f"{name}_": value for name, value in fitted.reports.items()})
+    return self
 
   def _fitted(self) -> Fitted:
+    """Returns the state, with the arguments that may have been set since the fit."""
     rule = {"known_rejection": self.known_rejection, "calibration": self.calibration}
     return dataclasses.replace(self._state, params=self._state.params | rule)
 
-  def _map(self, x: Any, groups: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
-    """Returns the arrays that `reduce` makes of the outputs for `x`."""
-    state = self._state
-    rows = state.kind.check(state.kind.grouped(x, groups))
-    return tuple(state.collect(x, rows, lambda c: reduce(c.outputs), self._in_numpy))
+  def _map(self, x: Any, groups: Any, reduce: Callable[[Fitted, Outputs], Any]) -> list:
+    """Returns what `reduce` makes of the outputs for each chunk of `x`."""
+    fitted = self._fitted()
+    with progress.shown(self.verbose):
+      rows = fitted.kind.check(fitted.kind.grouped(x, groups))
+      return [reduce(fitted, c.outputs) for c in fitted.scan(x, rows, self._in_numpy)]
 
-  def _rule(self) -> Rule:
-    return Rule.of(self.known_rejection, self.calibration)
-
-  def _decisions(self, x: Any, groups: Any = None) -> Decisions:
-    rule = self._rule()
-    return Decisions(
-      *self._map(x, groups, lambda out: self._calibration.decide(out, rule))
+  def _decisions(self, x: Any, groups: Any) -> Decisions:
+    return _joined(
+      self._map(x, groups, lambda f, out: f.calibration.decide(out, f.rule))
     )
 
   def _by_rate(self, x: Any, groups: Any = None) -> dict[float | None, Decisions]:
     """Decides at its own rate, and at each that the calibration rows suffice for."""
-    own = self._rule()
-
-    def reduce(outputs: Outputs) -> tuple:
-      return sum((self._calibration.decide(outputs, rule) for rule in rules), ())
-
-    rows = self.calibration_counts_.sum()
+    own, held = self._fitted().rule, self._state.calibration
     others = (Rule(rate, own.per_class) for rate in _RATES_TO_TRY if rate != own.rate)
-    rules = [own, *(rule for rule in others if rule.rows_needed <= rows)]
-    fields = iter(self._map(x, groups, reduce))
+    rules = [own, *(rule for rule in others if rule.rows_needed <= len(held.overall))]
+    chunks = self._map(x, groups, lambda _, out: [held.decide(out, r) for r in rules])
     return {
-      rule.rate: Decisions(*itertools.islice(fields, len(Decisions._fields)))
-      for rule in rules
+      rule.rate: _joined(parts) for rule, *parts in zip(rules, *chunks, strict=True)
     }
 
   def _decide(self, x: Any, groups: Any = None) -> dict[str, np.ndarray]:
@@ -95,7 +90,7 @@ class Answers:
 
   def _named(self, found: Decisions) -> dict[str, np.ndarray]:
     best, score, p_value, rejected = found
-    promise.check_counts(self._rule(), self.classes_, self.calibration_counts_)
+    promise.check_counts(self._fitted().rule, self.classes_, self.calibration_counts_)
     choices = _with_unknown(self.classes_, self.unknown_label_)
     return {
       "prediction": choices[np.where(rejected, -1, best)],
@@ -139,12 +134,9 @@ class Answers:
     A known row's set lacks its class with probability at most `known_rejection`. One
     class is an answer, several are a question to ask, and none is unknown.
     """
-    rule = self._rule()
-    [sets] = self._map(
-      x, groups, lambda out: (self._calibration.candidates(out, rule),)
-    )
-    promise.check_counts(rule, self.classes_, self.calibration_counts_)
-    return sets
+    sets = self._map(x, groups, lambda f, out: f.calibration.candidates(out, f.rule))
+    promise.check_counts(self._fitted().rule, self.classes_, self.calibration_counts_)
+    return np.concatenate(sets)
 
   def operating_points(
     self, x: Any, y: Any, *, normal: Any = None, groups: Any = None
@@ -188,7 +180,7 @@ class Answers:
 
   def logits(self, x: Any, *, groups: Any = None) -> np.ndarray:
     """Returns `[n, C+1]` logits. The last column is unknown."""
-    return self._map(x, groups, lambda outputs: (outputs.logits,))[0]
+    return np.concatenate(self._map(x, groups, lambda _, outputs: outputs.logits))
 
   def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
     """Returns the interval in which this model's own rejection rate lies.
@@ -197,7 +189,7 @@ class Answers:
     around it, and more so if those rows are related. It is the rate on new, unrelated
     rows. Ties lower it. Per class, it is the widest of the intervals, and starts at 0.
     """
-    return promise.interval(self._rule(), self._calibration, confidence)
+    return promise.interval(self._fitted().rule, self._state.calibration, confidence)
 
   @property
   def classifier_(self) -> Any:
@@ -207,12 +199,12 @@ class Answers:
   @property
   def calibration_counts_(self) -> np.ndarray:
     """The number of calibration rows of each class."""
-    return self._calibration.counts
+    return self._state.calibration.counts
 
   @property
   def held_out_accuracy_(self) -> float | None:
     """Closed-set accuracy on new, unrelated rows; None with no calibration rows."""
-    return self._calibration.accuracy
+    return self._state.calibration.accuracy
 
   @property
   def rows_per_false_event_(self) -> float:
@@ -235,9 +227,7 @@ class Answers:
   def feature_names_in_(self) -> np.ndarray:
     """The column names, if it was fitted on a DataFrame."""
     if self._state.kind.names is None:
-      raise AttributeError(
-        "feature_names_in_: the model was not fitted on a DataFrame."
-      )
+      raise AttributeError("feature_names_in_: the model was fitted on no DataFrame.")
     return np.array(self._state.kind.names, object)
 
   @property

@@ -12,7 +12,6 @@ from sklearn.utils import metadata_routing, validation
 from aosr import answers, atomic, progress
 from aosr import fit as fit_lib
 from aosr.detector import promise
-from aosr.detector.encoding import Outputs
 from aosr.fitted import Fitted
 from aosr.inputs import arguments, image_sources, labels
 from aosr.inputs.dataset import Dataset
@@ -24,6 +23,7 @@ from aosr.storage import models
 _NO_X = {"x": metadata_routing.UNUSED}
 
 
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimator):
   """A classifier that trains on known classes only, and can answer "unknown".
 
@@ -98,80 +98,41 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   __metadata_request__fit = __metadata_request__score = _NO_X
   __metadata_request__predict = __metadata_request__predict_proba = _NO_X
 
-  def __init__(
-    self,
-    *,
-    classifier: Any = None,
-    probabilities: str | None = None,
-    known_rejection: float | None = 0.05,
-    calibration: str = "overall",
-    calibration_fraction: float | None = None,
-    independent: bool = False,
-    keep_rows: bool = False,
-    unknown_label: Any = None,
-    text: str | None = None,
-    window: int | None = None,
-    recipe: str = "default",
-    sampler: Part | None = None,
-    weighting: Part | None = None,
-    risk: Part | None = None,
-    encoder: Part | None = None,
-    scaling: str | None = None,
-    scoring: Part | Sequence[Part] | None = None,
-    num_auxiliary: int | None = None,
-    tau: float | None = None,
-    beta: float | None = None,
-    mu: float | None = None,
-    feedback_gain: float | None = None,
-    drop_fraction: float | None = None,
-    head_widths: Sequence[int] | None = None,
-    epochs: float | None = None,
-    encoder_epochs: float | None = None,
-    label_smoothing: float | None = None,
-    learning_rate: float | None = None,
-    batch_size: int | None = None,
-    max_references: int | None = None,
-    mirror: bool | None = None,
-    encoder_weights: atomic.Path | None = None,
-    work_dir: atomic.Path | None = None,
-    verbose: bool = False,
-    random_state: int | np.random.RandomState | None = 0,
-  ) -> None:
-    self.classifier = classifier
-    self.probabilities = probabilities
-    self.known_rejection = known_rejection
-    self.calibration = calibration
-    self.calibration_fraction = calibration_fraction
-    self.independent = independent
-    self.keep_rows = keep_rows
-    self.unknown_label = unknown_label
-    self.text = text
-    self.window = window
-    self.recipe = recipe
-    self.sampler = sampler
-    self.weighting = weighting
-    self.risk = risk
-    self.encoder = encoder
-    self.scaling = scaling
-    self.scoring = scoring
-    self.num_auxiliary = num_auxiliary
-    self.tau = tau
-    self.beta = beta
-    self.mu = mu
-    self.feedback_gain = feedback_gain
-    self.drop_fraction = drop_fraction
-    self.head_widths = head_widths
-    self.epochs = epochs
-    self.encoder_epochs = encoder_epochs
-    self.label_smoothing = label_smoothing
-    self.learning_rate = learning_rate
-    self.batch_size = batch_size
-    self.max_references = max_references
-    self.mirror = mirror
-    self.encoder_weights = encoder_weights
-    self.work_dir = work_dir
-    self.verbose = verbose
-    self.random_state = random_state
+  classifier: Any = None
+  probabilities: str | None = None
+  known_rejection: float | None = 0.05
+  calibration: str = "overall"
+  calibration_fraction: float | None = None
+  independent: bool = False
+  keep_rows: bool = False
+  unknown_label: Any = None
+  text: str | None = None
+  window: int | None = None
+  recipe: str = "default"
+  sampler: Part | None = None
+  weighting: Part | None = None
+  risk: Part | None = None
+  encoder: Part | None = None
+  scaling: str | None = None
+  scoring: Part | Sequence[Part] | None = None
+  num_auxiliary: int | None = None
+  tau: float | None = None
+  beta: float | None = None
+  mu: float | None = None
+  feedback_gain: float | None = None
+  drop_fraction: float | None = None
+  head_widths: Sequence[int] | None = None
+  epochs: float | None = None
+  encoder_epochs: float | None = None
+  label_smoothing: float | None = None
+  learning_rate: float | None = None
+  batch_size: int | None = None
+  max_references: int | None = None
+  mirror: bool | None = None
+  encoder_weights: atomic.Path | None = None
+  work_dir: atomic.Path | None = None
+  verbose: bool = False
+  random_state: int | np.random.RandomState | None = 0
 
   def fit(
     self,
@@ -201,15 +162,9 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       ids: What `explain` is to call each row, with those of `add`.
     """
     params, data = self.get_params(deep=False), Dataset(x, y, groups, ids)
-    extras = {
-      "unlabeled": unlabeled,
-      "unknown": unknown,
-      "add": add,
-      "held_out": held_out,
-    }
     with progress.shown(self.verbose):
-      self._adopt(fit_lib.fit(arguments.check(params, data, **extras), params))
-    return self
+      problem = arguments.check(params, data, unlabeled, unknown, add, held_out)
+      return self._adopt(fit_lib.fit(problem, params))
 
   def calibrate(self, x: Any, y: Any = None, *, groups: Any = None) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on.
@@ -219,24 +174,20 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """
     fitted = self._fitted()
     data = arguments.calibration_rows(Dataset(x, y, groups), self.classes_)
-    rule, counts = self._rule(), fit_lib.counts(data.y, self.classes_)
+    rule, counts = fitted.rule, fit_lib.counts(data.y, self.classes_)
     promise.check_counts(rule, self.classes_, counts)
     promise.check_mix(rule, self.classes_, counts, self.class_counts_)
     with progress.shown(self.verbose):
       found = fit_lib.calibrate(fitted, data)
-    self._calibration = promise.as_related_as(self._calibration, found)
-    promise.check_resolution(rule, self._calibration)
+    found = promise.as_related_as(fitted.calibration, found)
+    promise.check_resolution(rule, found)
+    self._state = dataclasses.replace(self._state, calibration=found)
     return self
 
   def __sklearn_tags__(self) -> Any:
     tags = super().__sklearn_tags__()
     tags.input_tags.sparse = True
     return tags
-
-  def _map(self, x: Any, groups: Any, reduce: Callable[[Outputs], tuple]) -> tuple:
-    validation.check_is_fitted(self)
-    with progress.shown(self.verbose):
-      return super()._map(x, groups, reduce)
 
   def is_unknown(
     self, x: Any, *, groups: Any = None, false_discovery: float | None = None
@@ -294,15 +245,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     )
     return float(np.average(truth == said, weights=sample_weight))
 
-  def rejection_interval(self, confidence: float = 0.95) -> tuple[float, float]:
-    validation.check_is_fitted(self)
-    return super().rejection_interval(confidence)
-
   def _fitted(self) -> Fitted:
     validation.check_is_fitted(self)
     reports = {name: getattr(self, f"{name}_") for name in self._state.reports}
-    changed = {"params": self.get_params(deep=False), "calibration": self._calibration}
-    return dataclasses.replace(self._state, reports=reports, **changed)
+    params = self.get_params(deep=False)
+    return dataclasses.replace(self._state, params=params, reports=reports)
 
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. `docs/format.md` says what it holds."""
@@ -311,13 +258,6 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
       nameless = dataclasses.replace(fitted.examples, names=None)
       fitted = dataclasses.replace(fitted, examples=nameless)
     models.save(path, fitted)
-
-
-def of(fitted: Fitted) -> OpenSetClassifier:
-  """Returns the estimator with a fitted state."""
-  model = OpenSetClassifier(**fitted.params)
-  model._adopt(fitted)
-  return model
 
 
 def load(
@@ -348,4 +288,4 @@ def load(
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}
   params |= {name: value for name, value in own.items() if value is not None}
-  return of(dataclasses.replace(saved, params=params))
+  return OpenSetClassifier(**params)._adopt(dataclasses.replace(saved, params=params))

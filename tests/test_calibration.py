@@ -63,7 +63,7 @@ def test_recalibration_keeps_it_and_the_interval_covers(fitted):
   ordered, measured = np.sort(model.unknown_score(x)), []
   for seed in range(300):
     model.calibrate(*samples.blobs(199, seed=1000 + seed))
-    p = calibration.p_values(model._calibration.overall, ordered)
+    p = calibration.p_values(model._state.calibration.overall, ordered)
     measured.append([np.mean(p <= rate) for rate in RATES])
   _assert_on_target(measured, 199, shared_rows=len(x))
   low, high = model.rejection_interval(0.9)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import pathlib
 import shlex
 from collections.abc import Iterator
@@ -29,19 +28,12 @@ def _listing(found: discovering.Discovery, labels: np.ndarray) -> Iterator[str]:
 
 def discover(flags: options.Flags) -> None:
   """Lists the groups among the rejected rows, and writes them out if asked."""
-  output, inputs = flags.output, [flags.model, *options.inputs(flags)]
-  if flags.report:
-    outputs.check_writable(flags.report, *inputs)
-    if output:
-      outputs.check_apart(output, flags.report)
+  output = flags.output
   model = opening.model(flags.model, flags)
   source = opening.source(flags, model)
   data = datasets.read(source)
   if output:
     written = group_files.as_written(data, source, output)
-    is_folder = group_files.form_of(written, output) == "folder"
-    within = is_folder and os.path.isdir(output)
-    outputs.check_writable(os.path.join(output, "file") if within else output, *inputs)
     group_files.check(output, written)
 
   batch = scanning.Batch.of(model._fitted(), logs.cut(data, model._state.kind).x)
@@ -64,11 +56,8 @@ def discover(flags: options.Flags) -> None:
   if flags.report:
     from aosr.evaluation import group_report  # Matplotlib is slow to import.
 
-    title, names = (
-      f"New groups in {pathlib.Path(flags.data[0]).name}",
-      datasets.names(data),
-    )
-    group_report.write(flags.report, batch, found, list(labels), names, title)
+    title = f"New groups in {pathlib.Path(flags.data[0]).name}"
+    group_report.write(flags.report, batch, found, list(labels), data.names, title)
     outputs.note(f"Wrote {flags.report}.")
 
 
@@ -76,13 +65,9 @@ def monitor(flags: options.Flags) -> int:
   """Prints the state of --data, and returns `ALARM` if it has changed."""
   model = opening.model(flags.model, flags)
   source = opening.source(flags, model)
-  sources = [
-    source,
-    *[source.further(flags.baseline, source.layout)] * bool(flags.baseline),
-  ]
-  state = model.monitor(
-    *(logs.cut(datasets.read(s), model._state.kind).x for s in sources)
-  )
+  baseline = [source.further(flags.baseline, source.layout)] if flags.baseline else []
+  each = (datasets.read(own) for own in (source, *baseline))
+  state = model.monitor(*(logs.cut(data, model._state.kind).x for data in each))
   if state.advice:
     files = shlex.join([f"--model={flags.model}", *(f"--data={p}" for p in flags.data)])
     advice = state.advice.replace(monitoring.SAME_FILES, files)

@@ -14,7 +14,7 @@ from aosr import atomic, estimator
 from aosr.cli import opening, options, outputs
 from aosr.evaluation import metrics, plots, report, timeline
 from aosr.insight import events
-from aosr.readers import datasets, labelled, logs
+from aosr.readers import labelled, logs
 
 _KNOWN = np.arange(6)
 
@@ -24,8 +24,8 @@ def _evaluation(
 ) -> report.Evaluation:
   model = opening.model(path, flags)
   data, fitted = labelled.to_evaluate(opening.source(flags, model)), model._fitted()
-  x, names = logs.cut(data, fitted.kind).x, datasets.names(data)
-  result = report.Evaluation(model, x, data.y, names, normal, data.groups)
+  x = logs.cut(data, fitted.kind).x
+  result = report.Evaluation(model, x, data.y, data.names, normal, data.groups)
   if data.recordings is not None:
     found = events.find(fitted, x, result.found, data.recordings, normal)
     faults = np.where(result.unknown, pd.factorize(data.y)[0], -1)
@@ -38,9 +38,6 @@ def _evaluation(
 
 def evaluate(flags: options.Flags) -> None:
   """Prints the metrics, and writes the report if it is asked for."""
-  if flags.report:
-    models = flags.model, flags.against
-    outputs.check_writable(flags.report, *models, *options.inputs(flags))
   found = _evaluation(flags.model, flags, flags.normal)
   old = _evaluation(flags.against, flags) if flags.against else None
   if found.broken:
@@ -103,8 +100,7 @@ def demo(flags: options.Flags) -> None:
   folder = pathlib.Path(flags.output_dir)
   folder.mkdir(parents=True, exist_ok=True)
   pictures = {folder / "digits.png": _digits, folder / "double_moon.png": _moons}
-  for path in pictures:
-    outputs.check_writable(str(path))
+  outputs.check_writable(map(str, pictures))
   for path, draw in pictures.items():
     with atomic.replacing(path) as file:
       draw().savefig(file, format="png", dpi=120)

@@ -81,12 +81,11 @@ def _opened(flags: options.Flags) -> Fitted:
 
 def export(flags: options.Flags) -> None:
   """Writes the model as one ONNX file, and for text its tokenizer beside that."""
-  outputs.check_writable(flags.output, flags.model)
   fitted = _opened(flags)
   encoder = fitted.kind.encoder
   beside = str(pathlib.Path(flags.output).with_suffix(".tokenizer.json"))
   if isinstance(encoder, sentences.SentenceEncoder):
-    outputs.check_writable(beside, flags.model)
+    outputs.check_writable([beside], [flags.model])
   if flags.known_rejection is not None:
     fitted.params["known_rejection"] = flags.known_rejection
   promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)

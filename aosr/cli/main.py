@@ -111,6 +111,9 @@ def _run(command: str, arguments: list[str]) -> int | None:
   if {"-h", "--help", "--helpfull"} & {command, *arguments} or command == "help":
     return print(options.usage(command))
   given = options.parse(command, arguments)
+  from aosr.cli import outputs  # Help does without NumPy.
+
+  outputs.check_writable(*options.files(command, given))
   if isinstance(sys.stdout, io.TextIOWrapper):  # A console may lack a label's letters.
     sys.stdout.reconfigure(errors="backslashreplace")
   with messages.as_flags(), _plain_warnings(), progress.shown():

@@ -1,5 +1,6 @@
 """Turning flags into a `Source` and a model."""
 
+import dataclasses
 import math
 import os
 import pathlib
@@ -29,16 +30,12 @@ def source(
     flags.sheet,
     names or (),
   )
-  alike = (
-    "data_dir label one_class groups time ignore numeric categorical images image_size"
-  )
-  given = {name: getattr(flags, name) for name in alike.split()} | more
-  given.setdefault(
-    "layout", Layout(window=flags.window) if model is None else Layout.of(model)
-  )
-  given["signals"] = flags.encoder == "signals"
-  split = flags.split or ("train" if model is None else "test")
-  return Source(flags.data, form, split, ids=flags.id, **given)
+  alike = {field.name for field in dataclasses.fields(Source)} & vars(flags).keys()
+  given = {name: getattr(flags, name) for name in alike} | {
+    "split": flags.split or ("train" if model is None else "test"),
+    "layout": Layout(window=flags.window) if model is None else Layout.of(model),
+  }
+  return Source(flags.data, form, ids=flags.id, **given | more)
 
 
 def _without_jax(path: str, flags: options.Flags) -> answers.Answers | None:

@@ -1,5 +1,6 @@
 """Each subcommand's flags. This imports nothing heavy, so that help is quick."""
 
+import os
 import types
 from typing import Any
 
@@ -203,6 +204,12 @@ def parse(command: str, arguments: list[str]) -> Flags:
       raise ValueError(f"aosr {command} needs {' and '.join(missing)}")
     if again := [name for name in _ONCE & set(values) if values[name].present > 1]:
       raise ValueError(f"--{min(again)} can be given only once")
+    if (
+      command == "predict"
+      and found["normal"]
+      and not (found["events"] or found["report"])
+    ):
+      raise ValueError("--normal would be ignored without --events or --report")
     if found["label"] and found["one_class"]:
       raise ValueError("Give --label or --one_class, not both")
   except (flags.Error, ValueError) as error:
@@ -211,6 +218,14 @@ def parse(command: str, arguments: list[str]) -> Flags:
   return Flags(**found)
 
 
-def inputs(given: Flags) -> list[str | None]:
-  """Returns the files and folders from which a command reads rows."""
-  return [*(path for name in _SOURCES for path in getattr(given, name)), given.names]
+def files(command: str, given: Flags) -> tuple[list[str], list[str]]:
+  """Returns the files that a command writes, and the paths that it reads."""
+  written, read = (
+    [given.output, given.report, given.events],
+    [given.names, given.against],
+  )
+  (written if command == "fit" else read).append(given.model)
+  read += [path for name in _SOURCES for path in getattr(given, name)]
+  if command == "discover" and os.path.isdir(given.output or ""):  # For pictures.
+    written[0] = os.path.join(given.output, "file")
+  return list(filter(None, written)), list(filter(None, read))

@@ -3,38 +3,44 @@
 import os
 import pathlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from aosr import answers, atomic, messages
 from aosr.evaluation import promises
 
 
-def _same_file(one: str, other: str) -> bool:
-  return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+def _identity(path: str) -> Any:
+  """Returns what is the same for one file, however it is spelt or linked."""
+  if os.path.exists(path):
+    return os.stat(path).st_dev, os.stat(path).st_ino
+  return os.path.realpath(path).casefold()  # Some file systems ignore case.
 
 
-def check_writable(output: str, *inputs: str | None) -> None:
-  """Refuses, before any work, an output that cannot be written or is also an input."""
-  path = pathlib.Path(output)
-  if path.is_dir():
-    raise messages.InputError(f"Cannot write {output}: it is a folder.")
-  if any(_same_file(output, source) for source in filter(None, inputs)):
-    raise messages.InputError(
-      f"Writing {output} would overwrite an input. Choose another name."
-    )
-  try:
-    atomic.check(path)
-  except OSError as error:
-    raise messages.InputError(f"Cannot write {output}: {error.strerror}.") from error
+def check_writable(outputs: Iterable[str], inputs: Iterable[str] = ()) -> None:
+  """Refuses, before any work, outputs that are unwritable, or inputs, or one file."""
+  read, written = {_identity(p) for p in inputs if os.path.exists(p)}, dict[Any, str]()
+  for output in outputs:
+    if os.path.isdir(output):
+      raise messages.InputError(f"Cannot write {output}: it is a folder.")
+    if (identity := _identity(output)) in read:
+      raise messages.InputError(
+        f"Writing {output} would overwrite an input. Choose another name."
+      )
+    if identity in written:
+      raise messages.InputError(f"{written[identity]} and {output} name the same file.")
+    written[identity] = output
+    try:
+      atomic.check(output)
+    except OSError as error:
+      raise messages.InputError(f"Cannot write {output}: {error.strerror}.") from error
 
 
-def check_apart(output: str, report: str) -> None:
-  """Refuses two outputs that are one file, however they are spelt or linked."""
-  # Some file systems ignore case, and neither file need exist yet.
-  same = os.path.realpath(output).casefold() == os.path.realpath(report).casefold()
-  if same or _same_file(output, report):
-    raise messages.InputError(f"{output} and {report} name the same file.")
+def check_suffix(output: str | None, *suffixes: str) -> None:
+  """Refuses an --output of another format."""
+  if pathlib.Path(output or "").suffix.lower() not in suffixes:
+    wanted = " or ".join(filter(None, suffixes))
+    raise messages.InputError(f"--output must end in {wanted}, unlike {output}.")
 
 
 def note(message: str) -> None:
@@ -51,11 +57,12 @@ def show(facts: Mapping[str, Any]) -> None:
 
 def summary(model: answers.Answers) -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
-  accuracy = model.held_out_accuracy_
+  is_log = (window := model._state.kind.window) > 1
+  rows, accuracy = "windows" if is_log else "rows", model.held_out_accuracy_
   facts = {
     "Classes": f"{len(model.classes_):,}: {messages.listed(model.classes_, 12)}",
-    "Rows": f"{model.class_counts_.sum():,}",
-    "Calibration rows": f"{model.calibration_counts_.sum():,}",
+    rows.title(): f"{model.class_counts_.sum():,}" + f" of {window:,} rows" * is_log,
+    f"Calibration {rows}": f"{model.calibration_counts_.sum():,}",
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
     "Known rejection": promises.described(model),
   }
@@ -63,13 +70,7 @@ def summary(model: answers.Answers) -> dict[str, str]:
     del facts["Held-out accuracy"]
   if model.related_ or model.copies_:
     facts["Related rows"] = model.related_ or f"{model.copies_:,} copies"
-  if (window := model._state.kind.window) > 1:
-    facts = {
-      name.replace("Rows", "Windows").replace("rows", "windows"): v
-      for name, v in facts.items()
-    }
-    facts["Window"] = f"{window:,} rows"
-  if window > 1 or model.metadata_.get("table", {}).get("time"):
+  if is_log or model.metadata_.get("table", {}).get("time"):
     facts["False events"] = f"about one in {model.rows_per_false_event_:,.0f} rows"
   if model.categories_:
     facts["Read as categories"] = messages.listed(list(model.categories_))

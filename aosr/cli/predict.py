@@ -3,7 +3,7 @@
 import itertools
 import pathlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from aosr.inputs.dataset import Dataset
 from aosr.insight import events, known, operating, overlays
 from aosr.readers import csv_output, datasets, h5ad, logs
 
-Results = Iterator[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
+Results = Iterable[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
 
 
 def _verdict(
@@ -53,36 +53,28 @@ def _explained(model: Any, x: Any) -> pd.DataFrame:
   return why[["prediction", *why.columns.drop(["prediction", "example"])]]
 
 
-def _answers(model: Any, x: Any, explain: bool, sets: bool) -> pd.DataFrame:
-  found = _explained(model, x) if explain else model.predict_frame(x)
-  if sets:
+def _answered(model: Any, chunk: Dataset, flags: options.Flags) -> pd.DataFrame:
+  """Returns a chunk's answers, and writes its maps."""
+  if flags.maps:
+    maps.require(model._state.model.detector.terms)
+    overlays.write(flags.maps, model, chunk)
+  found = _explained(model, chunk.x) if flags.explain else model.predict_frame(chunk.x)
+  if flags.sets:
     names = model.classes_.astype(str)
-    found["candidates"] = ["; ".join(names[row]) for row in model.predict_set(x)]
+    found["candidates"] = ["; ".join(names[row]) for row in model.predict_set(chunk.x)]
   return found
 
 
-def _with_maps(model: Any, chunks: Iterator[Any], folder: str) -> Iterator[Any]:
-  maps.require(model._state.model.detector.terms)
-  for chunk in chunks:
-    overlays.write(folder, model, chunk)
-    yield chunk
-
-
-def _by_false_discovery(model: Any, results: Results, level: float) -> Results:
-  """Decides again. The rule looks at all rows together, so the answers are held."""
-  held = list(results)
-  p_values = [found["p_value"].to_numpy() for _, found in held]
-  flagged = operating.flag(model._state, np.concatenate(p_values), level)
-  by_chunk = np.split(flagged, np.cumsum([len(p) for p in p_values])[:-1])
-  for (ids, found), rejected in zip(held, by_chunk, strict=True):
-    yield ids, _decided(model, found, rejected)
+def _held(results: Results) -> list[pd.DataFrame]:
+  """Returns all chunks' ids and answers, for a step that needs them at once."""
+  return [pd.concat(parts) for parts in zip(*results, strict=True)]
 
 
 def _write(results: Results, output: str | None, paths: list[str]) -> np.ndarray:
   """Writes the answers, and returns the counts of accepted and rejected rows."""
   counts = np.zeros(2, int)
   if output and h5ad.is_named(output):
-    ids, found = (pd.concat(parts) for parts in zip(*results, strict=True))
+    ids, found = _held(results)
     if len(paths) == 1 and h5ad.is_named(paths[0]):
       h5ad.annotate(output, paths[0], found)
     else:
@@ -118,18 +110,7 @@ def _write_events(
 
 def predict(flags: options.Flags) -> None:
   """Writes predictions, then compares the rejected share with the promise."""
-  written = list(filter(None, [flags.output, flags.events, flags.report]))
-  for path in written:
-    outputs.check_writable(path, flags.model, *options.inputs(flags))
-  for pair in itertools.combinations(written, 2):
-    outputs.check_apart(*pair)
-  for_events = bool(flags.events or flags.report)
-  if flags.normal and not for_events:
-    raise messages.InputError("--normal would be ignored without --events or --report.")
-  if pathlib.Path(flags.output or "").suffix.lower() not in ("", ".csv", ".h5ad"):
-    raise messages.InputError(
-      f"--output must end in .csv or .h5ad, unlike {flags.output}."
-    )
+  outputs.check_suffix(flags.output, "", ".csv", ".h5ad")
   if (level := flags.false_discovery) is not None:
     operating.check_false_discovery(level)
     if flags.known_rejection is not None:
@@ -137,23 +118,21 @@ def predict(flags: options.Flags) -> None:
         "Give --false_discovery or --known_rejection, not both."
       )
   model = opening.model(flags.model, flags, quickly=not flags.explain)
+  kind, for_events = model._state.kind, bool(flags.events or flags.report)
   source = opening.source(flags, model, every_row=True, for_events=for_events)
-  log, kind = datasets.read(source) if for_events else None, model._state.kind
-  chunks = (
-    datasets.windows(source, kind) if log is None else iter([logs.cut(log, kind)])
-  )
-  if flags.maps:
-    chunks = _with_maps(model, chunks, flags.maps)
+  log = datasets.read(source) if for_events else None
+  chunks = iter([logs.cut(log, kind)]) if log else datasets.windows(source, kind)
   first = next(chunks)
-  results: Results = (
-    (chunk.ids, _answers(model, chunk.x, flags.explain, flags.sets))
-    for chunk in itertools.chain([first], chunks)
-  )
-  if level is not None:
-    results = _by_false_discovery(model, results, level)
-  if log is not None:
-    results = iter([whole := next(results)])
-    _write_events(model, log, first.x, whole[1], flags)
+  each = itertools.chain([first], chunks)
+  results: Results = ((chunk.ids, _answered(model, chunk, flags)) for chunk in each)
+  if log or level is not None:
+    ids, found = _held(results)
+    if level is not None:
+      flagged = operating.flag(model._state, found["p_value"].to_numpy(), level)
+      found = _decided(model, found, flagged)
+    if log:
+      _write_events(model, log, first.x, found, flags)
+    results = [(ids, found)]
   accepted, rejected = _write(results, flags.output, flags.data)
   total = accepted + rejected
   outputs.note(_verdict(model, level, rejected, total))

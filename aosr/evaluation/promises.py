@@ -33,10 +33,13 @@ def broken(model: answers.Answers, p_values: np.ndarray) -> str | None:
   """Explains it if known rows break the promise, and chance cannot be the reason."""
   from aosr.insight import alarms  # Slow to import, and a prediction does without.
 
-  rate, effective_share = model.known_rejection, model._calibration.effective_share
+  rate, effective_share = (
+    model.known_rejection,
+    model._state.calibration.effective_share,
+  )
   if rate is None or not len(p_values):
     return None
-  sizes = sorted(set(map(len, model._calibration.strata(model._rule()))))
+  sizes = sorted(set(map(len, model._state.calibration.strata(model._fitted().rule))))
   chance = alarms.least(
     alarms.Ranks(p_values, sizes, effective_share, effective_share).chances()
   )

@@ -76,7 +76,7 @@ class Evaluation:
   ) -> None:
     by_rate, classes = model._by_rate(x), model.classes_
     self.points = operating.points(by_rate, classes, y, normal)
-    found = pd.DataFrame(model._named(by_rate[model._rule().rate]))
+    found = pd.DataFrame(model._named(by_rate[model._fitted().rule.rate]))
     answers = found["prediction"], found["best_known"], found["unknown_score"]
     self.measured = metrics.open_set_metrics(y, *answers, classes)
     truth = labels.indices(classes, y)

@@ -225,7 +225,6 @@ def _describe(x: Any, params: dict[str, Any], shares: list[str]) -> Kind:
 def check(
   params: dict[str, Any],
   given: Dataset,
-  *,
   unlabeled: Any = None,
   unknown: Any = None,
   add: Any = None,

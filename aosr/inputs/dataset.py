@@ -40,6 +40,11 @@ class Dataset:
     return self.x.shape[0] if hasattr(self.x, "shape") else len(self.x)
 
   @property
+  def names(self) -> list[Any]:
+    """Something to call each of a reader's rows by: its first id, or its number."""
+    return list(self.ids.iloc[:, 0] if self.ids.shape[1] else self.ids.index)
+
+  @property
   def related(self) -> Any:
     """What `fit` takes as groups: the recordings, if windows are to be cut."""
     return self.recordings if self.layout.window else self.groups

@@ -42,11 +42,6 @@ def holds_images(source: Source) -> bool:
   return is_named or image_files.holds_images(pathlib.Path(name))
 
 
-def names(data: Dataset) -> list[Any]:
-  """Returns something to call each row by: its first id, or its number."""
-  return list(data.ids.iloc[:, 0] if data.ids.shape[1] else data.ids.index)
-
-
 def _numbered(count: int, **ids: Any) -> pd.DataFrame:
   return pd.DataFrame(ids, index=range(1, count + 1), dtype=object)
 
@@ -64,7 +59,7 @@ def _arrays(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
   for name, key in {"file": "files", **{n: n.lower() for n in layout.ids}}.items():
     if key in per_row:
       ids[name] = per_row[key]
-  if x.ndim == 3 and not (source.signals or len(layout.shape or ()) == 2):
+  if x.ndim == 3 and not (source.encoder == "signals" or len(layout.shape or ()) == 2):
     x = numpy_files.as_grey_images(x, is_new=not layout.shape)
   layout = dataclasses.replace(layout, label=label, groups=groups)
   whole = Dataset(x, y, per_row.get((groups or "").lower()), ids, layout)

@@ -128,7 +128,7 @@ def _write_images(folder: pathlib.Path, data: Dataset) -> None:
   with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
     staged = pathlib.Path(scratch, "groups")
     staged.mkdir()
-    rows = zip(data.x, data.y, datasets.names(data), data.ids.index, strict=True)
+    rows = zip(data.x, data.y, data.names, data.ids.index, strict=True)
     for pixels, label, name, number in rows:
       stem = re.sub(r"\W+", "_", pathlib.PurePosixPath(str(name)).stem)[:_LONGEST_STEM]
       (staged / label).mkdir(exist_ok=True)

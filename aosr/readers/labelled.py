@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import messages
-from aosr.inputs import columns, labels, spelling
+from aosr.inputs import columns, labels, spelling, texts
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, datasets, frames, table_rows
 from aosr.readers.sources import Layout, Source
@@ -31,13 +31,12 @@ def _typed(y: np.ndarray) -> Any:
 
 def _matched(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
   """Returns `y` with each label of a known class in that class's own type."""
-  codes, distinct = pd.factorize(y)
-  text, names = np.array(distinct.tolist(), str), np.array(classes.tolist(), str)
-  index = labels.indices(names, text)
-  if classes.dtype.kind in "iuf":  # 3.0 is class 3.
-    numbers = pd.to_numeric(text, errors="coerce")
-    index = np.where(index < 0, labels.indices(classes, np.asarray(numbers)), index)
-  return np.where(index < 0, text.astype(object), classes.astype(object)[index])[codes]
+  text = y.astype(str).astype(object)
+  index = labels.indices(classes, text)
+  if classes.dtype.kind in "iuf":  # 03 and 3e0 are class 3.
+    numbers = labels.indices(classes, pd.to_numeric(text, errors="coerce"))
+    index = np.where(index < 0, numbers, index)
+  return np.where(index < 0, text, classes.astype(object)[index])
 
 
 def _of_one_class(source: Source, name: str) -> Dataset:
@@ -68,7 +67,7 @@ def _with_labels(source: Source) -> Dataset:
   if not columns or label in _categorical(source, data):
     real = labels.MISSING_WORDS
   flag = f"--categorical={label}"
-  keep = labels.present(data.y, real, lambda: datasets.names(data), flag)
+  keep = labels.present(data.y, real, lambda: data.names, flag)
   return data if keep.all() else data.take(keep)
 
 
@@ -88,7 +87,7 @@ def read(source: Source) -> Dataset:
   return dataclasses.replace(data, y=y)
 
 
-def to_train(source: Source) -> Dataset:
+def _to_train(source: Source) -> Dataset:
   """Returns labelled rows, with the source's categorical columns marked."""
   data = read(source)
   classes, counts = np.unique(np.asarray(data.y), return_counts=True)
@@ -103,17 +102,6 @@ def to_train(source: Source) -> Dataset:
     )
   x = data.x.astype(dict.fromkeys(marked, "category")) if marked else data.x
   return dataclasses.replace(data, x=x)
-
-
-def to_calibrate(source: Source) -> Dataset:
-  """Returns labelled rows, and refuses any that are not of the layout's classes."""
-  data = read(dataclasses.replace(source, calibrates=True))
-  if (unseen := labels.indices(source.layout.classes, data.y) < 0).any():
-    raise messages.InputError(
-      "Calibration rows must be of known classes; remove "
-      f"{messages.listed(np.unique(data.y[unseen]))}."
-    )
-  return data
 
 
 def to_evaluate(source: Source) -> Dataset:
@@ -141,7 +129,7 @@ def to_evaluate(source: Source) -> Dataset:
   return data
 
 
-def layout_like(train: Dataset) -> Layout:
+def _layout_like(train: Dataset) -> Layout:
   """Returns the layout by which to read further rows for the same fit."""
   classes, usual = np.unique(np.asarray(train.y)), {}
   for name in getattr(train.x, "columns", ()):
@@ -168,11 +156,11 @@ def _added(source: Source, path: str) -> Dataset:
     data = read(source)
   x = data.x.apply(_unguarded) if isinstance(data.x, pd.DataFrame) else data.x
   y = _unguarded(pd.Series(data.y, dtype=object)).to_numpy()
-  names = [f"{name} of {pathlib.Path(path).name}" for name in datasets.names(data)]
+  names = [f"{name} of {pathlib.Path(path).name}" for name in data.names]
   return Dataset(x, y, None, pd.DataFrame({"name": names}, data.ids.index), data.layout)
 
 
-def with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
+def _with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
   """Returns the training rows and added ones. Labels are all numbers, or all text."""
   parts = [(_added(source, path), path) for path in source.paths]
   added = datasets.joined([datasets.following(parts[0][0], *part) for part in parts])
@@ -187,7 +175,7 @@ def with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
   return dataclasses.replace(train, y=own), dataclasses.replace(added, y=more)
 
 
-def apart(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
+def _apart(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
   """Returns the rows that train, and those of the classes that --withhold names."""
   if not names:
     return data, data.take(slice(0))
@@ -203,6 +191,55 @@ def apart(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
     )
   withheld = np.isin(data.y, classes[index])
   return data.take(~withheld), data.take(withheld)
+
+
+def _check_columns(data: Dataset, source: Source, may_list: bool) -> None:
+  """Refuses flags that name columns where there are none, or none as features."""
+  named = {n: getattr(source, n) for n in ("numeric", "text", "probabilities")}
+  named |= {} if data.layout.names else {"id": source.ids, "ignore": source.ignore}
+  named |= {} if data.layout.images or may_list else {"images": source.images}
+  if given := [name for name, value in named.items() if value]:
+    raise messages.InputError(
+      f"--{given[0]} names a column, and --data has no such one."
+    )
+
+
+def for_fit(
+  source: Source, withhold: Sequence[str], **further: Sequence[str]
+) -> tuple[Dataset, Dataset, dict[str, Any]]:
+  """Returns the rows that train, the withheld ones, and the other arguments of `fit`.
+
+  `further` has the paths for `add`, `held_out`, `unlabeled` and `unknown`.
+  """
+  data, further = _to_train(source), {name: p for name, p in further.items() if p}
+  if not isinstance(data.x, pd.DataFrame):
+    _check_columns(data, source, may_list=bool(further))
+  like, arguments = _layout_like(data) if further else data.layout, dict[str, Any]()
+  added = data.take(slice(0))
+  if paths := further.pop("add", None):
+    data, added = _with_added(data, source.further(paths, like))
+    like = dataclasses.replace(like, classes=np.union1d(data.y, added.y))
+    arguments["add"] = added.x, added.y
+  train, withheld = _apart(data, withhold)
+  if paths := further.pop("held_out", None):
+    shares = [
+      f"{source.probabilities}{c}" for c in like.classes if source.probabilities
+    ]
+    wider = dataclasses.replace(
+      like, features=[*dict.fromkeys([*like.features, *shares])]
+    )
+    own = source.further(paths, wider)
+    held = read(dataclasses.replace(own, split="test", calibrates=True))
+    held = held.take(labels.indices(np.unique(withheld.y), held.y) < 0)
+    arguments["held_out"] = held.x, held.y, held.related
+  arguments |= {n: datasets.read(source.further(p, like)).x for n, p in further.items()}
+  is_unnamed = hasattr(train.x, "iloc") and train.ids.columns.empty
+  # A text names its row better than a number does.
+  if not (
+    is_unnamed and texts.find(train.x, table_rows.text_column(data, source.text))
+  ):
+    arguments["ids"] = train.names + added.names
+  return train, withheld, arguments
 
 
 def as_label(text: str, y: Any) -> Any:

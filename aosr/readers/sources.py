@@ -64,12 +64,6 @@ class Layout:
       window=model._state.params.get("window"),
     )
 
-  def with_shares(self, prefix: str | None) -> Self:
-    """Returns it with each class's probability as a feature, if `prefix` names any."""
-    shares = [f"{prefix}{label}" for label in self.classes] if prefix else []
-    features = list(dict.fromkeys([*self.features, *shares]))
-    return dataclasses.replace(self, features=features)
-
   def store(self, model: answers.Answers) -> None:
     """Keeps in a model's metadata what `of` cannot learn from the model itself."""
     table = {key: getattr(self, key) for key in _STORED}
@@ -92,10 +86,12 @@ class Source:
     groups: The column of groups.
     time: The column of times, if it is not the layout's.
     for_events: Whether the rows are a log, whatever the model.
-    signals: Whether an array of three axes holds windows, and not grey images.
+    encoder: If it is "signals", an array of three axes is not of grey images.
     ignore: Columns that are neither features nor ids.
     numeric: Columns to keep as numbers.
     categorical: Columns whose numbers are categories.
+    text: The column of free text.
+    probabilities: The prefix of columns with another model's answers.
     images: The column of pictures' paths, if it is not the layout's.
     image_size: The side to scale images to, if the layout has no shape.
     sizing: Otherwise, what chooses a shape from their count and typical shape.
@@ -115,11 +111,13 @@ class Source:
   groups: str | None = None
   time: str | None = None
   for_events: bool = False
-  signals: bool = False
+  encoder: str | None = None
   ignore: Sequence[str] = ()
   numeric: Sequence[str] = ()
   categorical: Sequence[str] = ()
   images: str | None = None
+  text: str | None = None
+  probabilities: str | None = None
   image_size: int | None = None
   sizing: decoding.Sizing | None = None
   calibrates: bool = False

@@ -60,7 +60,7 @@ def test_repeated_tables_are_one_table(tmp_path, monkeypatch):
   np.savez("arrays.npz", x=np.ones((1, 2)), y=[0])
   found = read("1.csv", "2.csv", label="y")
   assert found.x.astype(float).to_dict("list") == {"a": [1, 2, 5], "b": [3, 4, 6]}
-  assert (list(found.y), datasets.names(found)) == ([*"pqr"], [1, 2, 3])
+  assert (list(found.y), found.names) == ([*"pqr"], [1, 2, 3])
   for other, message in {"short.csv": "lacks.*'b'", "arrays.npz": "other rows"}.items():
     with pytest.raises(ValueError, match=message):
       read("1.csv", other, label="y")
@@ -72,7 +72,7 @@ def test_repeated_folders_take_the_first_ones_shape(tmp_path, monkeypatch):
   samples.write_images("q", samples.stripes(1, side=16)[0], "a")
   found = read("p", "q")
   assert np.asarray(found.x).shape == (3, 8, 8, 1)
-  assert datasets.names(found) == ["p/a/000.png", "p/b/001.png", "q/a/000.png"]
+  assert found.names == ["p/a/000.png", "p/b/001.png", "q/a/000.png"]
 
 
 def test_a_list_keeps_its_order_and_names_all_its_faults(tmp_path):
