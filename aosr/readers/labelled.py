@@ -87,7 +87,7 @@ def read(source: Source) -> Dataset:
   return dataclasses.replace(data, y=y)
 
 
-def _to_train(source: Source) -> Dataset:
+def to_train(source: Source) -> Dataset:
   """Returns labelled rows, with the source's categorical columns marked."""
   data = read(source)
   classes, counts = np.unique(np.asarray(data.y), return_counts=True)
@@ -129,7 +129,7 @@ def to_evaluate(source: Source) -> Dataset:
   return data
 
 
-def _layout_like(train: Dataset) -> Layout:
+def layout_like(train: Dataset) -> Layout:
   """Returns the layout by which to read further rows for the same fit."""
   classes, usual = np.unique(np.asarray(train.y)), {}
   for name in getattr(train.x, "columns", ()):
@@ -160,7 +160,7 @@ def _added(source: Source, path: str) -> Dataset:
   return Dataset(x, y, None, pd.DataFrame({"name": names}, data.ids.index), data.layout)
 
 
-def _with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
+def with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
   """Returns the training rows and added ones. Labels are all numbers, or all text."""
   parts = [(_added(source, path), path) for path in source.paths]
   added = datasets.joined([datasets.following(parts[0][0], *part) for part in parts])
@@ -211,13 +211,13 @@ def for_fit(
 
   `further` has the paths for `add`, `held_out`, `unlabeled` and `unknown`.
   """
-  data, further = _to_train(source), {name: p for name, p in further.items() if p}
+  data, further = to_train(source), {name: p for name, p in further.items() if p}
   if not isinstance(data.x, pd.DataFrame):
     _check_columns(data, source, may_list=bool(further))
-  like, arguments = _layout_like(data) if further else data.layout, dict[str, Any]()
+  like, arguments = layout_like(data) if further else data.layout, dict[str, Any]()
   added = data.take(slice(0))
   if paths := further.pop("add", None):
-    data, added = _with_added(data, source.further(paths, like))
+    data, added = with_added(data, source.further(paths, like))
     like = dataclasses.replace(like, classes=np.union1d(data.y, added.y))
     arguments["add"] = added.x, added.y
   train, withheld = _apart(data, withhold)
