@@ -83,7 +83,7 @@ def fit(flags: options.Flags) -> None:
 def calibrate(flags: options.Flags) -> None:
   """Saves a copy of the model whose calibration rows are those of --data."""
   model = opening.model(flags.model, flags)
-  data = labelled.read(opening.source(flags, model, calibrates=True))
+  data = labelled.to_calibrate(opening.source(flags, model))
   model.calibrate(data.x, data.y, groups=data.related).save(flags.output)
   outputs.show(outputs.summary(model) | {"Saved": flags.output})
 

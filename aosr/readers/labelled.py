@@ -104,6 +104,16 @@ def to_train(source: Source) -> Dataset:
   return dataclasses.replace(data, x=x)
 
 
+def to_calibrate(source: Source) -> Dataset:
+  """Returns labelled rows, and refuses any that are not of the layout's classes."""
+  data = read(dataclasses.replace(source, calibrates=True))
+  if unseen := messages.listed(sorted(set(data.y) - set(source.layout.classes))):
+    raise messages.InputError(
+      f"Calibration rows must be of known classes; remove {unseen}."
+    )
+  return data
+
+
 def to_evaluate(source: Source) -> Dataset:
   """Returns labelled rows, and warns of labels that may be known classes misspelt."""
   data, classes = read(source), source.layout.classes
@@ -229,7 +239,7 @@ def for_fit(
       like, features=[*dict.fromkeys([*like.features, *shares])]
     )
     own = source.further(paths, wider)
-    held = read(dataclasses.replace(own, split="test", calibrates=True))
+    held = to_calibrate(dataclasses.replace(own, split="test"))
     held = held.take(labels.indices(np.unique(withheld.y), held.y) < 0)
     arguments["held_out"] = held.x, held.y, held.related
   arguments |= {n: datasets.read(source.further(p, like)).x for n, p in further.items()}

@@ -161,7 +161,7 @@ def test_evaluate_calibrate_and_inspect(run):
 
   frame(n=90, seed=2).to_parquet("fresh.parquet")
   line = "calibrate --model=m.aosr --output=c.aosr --calibration=per_class --data="
-  assert "and 'new' are not" in run(f"{line}test.csv", 1).err
+  assert "remove 'new'" in run(f"{line}test.csv", 1).err
   run(f"{line}fresh.parquet")
   described = json.loads(run("inspect --model=c.aosr --json").out)
   assert (described["calibration"], described["calibration_rows"]) == ("per_class", 90)
