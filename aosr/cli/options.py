@@ -93,7 +93,8 @@ _DEFAULTS = {"output_dir": "aosr-demo", "seed": 0, "skip_rows": 0, "encoding": "
 _ONCE = {"label", "text", "images", "groups", "output", "report", "against", "normal"}
 _READING = "images names delimiter decimal header skip_rows encoding sheet split"
 _READING += " data_dir"
-_HEADINGS = ("Flags", "Reading files", "For research")
+_RESEARCH = "recipe sampler scoring epochs encoder_epochs image_size work_dir"
+_HEADINGS = {_READING: "Reading files", _RESEARCH: "For research"}
 
 # Each command's summary and required flags, and then its others under each heading.
 COMMANDS: dict[str, tuple[str, ...]] = {
@@ -105,11 +106,11 @@ COMMANDS: dict[str, tuple[str, ...]] = {
   "fit": (
     "Train a model on labelled rows or images of known classes.",
     "data model",
-    "label one_class id ignore text categorical numeric groups window time "
-    "known_rejection unknown_label withhold held_out add unlabeled unknown "
-    "probabilities calibration independent keep_rows encoder encoder_weights seed",
+    "label one_class id ignore groups known_rejection withhold window time encoder",
+    "text categorical numeric unknown_label held_out add unlabeled unknown "
+    "probabilities calibration independent keep_rows encoder_weights seed",
     _READING,
-    "recipe sampler scoring epochs encoder_epochs image_size work_dir",
+    _RESEARCH,
   ),
   "predict": (
     "Write a class or unknown for each row, as CSV or into an .h5ad file.",
@@ -173,7 +174,8 @@ def usage(command: str) -> str:
   summary, required, *_ = COMMANDS[command]
   shown = " ".join(f"--{name}=..." for name in required.split())
   lines = [summary, "", f"usage: aosr {command} {shown}"]
-  for heading, names in zip(_HEADINGS, _sections(command), strict=False):
+  for place, names in enumerate(_sections(command)):
+    heading = _HEADINGS.get(" ".join(names), "Further flags" if place else "Flags")
     lines += ["", f"{heading}:", *(f"  --{n:<16} {_FLAGS[n][1]}" for n in names)]
   return "\n".join(lines)
 

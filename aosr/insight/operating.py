@@ -10,7 +10,6 @@ import pandas as pd
 from aosr import messages
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
-from aosr.inputs import labels
 from aosr.insight import known
 
 _TIMES_CHANCE, _MORE_ROWS = 3, 5  # So many beyond all calibration rows are no luck.
@@ -24,6 +23,8 @@ def points(
   by_rate: dict[float | None, Decisions], classes: np.ndarray, y: Any, normal: Any
 ) -> pd.DataFrame:
   """Returns a row for each rate; `Answers.operating_points` lists the columns."""
+  from aosr.inputs import labels  # It needs JAX, which `predict` starts without.
+
   [usual] = labels.indices(classes, np.array([normal], object))
   if normal is not None and usual < 0:
     raise messages.InputError(

@@ -75,6 +75,12 @@ def test_a_short_write_is_an_error(tmp_path):
   assert b"too large" in done.stderr
 
 
+def test_help_shows_everyday_flags_first_and_research_ones_apart(aosr_command):
+  everyday, *_, research = aosr_command("fit --help").out.split("\n\n")[2:]
+  assert "--label" in everyday and everyday.count("\n") <= 12
+  assert research.startswith("For research") and "--recipe" in research
+
+
 def test_predict_starts_without_jax():
   code = "import sys, aosr.cli.main; assert 'pandas' not in sys.modules\n"
   code += "import aosr.cli.predict; assert not {'jax', 'sklearn'} & set(sys.modules)"

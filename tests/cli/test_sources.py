@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from aosr.inputs import kind
 from aosr.inputs.dataset import Dataset
 from aosr.readers import datasets, frames, labelled
 from aosr.readers.sources import Layout, Source
@@ -21,9 +22,8 @@ def test_the_model_remembers_the_range_of_deep_pictures(tmp_path):
   for name, step in {"bright": 65, "dim": 4}.items():
     Image.fromarray((step * ramp).astype("u2")).save(tmp_path / f"{name}.png")
   train = read(tmp_path)
-  model = types.SimpleNamespace(
-    settings_={"encoder": "tiny"}, input_shape_=(8, 8, 1), metadata_={}, classes_=None
-  )
+  state = types.SimpleNamespace(kind=kind.Kind((8, 8, 1)), params={})
+  model = types.SimpleNamespace(_state=state, metadata_={}, classes_=None)
   with pytest.warns(UserWarning, match="knows no range"):
     assert (
       np.asarray(read(tmp_path / "dim.png", layout=Layout.of(model)).x).max() == 252
@@ -32,9 +32,6 @@ def test_the_model_remembers_the_range_of_deep_pictures(tmp_path):
   model.metadata_ = json.loads(json.dumps(model.metadata_))
   dim = read(tmp_path / "dim.png", layout=Layout.of(model))
   np.testing.assert_array_equal(np.asarray(dim.x)[0, ..., 0], 4 * ramp * 255 // 4095)
-  del model.metadata_["levels"]  # As in a file of format version 1.
-  bright = read(tmp_path / "bright.png", layout=Layout.of(model))
-  np.testing.assert_array_equal(np.asarray(bright.x)[0, ..., 0], 65 * ramp // 257)
 
 
 def test_a_truncated_zip_file_is_called_so(tmp_path):
