@@ -16,7 +16,6 @@ from aosr import answers, estimator
 from aosr.cli import main
 from aosr.inputs import kind
 from aosr.readers import delimited
-from aosr.training import scores
 from tests import samples
 
 NAMES = np.array(["007", "Na", "=é", "new"])
@@ -66,7 +65,6 @@ def test_predict_keeps_order_ids_and_labels_as_typed(run, monkeypatch):
   assert "drift" not in run("predict --model=m.aosr --data=train.csv").err
 
   monkeypatch.setattr(kind.Kind, "quick_bytes", 0)  # Not in NumPy.
-  monkeypatch.setattr(scores, "_NUMPY_WORK", 0)
   done = run("predict --model=m.aosr --data=test.csv")
   monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50_000)
   pd.concat([TEST] * 25).to_csv("long.csv", index=False)
