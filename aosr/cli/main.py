@@ -28,8 +28,9 @@ _CACHE, _CACHE_BYTES = "JAX_COMPILATION_CACHE_DIR", 2**28
 _CACHE_FAILURE = re.compile(r"Error \w+ persistent compilation cache entry for '(.*?)'")
 # A command is the function of its name, in the module of its name or in this one.
 _MODULES = {
-  "calibrate": "fit",
-  "embed": "fit",
+  "fit": "fitting",
+  "calibrate": "fitting",
+  "embed": "fitting",
   "demo": "evaluate",
   "monitor": "discover",
   "export": "inspect",

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr.cli import fit, main
+from aosr.cli import fitting, main
 from tests import samples
 
 
@@ -33,4 +33,6 @@ def few_auxiliary_images(monkeypatch):
   """Gives the command's fits the small T of other tests, and so their compilations."""
   count = samples.QUICK_IMAGES["num_auxiliary"]
   quick = functools.partial(aosr.OpenSetClassifier, num_auxiliary=count)
-  monkeypatch.setattr(fit, "estimator", types.SimpleNamespace(OpenSetClassifier=quick))
+  monkeypatch.setattr(
+    fitting, "estimator", types.SimpleNamespace(OpenSetClassifier=quick)
+  )

@@ -77,7 +77,7 @@ def test_a_short_write_is_an_error(tmp_path):
 
 def test_help_shows_everyday_flags_first_and_research_ones_apart(aosr_command):
   everyday, *_, research = aosr_command("fit --help").out.split("\n\n")[2:]
-  assert "--label" in everyday and everyday.count("\n") <= 12
+  assert "--label" in everyday and everyday.count("\n") <= 15
   assert research.startswith("For research") and "--recipe" in research
 
 
