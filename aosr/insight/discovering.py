@@ -45,9 +45,7 @@ def among(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
   found, groups = grouping.members(batch), np.full(len(batch), -1)
   closest = np.array([batch.by_class(rows).argmax() for rows in found], int)
-  moved = np.zeros(0, bool)
-  if found:
-    moved = drift.Change(batch, None).have_moved(found, closest)
+  moved = drift.Change(batch, None).have_moved(closest) if found else np.zeros(0, bool)
   order = np.argsort(moved, kind="stable")
   found, closest = [found[g] for g in order], closest[order]
   for group, rows in enumerate(found):

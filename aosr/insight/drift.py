@@ -18,7 +18,6 @@ _SOME_SHIFT, _CLEAR_SHIFT = 2.0, 2.6  # Standard errors.
 _SHARES_WORSE, _SHARES_RESTORED = -1.2, 3.5
 _LOSS_LEVEL = 0.05
 _SHRUNK_TO, _GONE_AT = 0.6, 1 / 3  # Of a class's usual accepted rows.
-_NEARLY_KNOWN = 0.1  # Of the rate: the least median p-value of such a group.
 _MOST_LOST = 1 / 3  # With more of the known rows gone, it is other traffic altogether.
 
 
@@ -84,15 +83,9 @@ class Change:
       return NEW_CLASSES if lost < _MOST_LOST else UNCLEAR
     return DRIFT if shift >= _CLEAR_SHIFT else UNCLEAR
 
-  def have_moved(self, groups: list[np.ndarray], closest: np.ndarray) -> np.ndarray:
-    """Says if groups of rejected rows are probably known, given their closest class."""
-    lost = self._lost()
-    is_gone = lost[closest] > 1 - _GONE_AT
+  def have_moved(self, closest: np.ndarray) -> np.ndarray:
+    """Says if groups of rejected rows are probably the classes `closest` to them."""
+    moved = self._lost()[closest] > 1 - _GONE_AT
     # Groups beside the classes that have gone account for a drift of only those.
-    is_partial = is_gone.any() and self._ordinary.mean() > _PARTLY_ORDINARY
-    has_drifted = self.cause() == DRIFT and not is_partial
-    # The rows that a class has lost may now be closest to another.
-    medians = np.array([np.median(self.ranks.p_values[rows]) for rows in groups])
-    least = max(_NEARLY_KNOWN * self.expected, 1 / (min(self.ranks.sizes) + 1))
-    is_near = lost.any() & (medians > least)
-    return is_gone | has_drifted | is_near
+    is_partial = moved.any() and self._ordinary.mean() > _PARTLY_ORDINARY
+    return moved | (self.cause() == DRIFT and not is_partial)

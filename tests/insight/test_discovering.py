@@ -87,16 +87,6 @@ def test_a_class_that_has_moved_is_marked_and_comes_after_new_ones(fitted, rng):
   assert np.mean(found.groups[:900][y == 1] == 1) > 0.9
 
 
-def test_a_nearly_known_group_is_marked_only_if_some_class_has_shrunk(fitted, rng):
-  x, y = samples.blobs(900, seed=7)
-  p_values = fitted.p_value(x)
-  edge = x[(y == 0) & (p_values > 0.02) & (p_values < 0.04)][0]
-  group = edge + 0.001 * rng.normal(size=(60, 4))
-  for known, moved in ((x, False), (x[y != 1], True)):
-    summary = fitted.discover(np.concatenate([known, group])).summary
-    assert summary["moved"].tolist() == [moved]
-
-
 def test_a_model_without_references_still_groups_and_explains():
   model = aosr.OpenSetClassifier(scoring="head", epochs=200).fit(*samples.blobs())
   x, truth = traffic(1)
