@@ -141,7 +141,7 @@ class Neighbors:
 
 
 def _partition(
-  rng: np.random.Generator, points: np.ndarray, rows: np.ndarray
+  rng: "np.random.Generator", points: np.ndarray, rows: np.ndarray
 ) -> Iterator[np.ndarray]:
   """Halves a large class along random directions, so that the search stays linear."""
   if len(rows) <= _PART_ROWS:
