@@ -94,6 +94,7 @@ class Trial:
     dropped = ENCODER_SETTINGS if "encoder" in own else ()
     other = copy.copy(self)
     other._params = {k: v for k, v in self._params.items() if k not in dropped} | own
+    other._problem()  # It refuses a setting that would be ignored.
     return other
 
   def _once(self, name: Any, compute: Callable[[], Any], *objects: Any) -> Any:
