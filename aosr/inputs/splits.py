@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -142,11 +143,18 @@ def split(
     recipe: Of the fit.
     holds_out: False if the user has calibration rows of their own.
   """
-  kept = np.arange(len(labels))
+  kept, rng = np.arange(len(labels)), np.random.default_rng([recipe.seed, 1])
   if not recipe.independent:
-    kept = kept[
-      ~duplicates.copies(np.random.default_rng([recipe.seed, 1]), points, labels)
-    ]
+    kept = kept[~duplicates.copies(rng, points, labels)]
+  if groups is not None and holds_out:
+    spans = pd.Series(groups[:given]).groupby(labels[:given]).nunique()
+    if not hosts.total(np.sum(spans > 1)):
+      warnings.warn(
+        "Each class is within one group, so no group can be spared to calibrate. Rows "
+        "of the same groups do, and new groups may be rejected more often.",
+        stacklevel=5,
+      )
+      groups = None
   usual, added = kept[kept < given], kept[kept >= given]
   if recipe.independent or groups is not None:
     relatives = Relatives.of_units(usual if groups is None else groups[usual])

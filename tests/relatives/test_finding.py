@@ -78,9 +78,8 @@ def nearest_neighbors_rate(x, y, new, **params):
     return Outputs(np.c_[scores, scores], scores[:, None], np.zeros(len(scores)))
 
   held = np.concatenate([own for _, own in parts])
-  blocks = split.folds[held, 0] if split.in_runs else None
   scores = outputs(*((train, x[own]) for train, own in parts))
-  found = calibration.Calibration.fit(scores, 0 * held, split.units[held], blocks)
+  found = calibration.Calibration.fit(scores, 0 * held, split.units[held])
   return found.decide(outputs((split.train, new)), RULE).is_unknown.mean()
 
 
@@ -117,6 +116,13 @@ def test_runs_calibrate_on_folds_in_order_and_all_rows_train(rng, recwarn):
     assert np.count_nonzero(np.diff(folds[y == label])) == 4
     own = (rows[y[rows] == label] for rows in (last.train, last.held))
     assert max(next(own)) < min(next(own))
+
+
+def test_groups_that_are_whole_classes_still_leave_rows_to_calibrate(rng):
+  x, y = independent(rng)
+  with pytest.warns(UserWarning, match="within one group"):
+    model = aosr.OpenSetClassifier().fit(x, y, groups=y)
+  assert 0.02 < model.is_unknown(independent(rng, 2000)[0]).mean() < 0.09
 
 
 def test_near_copies_stay_on_their_originals_side(rng):
