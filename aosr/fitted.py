@@ -80,13 +80,17 @@ class Fitted:
     """Says whether the fit trained or tuned its encoder."""
     return bool(self.reports["settings"]["encoder_epochs"])
 
-  def run(self, raw: Encoding, in_numpy: bool = False) -> tuple[Encoding, Outputs]:
+  def run(
+    self, raw: Encoding, in_numpy: bool = False, among: int = 0
+  ) -> tuple[Encoding, Outputs]:
     """Returns features scaled, and the model's own outputs."""
     if in_numpy:
       return self.model(raw)
     from aosr.training import scores  # It needs JAX.
 
-    return self.model(raw, functools.partial(scores.run, self.model.detector))
+    return self.model(
+      raw, functools.partial(scores.run, self.model.detector, among=among)
+    )
 
   def scan(self, x: Any, rows: Rows, in_numpy: bool = False) -> Iterator[Chunk]:
     """Yields at least one chunk, given the user's inputs and their checked `rows`."""
@@ -98,7 +102,8 @@ class Fitted:
       starts = progress.bar("Scoring", len(starts), starts)
     for start in starts:
       place = slice(start, start + size)
-      scaled, outputs = self.run(self.kind.encode(rows[place], in_numpy), in_numpy)
+      raw = self.kind.encode(rows[place], in_numpy)
+      scaled, outputs = self.run(raw, in_numpy, len(rows))
       if opinion:
         own = guard_lib.Opinion(opinion.shares[place], opinion.best[place])
         outputs = guard_lib.overrule(outputs, own)

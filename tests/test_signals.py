@@ -77,6 +77,13 @@ def test_features_are_those_of_scipy(rng):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_long_windows_are_filtered_as_short_ones_are(rng, monkeypatch):
+  bank, x = filters.Filters.draw(40, 8), rng.normal(size=(40, 5)).astype(np.float32)
+  expected = bank(x, 40)
+  monkeypatch.setattr(filters, "_AS_MATRIX", 0)
+  np.testing.assert_allclose(bank(x, 40), expected, atol=1e-4)
+
+
 def test_a_gap_takes_the_value_before_it(rng):
   x = np.where(rng.random((50, 37)) < 0.9, np.nan, rng.normal(size=(50, 37)))
   expected = pd.DataFrame(x.T).ffill().bfill().fillna(0).T

@@ -15,6 +15,7 @@ _TAPS = (2.0,) * 3 + (-1.0,) * 6  # As in MiniRocket (Dempster et al., 2021).
 _FILTERS, _MOST_DILATIONS, _BIASES, _BIAS_SPREAD = 64, 8, 3, 1.3
 _LEVELS, _SEGMENTS = (0, 0.25, 0.5, 0.75, 1), 8
 _FRAME, _BANDS, _BAND_LEVELS = 128, 16, (0.1, 0.5, 0.9)
+_AS_MATRIX = 128  # Up to this length, one product is faster than nine shifted copies.
 _QUIET = 1e-3  # Of a channel's deviation. It keeps the logarithm of silence finite.
 
 
@@ -49,6 +50,15 @@ def _quantiles(x: Array, length: int, levels: tuple[float, ...]) -> Array:
   )
 
 
+def _stretches(x: Array, time: int, starts: np.ndarray, size: int) -> Array:
+  """Returns `[starts, size, n]`, with zeros beyond the window."""
+  xp, margin = x.__array_namespace__(), max(0, -starts[0], starts[-1] + size - time)
+  if margin:
+    zeros = xp.tile(xp.zeros_like(x[:1, :]), (int(margin), 1))
+    x = xp.concat([zeros, x, zeros])
+  return xp.stack([x[i : i + size, :] for i in (margin + starts).tolist()])
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Filters:
   """Maps float32 windows `[time, n]`, of any length, to their features `[k, n]`.
@@ -80,20 +90,23 @@ class Filters:
     parts = [_quantiles(x, time, _LEVELS), xp.asarray(_parts(time, _SEGMENTS)) @ x]
     x = x - x[:1, :]  # A constant channel is then exactly 0 in every runtime.
     x = x - xp.asarray(_parts(time, 1)) @ x
-    margin = max(self.length, len(_TAPS))  # For the widest filter, and for one frame.
-    zeros = xp.tile(xp.zeros_like(x[:1, :]), (margin, 1))
-    padded = xp.concat([zeros, x, zeros])
-
-    def stretches(starts: np.ndarray, size: int) -> Array:
-      return xp.stack([padded[i : i + size, :] for i in (margin + starts).tolist()])
-
-    for step, *filters in zip(self.dilations, self.weights, self.biases, strict=True):
-      starts = step * (np.arange(len(_TAPS)) - len(_TAPS) // 2)
-      parts += _responses(stretches(starts, time), time, *filters)
+    for dilation, biases in enumerate(self.biases):
+      if time <= _AS_MATRIX:
+        responses = xp.asarray(_as_matrix(self, dilation, time)) @ x
+      else:
+        responses = self.convolve(x, dilation, time)
+      parts += _summaries(responses, time, biases)
     size = min(self.length, _FRAME)
     starts = np.linspace(0, max(0, time - size), max(1, 2 * time // size - 1))
-    parts += self._spectrum(stretches(starts.astype(int), size), len(starts), size)
-    return xp.concat(parts)
+    frames = _stretches(x, time, starts.astype(int), size)
+    return xp.concat(parts + self._spectrum(frames, len(starts), size))
+
+  def convolve(self, x: Array, dilation: int, time: int) -> Array:
+    """Returns the responses of one dilation's filters, `[f, time, n]`."""
+    xp, taps = x.__array_namespace__(), self.weights[dilation]
+    starts = self.dilations[dilation] * (np.arange(len(_TAPS)) - len(_TAPS) // 2)
+    shifted = xp.reshape(_stretches(x, time, starts, time), (len(_TAPS), -1))
+    return xp.reshape(xp.asarray(taps) @ shifted, (len(taps), time, -1))
 
   def _spectrum(self, frames: Array, count: int, size: int) -> list[Array]:
     """Returns the log power in bands, as quantiles over half-overlapping frames."""
@@ -106,12 +119,17 @@ class Filters:
     return [found[i, :, :] for i in range(len(levels))]
 
 
-def _responses(shifted: Array, time: int, taps: Array, biases: Array) -> list[Array]:
+@functools.lru_cache(256)
+def _as_matrix(bank: Filters, dilation: int, time: int) -> np.ndarray:
+  return bank.convolve(np.eye(time, dtype=np.float32), dilation, time)
+
+
+def _summaries(responses: Array, time: int, biases: np.ndarray) -> list[Array]:
   """Returns each filter's log strength, and its share of time above each bias."""
-  xp = shifted.__array_namespace__()
-  flat, mean = xp.reshape(shifted, (len(_TAPS), -1)), xp.asarray(_parts(time, 1))
-  response = xp.reshape(xp.asarray(taps) @ flat, (len(taps), time, -1))
-  strength = mean @ xp.abs(response) + _QUIET
-  above = (response > strength * xp.asarray(bias[:, None, None]) for bias in biases)
+  xp = responses.__array_namespace__()
+  mean = xp.asarray(_parts(time, 1))
+  strength = mean @ xp.abs(responses) + _QUIET
+  relative = responses / strength
+  above = (relative > xp.asarray(bias[:, None, None]) for bias in biases)
   shares = (mean @ xp.astype(flags, xp.float32) for flags in above)
   return [part[:, 0, :] for part in (xp.log(strength), *shares)]

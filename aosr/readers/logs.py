@@ -15,12 +15,15 @@ from aosr.inputs.dataset import Dataset
 from aosr.inputs.kind import Kind
 
 _PAUSE_STEPS = 10  # A longer wait than so many usual steps starts a new recording.
+_TRIED_ROWS = 100
 
 
 def _seconds(cells: pd.Series, name: str) -> pd.Series:
   """Reads numbers or dates. If day and month may be swapped, the shorter span wins."""
-  numbers, stray = columns.parse_numbers(cells)
-  if not stray.any():
+  if not columns.parse_numbers(cells.head(_TRIED_ROWS))[1].any():
+    numbers, stray = columns.parse_numbers(cells)
+    if stray.any():
+      raise messages.InputError(f"{columns.where(cells, name, stray)} is not a time.")
     return pd.Series(numbers)
   readings = []
   for form, day_first in itertools.product(("ISO8601", None), (False, True)):
@@ -30,8 +33,7 @@ def _seconds(cells: pd.Series, name: str) -> pd.Series:
       if form:
         break
   if not readings:
-    dates = pd.to_datetime(cells, errors="coerce", utc=True)
-    stray &= dates.isna().to_numpy()
+    stray = pd.to_datetime(cells, errors="coerce", utc=True).isna() & (cells != "")
     raise messages.InputError(f"{columns.where(cells, name, stray)} is not a time.")
   return min(readings, key=lambda s: s.max() - s.min()).reset_index(drop=True)
 
@@ -45,7 +47,7 @@ def in_recordings(chunks: Iterator[Dataset], file: str) -> Iterator[Dataset]:
       {"file": file, "group": chunk.groups, "pauses": 0}, chunk.ids.index
     )
     if time:
-      rows = pd.concat([last, rows.assign(time=columns.as_text(chunk.ids[time]))])
+      rows = pd.concat([last, rows.assign(time=chunk.ids[time])])
       groups = rows["group"].fillna("").to_numpy()
       steps = (
         _seconds(rows["time"], time).groupby(groups).ffill().groupby(groups).diff()

@@ -31,9 +31,12 @@ for _part in (*_PARTS, scoring.Kernel, scoring.Space, scoring.Detector):
 _placed = weakref.WeakKeyDictionary[scoring.Detector, devices.RowMap]()
 
 
-def run(detector: scoring.Detector, rows: Encoding) -> Outputs:
-  """Runs the detector on all local devices, or in NumPy if compiling costs more."""
-  work = len(rows.features) * detector.size
+def run(detector: scoring.Detector, rows: Encoding, among: int = 0) -> Outputs:
+  """Runs the detector on all local devices, or in NumPy if compiling costs more.
+
+  The rows may be one chunk `among` more, which would all share the compilation.
+  """
+  work = max(among, len(rows.features)) * detector.size
   if work > _NUMPY_WORK or any(term.own for term in detector.terms):
     if detector not in _placed:
       function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
