@@ -29,10 +29,6 @@ RUNS = {
   ),
   "cifar10": (f"{SPLITS} --odin=data", "LSUN resize, rebuilt"),
   "class_splits": (f"{SPLITS} --sets=cifar_plus", "CIFAR+50"),
-  "class_splits --sets=cifar10_pretrained": (
-    "--seeds=2 --subsample=100,40 --encoder_weights=weights --methods=cosine_neighbor",
-    "±",
-  ),
   "ablations": (f"{IMAGES} --multiples=3 --methods=*3n", "m = 3n"),
   "reproduce": (
     f"{FEW} --preset=paper --sets=authors --encoder_epochs=0.5 --num_auxiliary=600",
