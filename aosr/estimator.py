@@ -9,8 +9,7 @@ import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
-from aosr import answers, atomic, progress
-from aosr import fit as fit_lib
+from aosr import answers, atomic, fitting, progress
 from aosr.detector import promise
 from aosr.fitted import Fitted
 from aosr.inputs import arguments, image_sources, labels
@@ -164,7 +163,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     params, data = self.get_params(deep=False), Dataset(x, y, groups, ids)
     with progress.shown(self.verbose):
       problem = arguments.check(params, data, unlabeled, unknown, add, held_out)
-      return self._adopt(fit_lib.fit(problem, params))
+      return self._adopt(fitting.fit(problem, params))
 
   def calibrate(self, x: Any, y: Any = None, *, groups: Any = None) -> Self:
     """Replaces the calibration rows with known-class rows that it did not train on.
@@ -174,11 +173,11 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     """
     fitted = self._fitted()
     data = arguments.calibration_rows(Dataset(x, y, groups), self.classes_)
-    rule, counts = fitted.rule, fit_lib.counts(data.y, self.classes_)
+    rule, counts = fitted.rule, fitting.counts(data.y, self.classes_)
     promise.check_counts(rule, self.classes_, counts)
     promise.check_mix(rule, self.classes_, counts, self.class_counts_)
     with progress.shown(self.verbose):
-      found = fit_lib.calibrate(fitted, data)
+      found = fitting.calibrate(fitted, data)
     found = promise.as_related_as(fitted.calibration, found)
     promise.check_resolution(rule, found)
     self._state = dataclasses.replace(self._state, calibration=found)

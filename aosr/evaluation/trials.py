@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from aosr import estimator, fit, messages, recipes
+from aosr import estimator, fitting, messages, recipes
 from aosr.evaluation import networks
 from aosr.evaluation.networks import Activations
 from aosr.fitted import Fitted
@@ -65,7 +65,7 @@ class Trial:
         f"The logits need a column for each of the {len(self.classes)} classes of "
         f"y_train, in sorted order; their shape is {x.logits.shape}."
       )
-    self._use(fit.split_rows(problem))
+    self._use(fitting.split_rows(problem))
 
   def _use(self, split: Split) -> Self:
     self.split, parts = split, (split.train, split.held)
@@ -147,7 +147,7 @@ class Trial:
     by_folds = self.split.by_folds and problem.recipe.can_refit
     split = dataclasses.replace(self.split, by_folds=by_folds)
     run = functools.partial(
-      fit.fit_split, problem, self._arguments(self._params), split
+      fitting.fit_split, problem, self._arguments(self._params), split
     )
     return self._once(("fit", self._params), run, self.split)
 
@@ -189,5 +189,5 @@ class Trial:
     # The default's own closed-set stage is only a warm-up.
     epochs = self._params.get("encoder_epochs") or self.equal_epochs()
     problem = self.using(encoder_epochs=epochs)._resumable()
-    kind = problem.kind.fit(fit.job_of(problem, self.split))
+    kind = problem.kind.fit(fitting.job_of(problem, self.split))
     return networks.of_encoder(kind.encoder)

@@ -32,6 +32,7 @@ class Split:
     by_folds: Whether the folds calibrate, so that no row is held out.
     copies: The number of rows that are left out as copies.
     said: A sentence on the related rows, if there are any.
+    needs_attention: Whether it asks something of the user, as runs alone do not.
   """
 
   train: np.ndarray
@@ -42,6 +43,7 @@ class Split:
   by_folds: bool
   copies: int
   said: str | None
+  needs_attention: bool
 
 
 def _size(rows: int, fraction: float | None, needed: int) -> int:
@@ -183,4 +185,5 @@ def split(
   folds[added] = _folds(rng, labels[added], added, in_runs=False)[:, None]
   copies = len(labels) - len(kept)
   said = finding.sentence(relatives, copies, len(labels), by_folds)
-  return Split(train, held, units, folds, in_runs, by_folds, copies, said)
+  asks = len(relatives.originals) + len(added) < len(labels) or bool(relatives.period)
+  return Split(train, held, units, folds, in_runs, by_folds, copies, said, asks)

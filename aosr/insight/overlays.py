@@ -24,7 +24,7 @@ def overlaid(model: answers.Answers, x: Any) -> Iterator[np.ndarray]:
     for photo, oddness in zip(photos, model.unknown_map(photos), strict=True):
       grey = pixels.unit_range(photo).mean(axis=2, keepdims=True)
       cover = np.interp(oddness, _SHOWN, (0, _OPACITY))[..., None]
-      yield np.uint8(255 * ((1 - cover) * grey + cover * _RED))
+      yield (255 * ((1 - cover) * grey + cover * _RED)).astype(np.uint8)
 
 
 def _path(folder: str, name: Any) -> pathlib.Path:

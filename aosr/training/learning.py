@@ -24,6 +24,15 @@ _TRIAL_ROWS = 4096  # That a fold trains on, where it only helps to choose.
 _LARGE_ROWS, _TREE_COLUMNS = 3000, 128
 
 
+class Scored(NamedTuple):
+  """Rows that were new to a model: its outputs, and their facts as a `Job` has them."""
+
+  outputs: Outputs
+  labels: np.ndarray
+  units: np.ndarray
+  positions: np.ndarray
+
+
 class Learnt(NamedTuple):
   """A trained model, and what else its training found.
 
@@ -33,7 +42,7 @@ class Learnt(NamedTuple):
     sample: The scaled rows that its references are made of.
     weights: Of T.
     pool: The weights of the unlabelled rows, if any.
-    held: The outputs, labels, units and positions of rows that were scored out of fold.
+    held: The rows that were scored out of fold.
     ridge: Of a closed-form head.
   """
 
@@ -42,7 +51,7 @@ class Learnt(NamedTuple):
   sample: jobs.Sample
   weights: weighting.Weights
   pool: pools.Pool | None
-  held: tuple[Outputs, np.ndarray, np.ndarray, np.ndarray] | None = None
+  held: Scored | None = None
   ridge: float | None = None
 
 
@@ -303,11 +312,11 @@ def _for(correction: Correction | None, fold: Fold) -> Correction | None:
 
 def _out_of_fold(
   parts: list[_Held], models: list[Model], correction: Correction | None
-) -> tuple[Outputs, np.ndarray, np.ndarray, np.ndarray]:
+) -> Scored:
   found = []
   for part, model in zip(parts, models, strict=True):
     model = dataclasses.replace(model, correction=_for(correction, part.fold))
     raw = part.raw.take(part.raw.units >= 0)  # Added rows are no fair sample.
     found.append((*model(raw.rows)[1][:3], raw.labels, raw.units, raw.positions))
   *outputs, labels, units, positions = map(np.concatenate, zip(*found, strict=True))
-  return Outputs(*outputs), labels, units, positions
+  return Scored(Outputs(*outputs), labels, units, positions)

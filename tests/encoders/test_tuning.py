@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr import fit as fitting
+from aosr import fitting
 from aosr.cli import main
 from aosr.networks import bert, sentences
 from aosr.training import checkpoints, loop, text_tuning

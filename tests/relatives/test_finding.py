@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage, spatial
 
 import aosr
-from aosr import fit
+from aosr import fitting
 from aosr.detector import calibration
 from aosr.detector.encoding import Outputs
 from aosr.inputs import arguments, duplicates, finding
@@ -62,7 +62,7 @@ def by_size(rng):
 def split_of(x, y, **params):
   params = aosr.OpenSetClassifier(**params).get_params()
   with warnings.catch_warnings(action="ignore"):
-    return fit.split_rows(arguments.check(params, Dataset(x, y)))
+    return fitting.split_rows(arguments.check(params, Dataset(x, y)))
 
 
 def nearest_neighbors_rate(x, y, new, **params):

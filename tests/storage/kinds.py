@@ -27,6 +27,8 @@ def data(kind, **options):
   if kind.endswith("text"):
     return samples.sentences(**options)
   x, y = samples.blobs(**options)
+  if kind == "signals":
+    return np.sin(x[:, None, :2] + np.arange(12)[:, None] * (y[:, None, None] + 1)), y
   if kind == "gaps":
     x[::5, 1] = np.nan
     return pd.DataFrame(x, columns=[*"abcd"]), y
@@ -46,6 +48,7 @@ def main():
   kinds = {
     "table": fused | {"calibration": "per_class"},
     "gaps": fused,
+    "signals": fused | {"encoder": "signals"},
     "dense": fused | small,
     "text": fused | {"encoder_weights": "minilm"},
     "tuned_text": fused | {"encoder_weights": "minilm", "encoder_epochs": 2},

@@ -44,11 +44,10 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
     learnt = learning.learn(job, calibrates=split.by_folds)
   fitted = _assembled(problem, params, split, learnt)
   if learnt.held is not None:
-    *held, places = learnt.held
     # Across processes, places are local, and only roughly in the order of the file.
-    positions = problem.positions.take(places, mode="clip")
-    grouped = problem.data.groups is not None
-    calibration = _calibration(fitted, *held, positions, grouped)
+    positions = problem.positions.take(learnt.held.positions, mode="clip")
+    held = learnt.held._replace(positions=positions)
+    calibration = _calibration(fitted, held, problem.data.groups is not None)
   elif problem.held_out is not None:
     calibration = calibrate(fitted, problem.held_out, _fingerprints(job, fitted))
   else:
@@ -59,13 +58,13 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
 
 
 def split_rows(problem: Problem) -> splits.Split:
-  """Finds the related rows. Runs need nothing of the user, so only others warn."""
+  """Finds the related rows, and warns if the user may have to act."""
   data, points = problem.data, problem.kind.sketch(problem.rows)
   holds_out = problem.held_out is None
   split = splits.split(
     points, data.y, data.groups, problem.given, problem.recipe, holds_out
   )
-  if split.said and split.said.startswith(("Of", "Every")):
+  if split.said and split.needs_attention:
     warnings.warn(split.said, stacklevel=4)
   return split
 
@@ -178,20 +177,15 @@ def measure(
 ) -> Calibration:
   """Scores all processes' calibration rows, given as `data` and checked `rows`."""
   found = fitted.collect(data.x, rows, lambda chunk: chunk.outputs)
-  local = Outputs(*found), data.y, units * hosts.count() + hosts.index(), positions
+  units = units * hosts.count() + hosts.index()
+  local = learning.Scored(Outputs(*found), data.y, units, positions)
   return _calibration(
-    fitted, *jax.tree.map(hosts.gather, local), data.groups is not None
+    fitted, jax.tree.map(hosts.gather, local), data.groups is not None
   )
 
 
-def _calibration(
-  fitted: Fitted,
-  outputs: Outputs,
-  labels: np.ndarray,
-  units: np.ndarray,
-  positions: np.ndarray,
-  grouped: bool,
-) -> Calibration:
+def _calibration(fitted: Fitted, held: learning.Scored, grouped: bool) -> Calibration:
+  outputs, labels, units, positions = held
   chosen, confidence = recipes.choices(fitted.params["scoring"]), None
   if fitted.guard and len(labels) and ("fused" in chosen or "confidence" in chosen):
     confidence = Confidence.fit(outputs, chosen == ["confidence"], TIE_MARGIN)
