@@ -122,7 +122,8 @@ def test_groups_that_are_whole_classes_still_leave_rows_to_calibrate(rng):
   x, y = independent(rng)
   with pytest.warns(UserWarning, match="within one group"):
     model = aosr.OpenSetClassifier().fit(x, y, groups=y)
-  assert 0.02 < model.is_unknown(independent(rng, 2000)[0]).mean() < 0.09
+  new, usual = independent(rng)[0], aosr.OpenSetClassifier().fit(x, y)
+  np.testing.assert_array_equal(model.p_value(new), usual.p_value(new))
 
 
 def test_near_copies_stay_on_their_originals_side(rng):
