@@ -72,7 +72,7 @@ class EmptyCellsWarning(Tally):
     where = ", ".join(f"{name!r}: {n:,}" for name, n in list(self.counts.items())[:8])
     total = sum(self.counts.values())
     cells = "cell" if total == 1 else "cells"
-    return f"Filled {total:,} empty {cells} from the training rows ({where})."
+    return f"Filled {total:,} empty {cells} ({where})."
 
 
 class UnseenCategoriesWarning(Tally):

@@ -47,7 +47,7 @@ def test_the_outputs_agree_with_each_other(fitted):
   by_argmax = copy.copy(fitted).set_params(known_rejection=None)
   np.testing.assert_array_equal(by_argmax.predict(X_TEST) % 4, logits.argmax(1))
   own = fitted._state.model(Encoding(X_TEST))[1].logits  # In NumPy.
-  np.testing.assert_allclose(logits, own, atol=1e-3)
+  np.testing.assert_allclose(logits, own, atol=3e-3)  # That one is float32.
   assert fitted.predict(X_TEST[:0]).shape == (0,)
 
 

@@ -100,6 +100,12 @@ def test_windows_of_any_length_and_with_gaps(of_windows, rng):
   assert np.isfinite(of_windows.unknown_score([x[0][:2], x[0] * np.nan])).all()
 
 
+def test_windows_of_one_channel_need_no_axis_for_it():
+  x, y = waves(60, 0, lengths=(60, 99))
+  model = aosr.OpenSetClassifier(encoder="signals").fit([own[:, 0] for own in x], y)
+  assert model.score([own[:, :1] for own in x], y) > 0.9
+
+
 def test_a_row_is_judged_by_the_window_that_ends_there(of_log):
   scores = of_log.unknown_score(TODAY, groups=TODAY["run"])
   values, ends = TODAY[CHANNELS].to_numpy(), [15, 199, 215, 216, 599]

@@ -31,7 +31,7 @@ def source(
     names or (),
   )
   alike = {field.name for field in dataclasses.fields(Source)} & vars(flags).keys()
-  given = {name: getattr(flags, name) for name in alike} | {
+  given: dict[str, Any] = {name: getattr(flags, name) for name in alike} | {
     "split": flags.split or ("train" if model is None else "test"),
     "layout": Layout(window=flags.window) if model is None else Layout.of(model),
   }

@@ -155,8 +155,8 @@ class Calibration:
     positions = np.arange(len(units)) if positions is None else positions
     by_unit = np.lexsort([positions, units * (fields.get("groups") is not None)])
     steps = np.diff(np.sort(positions), prepend=-1).clip(1, window * effect)
-    in_time = {"time_order": ranks[by_unit], "spacing": float(steps.mean())}
-    return cls(overall, by_class, accuracy, 1 / effect, **fields, **in_time)
+    fields |= {"time_order": ranks[by_unit], "spacing": float(steps.mean())}
+    return cls(overall, by_class, accuracy, 1 / effect, **fields)
 
   @property
   def counts(self) -> np.ndarray:

@@ -80,7 +80,7 @@ def opened(x: Any, name: str = "x") -> Any:
     if not len(table):
       raise messages.InputError(f"{name} has no rows.")
     return table
-  are_arrays = is_flat and len(x) and np.ndim(next(iter(x))) == 2
+  are_arrays = is_flat and len(x) and np.ndim(next(iter(x))) in (1, 2)
   if are_arrays and (hasattr(x, "dtype") or len(set(map(np.shape, x))) > 1):
     return np.fromiter(map(np.asarray, x), object)  # They differ in length.
   if hasattr(x, "dtype") and "float" in str(x.dtype) and x.dtype.itemsize < 4:

@@ -88,9 +88,7 @@ class Signals(Kind):
       return None
     elif hasattr(x, "iloc"):
       option = messages.option("window")
-      raise messages.InputError(
-        f"To read a table as signals, give {option} its length."
-      )
+      raise messages.InputError(f"To read a table as signals, give {option}.")
     else:
       table, rows = None, _as_windows(x)
       if len({own.shape[1] for own in rows}) > 1:
@@ -105,12 +103,13 @@ class Signals(Kind):
   def _of(cls, table: Table | None, center: Array, scale: Array, bank: Any) -> Self:
     """Returns the kind, with a column of features for each of the user's channels."""
     size = bank(np.zeros((bank.length, 1), np.float32), bank.length).shape[0]
-    given = table.columns if table else [Column(i, 0.0) for i in range(len(center))]  # type: ignore[arg-type]
+    places: Any = range(len(center))
+    given = table.columns if table else [Column(place, 0.0) for place in places]
     listed = [Column(column.name, [0.0] * size * column.size) for column in given]
-    shape, names = (
-      (table.shape, table.names) if table else ((bank.length, len(center)), None)
+    shape = table.shape if table else (bank.length, len(center))
+    return cls(
+      shape, table.names if table else None, listed, None, table, center, scale, bank
     )
-    return cls(shape, names, listed, None, table, center, scale, bank)
 
   def defaults(self) -> dict[str, Any]:
     return {"encoder": self.name}

@@ -81,7 +81,7 @@ class Filters:
     rng, count = np.random.default_rng(0), max(_FILTERS // channels, 4)
     widest = max(1, (length - 1) / (len(_TAPS) - 1))
     dilations = np.geomspace(1, widest, min(_MOST_DILATIONS, count // 2)).astype(int)
-    taps = np.tile(np.float32(_TAPS), (len(dilations), count // len(dilations), 1))
+    taps = np.tile(np.array(_TAPS, "f4"), (len(dilations), count // len(dilations), 1))
     biases = rng.normal(0, _BIAS_SPREAD, (len(taps), _BIASES, taps.shape[1]))
     return cls(length, dilations, rng.permuted(taps, axis=2), biases.astype(np.float32))
 
