@@ -28,9 +28,8 @@ _CACHE, _CACHE_BYTES = "JAX_COMPILATION_CACHE_DIR", 2**28
 _CACHE_FAILURE = re.compile(r"Error \w+ persistent compilation cache entry for '(.*?)'")
 # A command is the function of its name, in the module of its name or in this one.
 _MODULES = {
-  "fit": "fitting",
-  "calibrate": "fitting",
-  "embed": "fitting",
+  "calibrate": "fit",
+  "embed": "fit",
   "demo": "evaluate",
   "monitor": "discover",
   "export": "inspect",

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr.cli import fitting, main
+from aosr.cli import fit, main
 from tests import samples
 
 
