@@ -14,16 +14,18 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 def recordings(groups: Any, rows: int) -> np.ndarray:
-  """Returns a number for each row's group. Without groups, all rows are in one."""
+  """Numbers the rows' groups as they first appear. Without any, all are in one."""
   if groups is None:
     return np.zeros(rows, int)
-  ids, numbers = np.asarray(groups, object), dict[Any, int]()
-  if ids.shape != (rows,) or any(str(i) in ("None", "nan", "<NA>") for i in set(ids)):
+  ids = np.asarray(groups)
+  ids = ids.astype(str) if ids.dtype == object else ids
+  names, firsts, numbers = np.unique(ids, return_index=True, return_inverse=True)
+  if ids.shape != (rows,) or {"None", "nan", "<NA>"} & set(names.astype(str)):
     raise messages.InputError(
       f"{messages.option('groups')} must hold one id for each of the {rows} rows, none "
       "missing."
     )
-  return np.array([numbers.setdefault(i, len(numbers)) for i in ids], int)
+  return np.argsort(np.argsort(firsts))[numbers]
 
 
 def ranks(numbers: np.ndarray) -> np.ndarray:

@@ -33,6 +33,4 @@ def few_auxiliary_images(monkeypatch):
   """Gives the command's fits the small T of other tests, and so their compilations."""
   count = samples.QUICK_IMAGES["num_auxiliary"]
   quick = functools.partial(aosr.OpenSetClassifier, num_auxiliary=count)
-  monkeypatch.setattr(
-    fitting, "estimator", types.SimpleNamespace(OpenSetClassifier=quick)
-  )
+  monkeypatch.setattr(fit, "estimator", types.SimpleNamespace(OpenSetClassifier=quick))
