@@ -120,7 +120,8 @@ def predict(flags: options.Flags) -> None:
   model = opening.model(flags.model, flags, quickly=not flags.explain)
   kind, for_events = model._state.kind, bool(flags.events or flags.report)
   source = opening.source(flags, model, every_row=True, for_events=for_events)
-  log = datasets.read(source) if for_events else None
+  # Windows take less memory than the cells as written, which only the picture needs.
+  log = datasets.read(source, None if flags.report else kind) if for_events else None
   chunks = iter([logs.cut(log, kind)]) if log else datasets.windows(source, kind)
   first = next(chunks)
   each = itertools.chain([first], chunks)

@@ -227,9 +227,9 @@ def windows(source: Source, kind: Kind) -> Iterator[Dataset]:
     held, done = [data.take(np.r_[history, places[ready:]])], len(history)
 
 
-def read(source: Source) -> Dataset:
-  """Returns all of a source's rows, with their labels as they are written."""
-  data = joined(list(chunks(source)))
+def read(source: Source, kind: Kind | None = None) -> Dataset:
+  """Returns all rows, with labels as they are written; for a `kind`, as `windows`."""
+  data = joined(list(windows(source, kind) if kind else chunks(source)))
   if not len(data):
     called = reading.called(pathlib.Path(source.paths[0]))
     raise messages.InputError(f"{called} has no rows.")
