@@ -223,6 +223,7 @@ def _fit(
   )
   chosen = [term.fit(term.least(evidence)) for term in unfitted]
   sharpness = closed_form.sharpness(evidence.outputs, labels)
+  assert model.detector.kernel is not None
   kernel = dataclasses.replace(model.detector.kernel, sharpness=sharpness)
   detector = dataclasses.replace(model.detector, terms=chosen, kernel=kernel)
   # Values cannot raise here, so a label or a fold out of range spoils the result.
