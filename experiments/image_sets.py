@@ -173,13 +173,14 @@ def measure_trained(
 
   def limited(seed: int) -> comparison.Protocol:
     data, (train, test, unknown) = protocol(seed), config.most_images
-    known = data.x_train, data.y_train, data.x_test, data.y_test
-    sizes = train, train, test, test
-    parts = map(unknown_sets.subset, known, [seed] * len(known), sizes)
-    others = {
-      k: unknown_sets.subset(x, seed, unknown) for k, x in data.unknowns.items()
-    }
-    return comparison.Protocol(*parts, others)
+
+    def some(rows: np.ndarray, size: int) -> np.ndarray:
+      return unknown_sets.subset(rows, seed, size)
+
+    trains = some(data.x_train, train), some(data.y_train, train)
+    tests = some(data.x_test, test), some(data.y_test, test)
+    others = {name: some(x, unknown) for name, x in data.unknowns.items()}
+    return comparison.Protocol(*trains, *tests, others)
 
   options = {"rates": config.known_rejection, **config.shared(name)}
   return measure(config, name, limited, config.field, **options)

@@ -9,8 +9,8 @@ from aosr.evaluation import comparison
 from experiments import harness
 
 RECIPES = ("default", "theory", "theory_smoothed", "published")
-OURS = (*RECIPES, "final_neighbor", "from_scratch", "keep_rows", "guarded")
-OURS += "mu=0", "no weights"
+_ABLATIONS = ("mu=0", "no weights")
+OURS = (*RECIPES, *_ABLATIONS, "final_neighbor", "from_scratch", "keep_rows", "guarded")
 FORESTS = ("random_forest", "extra_trees")
 TREES = (*FORESTS, "boosting")
 _TITLES = {

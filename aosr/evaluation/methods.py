@@ -114,8 +114,8 @@ class _Exposure:
     return energy if self.margins else energy + known.mean(axis=1)
 
   def method(self, parts: dict[str, Any]) -> Method:
-    own = {"risk": self, "mu": self.weight, "scoring": [self._score]}
-    return recipe(weighting="none", **own, **parts)
+    own = parts | {"risk": self, "mu": self.weight, "scoring": [self._score]}
+    return recipe(weighting="none", **own)
 
 
 def outlier_exposure(weight: float = 0.1, **parts: Any) -> Method:
@@ -199,6 +199,7 @@ def standard_methods(trial: Trial, **parts: Any) -> dict[str, Method]:
   # Label smoothing helps some scores and hurts others, so each is tried both ways.
   smoothing = trial.training()["label_smoothing"] or _SMOOTHING
   for suffix, share in (("", 0.0), ("_smoothed", smoothing)):
-    own = functools.partial(scorer, **budget, label_smoothing=share)
-    methods |= {name + suffix: own(baselines.BASELINES[name]) for name in of_networks}
+    for name in of_networks:
+      baseline = baselines.BASELINES[name]
+      methods[name + suffix] = scorer(baseline, **budget, label_smoothing=share)
   return methods

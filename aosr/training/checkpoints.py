@@ -78,7 +78,7 @@ class Checkpoint:
         f"The work folder {self.path.parent} was made with other settings "
         f"({', '.join(changed)}). Use another folder, or empty this one."
       )
-    return jax.tree.structure(state).unflatten(map(arrays.get, fresh))
+    return jax.tree.unflatten(jax.tree.structure(state), map(arrays.get, fresh))
 
 
 def take_over(checkpoint: Checkpoint, pattern: str) -> None:

@@ -120,7 +120,7 @@ def closed_set(job: jobs.Job) -> TrainedEncoder:
   )
   values = pixels.unit_range(images[:_PIXEL_SAMPLE]).astype(float)
   mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
-  levels = (x.astype("f4") for x in (mean, np.where(deviation > 0, deviation, 1)))
+  levels = mean.astype("f4"), np.where(deviation > 0, deviation, 1).astype("f4")
   encoder = TrainedEncoder(network.encoder, variables, *levels, bool(mirror))
   data = batches.Batches(job.x, job.labels, recipe.seed, batch_size=ENCODER_BATCH)
   count = math.ceil((recipe.encoder_epochs or 0) * job.all_rows / ENCODER_BATCH)

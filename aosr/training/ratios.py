@@ -92,8 +92,8 @@ def select_kulsif(
     ValueError: On bad input, on an exact solve too large for memory, and if no solve
       has a residual within 0.01.
   """
-  known = utils.check_array(known, input_name="known")
-  auxiliary = utils.check_array(auxiliary, input_name="auxiliary")
+  known = np.asarray(utils.check_array(known, input_name="known"))
+  auxiliary = np.asarray(utils.check_array(auxiliary, input_name="auxiliary"))
   if known.shape[1] != auxiliary.shape[1]:
     raise messages.InputError(
       f"known has {known.shape[1]} columns but auxiliary has {auxiliary.shape[1]}."
