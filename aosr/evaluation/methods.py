@@ -114,8 +114,8 @@ class _Exposure:
     return energy if self.margins else energy + known.mean(axis=1)
 
   def method(self, parts: dict[str, Any]) -> Method:
-    own = parts | {"risk": self, "mu": self.weight, "scoring": [self._score]}
-    return recipe(weighting="none", **own)
+    own: dict[str, Any] = {"risk": self, "mu": self.weight, "scoring": [self._score]}
+    return recipe(weighting="none", **own, **parts)
 
 
 def outlier_exposure(weight: float = 0.1, **parts: Any) -> Method:
