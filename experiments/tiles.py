@@ -5,6 +5,7 @@ and `masks/KIND`. The split is the set's own, so a seed changes only the fit.
 """
 
 import dataclasses
+import math
 import pathlib
 import warnings
 from collections.abc import Callable
@@ -65,7 +66,8 @@ def _of_estimator(x: Any, x_test: Any, **params: Any) -> Callable[[int], Found]:
 
 def _all_patches(encoder: Any, x: np.ndarray, x_test: np.ndarray) -> Found:
   """The oddest patches' distance to any training patch, calibrated on folds."""
-  train, test = (np.asarray(encoder.tokens(part))[:, 1:] for part in (x, x_test))
+  count = math.prod(encoder.config.patches)
+  train, test = (np.asarray(encoder.tokens(part))[:, -count:] for part in (x, x_test))
 
   def distances(known: np.ndarray, new: np.ndarray) -> np.ndarray:
     every = known.reshape(-1, known.shape[2]).astype(np.float32)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import math
 import pathlib
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from aosr.networks.operations import Params
 NAME = "dinov2-small"
 _REFERENCES = "reference_patches"  # Their name among the parameters.
 _PICTURES_AT_ONCE = 64  # Their patch tokens take 25 MB.
+_TOKEN_ROWS = 2  # Patch tokens are kept as float16, and the class token as float32.
 _USUAL = {
   "model_type": "dinov2",
   "num_register_tokens": 0,
@@ -143,8 +145,14 @@ def encoding(token: Array, distances: Array = None) -> Encoding:
 
 def class_tokens(tokens: lazy_rows.Rows) -> np.ndarray:
   """Returns the embeddings among some `PretrainedEncoder.tokens`."""
-  firsts = [part[:, 0].astype(np.float32) for part in lazy_rows.blocks(tokens)]
-  return np.concatenate(firsts or [np.empty((0, tokens.shape[2]), np.float32)])
+  firsts = [part[:, :_TOKEN_ROWS].tobytes() for part in lazy_rows.blocks(tokens)]
+  return np.frombuffer(bytearray().join(firsts), np.float32).reshape(
+    -1, tokens.shape[2]
+  )
+
+
+def _patch_tokens(tokens: lazy_rows.Rows) -> Iterator[np.ndarray]:
+  return (part[:, _TOKEN_ROWS:] for part in lazy_rows.blocks(tokens))
 
 
 def preprocess(config: Config, images: np.ndarray) -> np.ndarray:
@@ -220,8 +228,7 @@ class PretrainedEncoder(encoders.Published):
   def _encode(self, run: encoders.Runner, x: Any, description: str | None) -> Encoding:
     if x.ndim == 4:
       return encoding(*run(x, description))
-    local = (part[:, 1:] for part in lazy_rows.blocks(x))
-    parts = [_distances(self.config, self.params, part) for part in local]
+    parts = [_distances(self.config, self.params, part) for part in _patch_tokens(x)]
     return encoding(class_tokens(x), *map(np.concatenate, zip(*parts, strict=True)))
 
   def tokens(self, images: lazy_rows.Rows, description: str | None = None) -> Any:
@@ -231,12 +238,13 @@ class PretrainedEncoder(encoders.Published):
     """
     config, count = self.config, len(images)
     run = encoders.in_jax(_tokens, config, self.params, self._jax_rows, self.prepare)
-    shape = count, 1 + math.prod(config.patches), config.width
+    shape = count, _TOKEN_ROWS + math.prod(config.patches), config.width
     spool = lazy_rows.Spool(shape, np.float16)
     firsts = range(0, count, _PICTURES_AT_ONCE)
     for first in progress.bar(description, len(firsts), firsts):
       token, local = run(images[first : first + _PICTURES_AT_ONCE])
-      spool[first] = np.concatenate([token[:, None], local], axis=1)
+      exact = np.array(token).view(np.float16).reshape(len(token), _TOKEN_ROWS, -1)
+      spool[first] = np.concatenate([exact, local.astype(np.float16)], axis=1)
     return spool.rows()
 
   @property
@@ -246,8 +254,8 @@ class PretrainedEncoder(encoders.Published):
 
   def with_references(self, tokens: lazy_rows.Rows, seed: int) -> Self:
     """Returns an encoder that measures patches against the means of these."""
-    local = (part[:, 1:] for part in lazy_rows.blocks(tokens))
-    means = patches.references(local, len(tokens) * (tokens.shape[1] - 1), seed)
+    total = len(tokens) * math.prod(self.config.patches)
+    means = patches.references(_patch_tokens(tokens), total, seed)
     return dataclasses.replace(self, params=self.params | {_REFERENCES: means})
 
   @classmethod

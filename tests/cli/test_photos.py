@@ -111,7 +111,7 @@ def test_from_a_folder_to_maps_and_a_report(weights, aosr_command, tmp_path):
   assert redness[:8, 84:].mean() > 100 > 20 > redness[16:, :48].mean()
   aosr_command("evaluate --model=m.aosr --data=new --report=r.html")
   page = pathlib.Path("r.html").read_text()
-  assert "photos that were caught (2 of 2)" in page and "top right" in page
+  assert page.partition("photos that were caught")[2].count("top right") == 2
 
 
 def test_maps_stay_in_their_folder(model, aosr_command, tmp_path):

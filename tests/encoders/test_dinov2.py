@@ -76,7 +76,7 @@ def test_patch_distances_match_an_oracle_in_every_runtime(tmp_path, rng, monkeyp
   monkeypatch.setattr(dinov2, "_PICTURES_AT_ONCE", 3)
   embeddings, tokens = encoder(images), encoder.tokens(images)
   unit = local / np.linalg.norm(local, axis=2, keepdims=True)
-  np.testing.assert_allclose(np.asarray(tokens)[:, 1:], unit, atol=1e-3)
+  np.testing.assert_allclose(np.asarray(tokens)[:, -9:], unit, atol=1e-3)
 
   archive.write(tmp_path / "m", "model", encoder.with_references(tokens[:4], 0).state())
   encoder = type(encoder).restore(archive.read(tmp_path / "m", "model")[1])
@@ -91,8 +91,8 @@ def test_patch_distances_match_an_oracle_in_every_runtime(tmp_path, rng, monkeyp
   for found in (encoder.encode(images), encoder.encode_in_numpy(images), in_onnx):
     np.testing.assert_allclose(found.features, embeddings, atol=1e-4)
     np.testing.assert_allclose(found.patches, expected.reshape(7, 3, 3), atol=1e-3)
-  stored = encoder.encode(tokens)  # In half precision.
-  np.testing.assert_allclose(stored.features, embeddings, atol=2e-3)
+  stored = encoder.encode(tokens)  # Its patches are in half precision.
+  np.testing.assert_allclose(stored.features, embeddings, atol=1e-5)
   np.testing.assert_allclose(stored.patches, expected.reshape(7, 3, 3), atol=2e-3)
 
   wide = rng.integers(256, size=(2, 9, 40, 1), dtype=np.uint8)
