@@ -188,6 +188,7 @@ class Answers:
     The promise holds on average over calibration sets; one model's rate scatters
     around it, and more so if those rows are related. It is the rate on new, unrelated
     rows. Ties lower it. Per class, it is the widest of the intervals, and starts at 0.
+    So it does if folds calibrated, since they are cautious by an unknown amount.
     """
     return promise.interval(self._fitted().rule, self._state.calibration, confidence)
 

@@ -48,6 +48,7 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
     positions = problem.positions.take(learnt.held.positions, mode="clip")
     held = learnt.held._replace(positions=positions)
     calibration = _calibration(fitted, held, problem.data.groups is not None)
+    calibration = dataclasses.replace(calibration, out_of_fold=True)
   elif problem.held_out is not None:
     calibration = calibrate(fitted, problem.held_out, _fingerprints(job, fitted))
   else:

@@ -114,6 +114,7 @@ class Calibration:
       rate needs.
     time_order: The places in `overall` of the rows, in the order of the file.
     spacing: For how many of the file's rows each one stands in that order.
+    out_of_fold: Whether the scores are from fits on fewer rows than the model's own.
   """
 
   overall: np.ndarray
@@ -126,6 +127,7 @@ class Calibration:
   rare_below: int | None = None
   time_order: np.ndarray | None = None
   spacing: float = 1.0
+  out_of_fold: bool = False
 
   @classmethod
   def fit(

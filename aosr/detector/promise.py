@@ -116,5 +116,5 @@ def interval(
     low = special.betaincinv(least, total - least, tail)
     ends.append((low, special.betaincinv(most, total - most, 1 - tail)))
   low, high = np.max(ends, axis=0).tolist()
-  # Per class, another class may accept a row, so only the upper end is known.
-  return 0.0 if rule.per_class else low, high
+  # Per class, another class may accept a row, and a model knows more than its folds.
+  return 0.0 if rule.per_class or calibration.out_of_fold else low, high

@@ -30,7 +30,7 @@ def _as_windows(x: Any, name: str = "x") -> Rows:
       rows = np.fromiter((np.c_[np.asarray(own, float)] for own in x), object)
     else:
       rows = np.atleast_3d(x)
-      rows = rows.astype(np.result_type(rows, np.float32), copy=False)
+      rows = rows if rows.dtype == np.float32 else rows.astype(float, copy=False)
     has_infinity = any(np.isinf(own).any() for own in rows)
   except (ValueError, TypeError) as error:
     raise messages.InputError(f"{name} must be windows of numbers: {error}") from error

@@ -45,7 +45,7 @@ _KEYS: dict[type, str] = {
   references.References: "blocks members means floor mean_share resolution",
   Term: "name weight slack center scale floor function",
   calibration.Calibration: "overall by_class accuracy effective_share new_row "
-  "groups confidence rare_below time_order spacing",
+  "groups confidence rare_below time_order spacing out_of_fold",
   confidence.Confidence: "scores doubts",
   guard.Guard: "classifier prefix fingerprints form places decides probe",
   duplicates.Fingerprints: "prints rows twinned",

@@ -145,7 +145,7 @@ def fit_kernels(
       layout.arrange(solved[: len(points)]).reshape(-1, num_classes),
       auxiliary,
       solved[len(points) :],
-      bandwidth,
+      float(bandwidth) if xp is np else bandwidth,  # As it comes back from a file.
     )
     for solved in solutions
   ]

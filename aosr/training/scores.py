@@ -32,12 +32,13 @@ _placed = weakref.WeakKeyDictionary[scoring.Detector, devices.RowMap]()
 
 
 def run(detector: scoring.Detector, rows: Encoding, among: int = 0) -> Outputs:
-  """Runs the detector on all local devices, or in NumPy if compiling costs more.
+  """Runs the detector on all local devices, or a closed form in NumPy if quicker.
 
   The rows may be one chunk `among` more, which would all share the compilation.
   """
   work = max(among, len(rows.features)) * detector.size
-  if work > _NUMPY_WORK or any(term.own for term in detector.terms):
+  is_plain = detector.kernel and not any(term.own for term in detector.terms)
+  if work > _NUMPY_WORK or not is_plain:
     if detector not in _placed:
       function = jax.tree_util.Partial(scoring.Detector.__call__, copy.copy(detector))
       _placed[detector] = devices.RowMap(function, _BATCH_ROWS, blocks=_BATCH_BLOCKS)

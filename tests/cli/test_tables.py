@@ -235,7 +235,7 @@ def test_numpy_files_and_numeric_labels(run):
 def test_a_mistake_gets_one_message_before_any_training(
   run, line, message, monkeypatch
 ):
-  monkeypatch.setattr(estimator.fit_lib, "fit", None)
+  monkeypatch.setattr(estimator.fitting, "fit", None)
   TEST.drop(columns=["b", "c"]).to_csv("narrow.csv", index=False)
   stray = TRAIN.astype(str)
   stray.loc[5, "c"] = "oops"

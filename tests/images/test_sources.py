@@ -82,7 +82,7 @@ def test_a_source_of_many_sizes_gives_the_model_of_its_stretched_images(splits):
 
 def test_no_step_of_a_fit_reads_the_whole_set_or_t(monkeypatch, tmp_path):
   monkeypatch.setattr(lazy_rows, "_BLOCK_BYTES", 4096)
-  monkeypatch.setattr(fine_tuning, "_MIRROR_SAMPLE", 100)
+  monkeypatch.setattr(fine_tuning, "_SAMPLE", 100)
   monkeypatch.setattr(fine_tuning, "_SOURCE_IMAGES", 384)
   read, counts = lazy_rows.LazyRows.__array__, []
 

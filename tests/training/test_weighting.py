@@ -62,6 +62,6 @@ def test_a_pool_of_known_rows_gets_weight_at_the_stated_level(rng):
   for _ in range(100):
     x, y = samples.blobs(900, rng.integers(2**31))
     rows = np.r_[x[:600][PROBES], x[600:]]
-    pool = pools.weigh(x[:600][~PROBES], rows, rows[:, 3], 120, in_runs=False)
+    pool = pools.weigh(x[:600][~PROBES], rows, rows[:, 3:], 120, in_runs=False)
     fired.append(pool.weights.any())
   assert np.sum(fired) <= 3
