@@ -113,10 +113,8 @@ def test_four_devices_share_the_folds_and_agree_with_one(model, four_devices):
 
 def test_it_lowers_for_accelerators():
   fit = jax.jit(lambda x, y: aosr.fit_default(KEY, x, y, 3).unknown_score(NEW))
-  assert jax.export.export(fit, platforms=["tpu"])(X, Y).platforms == ("tpu",)
-  # For a TPU, JAX's own eigensolver adds products whose precision it chooses itself.
-  lowered = jax.export.export(fit, platforms=["cuda"])(X, Y).mlir_module()
-  products = [line for line in lowered.splitlines() if "dot_general" in line]
+  lowered = jax.export.export(fit, platforms=["cuda", "tpu"])(X, Y).mlir_module()
+  products = [line for line in lowered.splitlines() if "hlo.dot_general" in line]
   assert products and all("HIGHEST" in line for line in products)
 
 
