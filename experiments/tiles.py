@@ -47,6 +47,9 @@ class Config(harness.Config):
   encoder_weights: str = ""
 
 
+PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
+
+
 def _read(config: Config, part: str, crop: bool = False) -> image_files.ImageSet:
   shape = (kind.CentreCrop if crop else tuple)(pictures.PRETRAINED_SHAPE)
   path = pathlib.Path(config.data, "photos/magnetic_tiles.zip")
@@ -133,4 +136,4 @@ def run(config: Config) -> None:
 
 
 if __name__ == "__main__":
-  harness.main("tiles", {"cpu": Config(), "paper": Config(seeds=10)}, run)
+  harness.main("tiles", PRESETS, run)
