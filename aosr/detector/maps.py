@@ -15,19 +15,15 @@ _THIRDS = (
 )
 
 
-def patch_term(chosen: Sequence[terms.Term]) -> terms.Term | None:
-  """Returns the term that looks at patches, if the score has one."""
-  return next((term for term in chosen if term.name == "patches"), None)
-
-
 def require(chosen: Sequence[terms.Term]) -> terms.Term:
-  """Returns that term, or refuses."""
-  if (term := patch_term(chosen)) is None:
-    raise messages.InputError(
-      "This model draws no maps. They need a fit on photos with the encoder "
-      "dinov2-small and the default score, by aosr 2.0 or later."
-    )
-  return term
+  """Returns the term that looks at patches, or refuses a score that has none."""
+  for term in chosen:
+    if term.name == "patches":
+      return term
+  raise messages.InputError(
+    "This model draws no maps. They need a fit on photos with the encoder "
+    "dinov2-small and the default score, by aosr 2.0 or later."
+  )
 
 
 def _stretching(xp: Array, cells: int, pixels: Array) -> Array:

@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn import utils
 
 from aosr import atomic, estimator
-from aosr.detector import maps
 from aosr.evaluation import changes, metrics, pages, plots, promises
 from aosr.inputs import labels
 from aosr.insight import operating, overlays, scanning
@@ -218,7 +217,7 @@ class Evaluation:
   @property
   def has_maps(self) -> bool:
     """Whether the model can show where in these pictures it finds them odd."""
-    has_term = maps.patch_term(self.model._state.model.detector.terms) is not None
+    has_term = self.model._state.kind.has_patches
     return has_term and len(getattr(self._x, "shape", ())) == 4
 
   def examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
