@@ -75,6 +75,7 @@ def test_a_source_of_many_sizes_gives_the_model_of_its_stretched_images(splits):
   model.fit(splits["train"], unlabeled=splits["wide"])
   assert model.input_shape_ == (8, 8, 1)
   np.testing.assert_array_equal(model.p_value(splits["wide"]), whole.p_value(wide))
+  assert model.score(splits["wide"]) == whole.score(wide, Y) > 0.8
   assert model.score(splits["train"]) == whole.score(x, Y) > 0.8
   model.calibrate(splits["wide"]), whole.calibrate(wide, Y)
   np.testing.assert_array_equal(model.p_value(X), whole.p_value(X))
