@@ -71,4 +71,4 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
   """Replaces `path` with `text` in UTF-8."""
   with replacing(path) as file:
-    file.write(text.encode())
+    file.write(text.encode(errors="replace"))  # A file's name need not be valid text.

@@ -1,7 +1,7 @@
 """`OpenSetClassifier`, the scikit-learn face of the library."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn import base
 from sklearn.utils import metadata_routing, validation
 
-from aosr import answers, atomic, fitting, progress
+from aosr import atomic, fitting, predictor, progress
 from aosr.detector import promise
 from aosr.fitted import Fitted
 from aosr.inputs import arguments, image_sources, labels
 from aosr.inputs.dataset import Dataset
-from aosr.insight import discovering, explaining, monitoring, operating
+from aosr.insight import discovering, explaining, monitoring, operating, scanning
 from aosr.networks import registry
 from aosr.parts import Part
 from aosr.storage import models
@@ -23,7 +23,7 @@ _NO_X = {"x": metadata_routing.UNUSED}
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimator):
+class OpenSetClassifier(predictor.Predictor, base.ClassifierMixin, base.BaseEstimator):
   """A classifier that trains on known classes only, and can answer "unknown".
 
   A known-class input drawn like the training rows is rejected with probability at most
@@ -96,6 +96,7 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
   # scikit-learn would take `x` for metadata to route, since it is not called `X`.
   __metadata_request__fit = __metadata_request__score = _NO_X
   __metadata_request__predict = __metadata_request__predict_proba = _NO_X
+  _in_numpy = False
 
   classifier: Any = None
   probabilities: str | None = None
@@ -212,23 +213,24 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     or text; columns, up to three of a table's, the most responsible first; and reason,
     their values beside the usual ones.
     """
-    why = self._look(explaining.explain, x, groups)
-    return why.set_axis(x.index) if hasattr(x, "iloc") else why
+    why = explaining.explain(self._batch(x, groups))
+    index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
+    return why if index is None else why.set_axis(index)
 
   def discover(self, x: Any, *, groups: Any = None) -> discovering.Discovery:
     """Groups the rejected inputs into candidate classes."""
-    return self._look(discovering.discover, x, groups)
+    return discovering.discover(self._batch(x, groups))
 
   def monitor(
     self, x: Any, baseline: Any = None, *, groups: Any = None
   ) -> monitoring.State:
     """Tests whether `x` is odder than the calibration rows, or than `baseline`."""
-    return self._look(monitoring.monitor, x, groups, baseline)
+    return monitoring.monitor(self._batch(x, groups), baseline)
 
-  def _look(self, function: Callable[..., Any], x: Any, groups: Any, *more: Any) -> Any:
+  def _batch(self, x: Any, groups: Any) -> scanning.Batch:
     fitted = self._fitted()
     with progress.shown(self.verbose):
-      return function(fitted, fitted.kind.grouped(x, groups), *more)
+      return scanning.Batch.of(fitted, fitted.kind.grouped(x, groups))
 
   def score(
     self, x: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None
@@ -237,11 +239,9 @@ class OpenSetClassifier(answers.Answers, base.ClassifierMixin, base.BaseEstimato
     if y is None and image_sources.is_source(x):
       x = image_sources.images(x)
       y = x.labels()
-    found = self._decide(x, groups)
-    truth = labels.indices(self.classes_, labels.check(y, len(found["p_value"])))
-    said = np.where(
-      found["is_unknown"], -1, labels.indices(self.classes_, found["best_known"])
-    )
+    found = self._decisions(x, groups)
+    truth = labels.indices(self.classes_, labels.check(y, len(found.p_value)))
+    said = np.where(found.is_unknown, -1, found.best_known)
     return float(np.average(truth == said, weights=sample_weight))
 
   def _fitted(self) -> Fitted:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from aosr import progress
-from aosr.detector.calibration import Calibration, Rule
+from aosr import batching, progress
+from aosr.detector import promise
+from aosr.detector.calibration import Calibration, Decisions, Rule
 from aosr.detector.encoding import Encoding, Outputs
 from aosr.detector.model import Model
 from aosr.inputs import guard as guard_lib
@@ -32,14 +33,6 @@ class Examples:
   positions: np.ndarray
   names: list[str] | None = None
   ranges: np.ndarray | None = None
-
-
-class Chunk(NamedTuple):
-  """Some rows' `place` among all, the rows `scaled`, and the model's `outputs`."""
-
-  place: slice
-  scaled: Encoding
-  outputs: Outputs
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,38 +73,54 @@ class Fitted:
     """Says whether the fit trained or tuned its encoder."""
     return bool(self.reports["settings"]["encoder_epochs"])
 
-  def run(
-    self, raw: Encoding, in_numpy: bool = False, among: int = 0
-  ) -> tuple[Encoding, Outputs]:
-    """Returns features scaled, and the model's own outputs."""
-    if in_numpy:
-      return self.model(raw)
+  @functools.cached_property
+  def references(self) -> list[np.ndarray]:
+    """Each class's references as scaled rows, or an empty list."""
+    kept = self.model.detector.references
+    return [kept.rows(c) for c in range(len(self.classes))] if kept else []
+
+  @property
+  def class_shares(self) -> np.ndarray:
+    """Each class's share of the training rows."""
+    return self.reports["class_counts"] / self.reports["class_counts"].sum()
+
+  def check_counts(self) -> None:
+    """Warns if there are too few calibration rows for the rule."""
+    promise.check_counts(self.rule, self.classes, self.calibration.counts)
+
+  def decide(self, outputs: Outputs) -> Decisions:
+    """Applies the calibration at the model's own rate."""
+    return self.calibration.decide(outputs, self.rule)
+
+  def run(self, raw: Encoding, among: int = 0) -> tuple[Encoding, Outputs]:
+    """Returns features scaled, and the model's own outputs, from the devices."""
     from aosr.training import scores  # It needs JAX.
 
-    return self.model(
-      raw, functools.partial(scores.run, self.model.detector, among=among)
-    )
+    return self.model(raw, functools.partial(scores.run, among=among))
 
-  def scan(self, x: Any, rows: Rows, in_numpy: bool = False) -> Iterator[Chunk]:
-    """Yields at least one chunk, given the user's inputs and their checked `rows`."""
+  def collect(
+    self,
+    x: Any,
+    reduce: Callable[[Encoding, Outputs], Any] = lambda _, outputs: outputs,
+    rows: Rows = None,
+    in_numpy: bool = False,
+  ) -> Any:
+    """Scores the user's inputs, a chunk at a time, and joins what `reduce` keeps.
+
+    That gets a chunk's scaled rows and outputs. `rows` are `x`, if checked already.
+    """
+    rows = self.kind.check(x) if rows is None else rows
     opinion = self.guard and self.guard.ask(x, self.classes)
     entries = self.model.scaling.width + 2 * len(self.classes)
     size = _CHUNK_STEP * max(1, _CHUNK_ENTRIES // (_CHUNK_STEP * entries))
-    starts: Any = range(0, max(len(rows), 1), size)
-    if len(starts) > 1 and not in_numpy:
-      starts = progress.bar("Scoring", len(starts), starts)
-    for start in starts:
-      place = slice(start, start + size)
-      raw = self.kind.encode(rows[place], in_numpy)
-      scaled, outputs = self.run(raw, in_numpy, len(rows))
-      if opinion:
-        own = guard_lib.Opinion(opinion.shares[place], opinion.best[place])
-        outputs = guard_lib.overrule(outputs, own)
-      yield Chunk(place, scaled, outputs)
 
-  def collect(
-    self, x: Any, rows: Rows, reduce: Callable[[Chunk], tuple], in_numpy: bool = False
-  ) -> list:
-    """Returns the arrays that `reduce` makes of each chunk, joined. None stays None."""
-    parts = zip(*map(reduce, self.scan(x, rows, in_numpy)), strict=True)
-    return [part[0] if part[0] is None else np.concatenate(part) for part in parts]
+    def one(place: slice) -> Any:
+      raw = self.kind.encode(rows[place], in_numpy)
+      scaled, outputs = self.model(raw) if in_numpy else self.run(raw, len(rows))
+      if opinion:
+        outputs = guard_lib.overrule(outputs, batching.take(opinion, place))
+      return reduce(scaled, outputs)
+
+    description = "Scoring" if len(rows) > size and not in_numpy else None
+    places = progress.each(description, batching.slices(len(rows), size))
+    return batching.joined(map(one, places))

@@ -7,11 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr import hosts, recipes
+from aosr import batching, hosts, recipes
 from aosr.detector import averaging, promise
 from aosr.detector.calibration import TIE_MARGIN, Calibration
 from aosr.detector.confidence import Confidence
-from aosr.detector.encoding import Outputs
 from aosr.fitted import Examples, Fitted
 from aosr.inputs import finding, guard, splits
 from aosr.inputs.arguments import Problem
@@ -29,7 +28,7 @@ _PRINTED_ROWS = 20_000
 def fit(problem: Problem, params: dict[str, Any]) -> Fitted:
   """Fits a model, and warns where its promise is weak."""
   fitted = fit_split(problem, params, split_rows(problem))
-  promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+  fitted.check_counts()
   promise.check_resolution(fitted.rule, fitted.calibration)
   promise.check_accuracy(fitted.calibration)
   return fitted
@@ -47,8 +46,7 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
     # Across processes, places are local, and only roughly in the order of the file.
     positions = problem.positions.take(learnt.held.positions, mode="clip")
     held = learnt.held._replace(positions=positions)
-    calibration = _calibration(fitted, held, problem.data.groups is not None)
-    calibration = dataclasses.replace(calibration, out_of_fold=True)
+    calibration = _calibration(fitted, held, problem.data, out_of_fold=True)
   elif problem.held_out is not None:
     calibration = calibrate(fitted, problem.held_out, _fingerprints(job, fitted))
   else:
@@ -98,11 +96,11 @@ def _assembled(
   problem: Problem, params: dict[str, Any], split: splits.Split, learnt: learning.Learnt
 ) -> Fitted:
   """Returns the fit, with its reports and the user's classifier, but no calibration."""
-  job, weights, pool = learnt.job, learnt.weights, learnt.pool
+  job, weights, pool = learnt.whole.job, learnt.weights, learnt.pool
   recipe = dataclasses.replace(job.recipe, tau=weights.tau, beta=weights.beta)
   run = {"recipe": recipe.name, "seed": recipe.seed, "ridge": learnt.ridge}
   missing = None
-  if job.kind.takes_missing:
+  if job.kind.keeps_missing:
     missing = np.isnan(job.kind.cells(problem.rows[:_PRINTED_ROWS])).mean(axis=0)
   reports = {
     "settings": run | recipe.describe(),
@@ -126,7 +124,7 @@ def _assembled(
 def _fingerprints(job: jobs.Job, fitted: Fitted) -> Fingerprints | None:
   if job.recipe.independent and fitted.guard is None:
     return None
-  rows = fitted.model.scale(fitted.kind.encode(job.x[:_PRINTED_ROWS]))
+  rows = fitted.model.scaling.scaled(fitted.kind.encode(job.x[:_PRINTED_ROWS]))
   return Fingerprints.fit(rows.columns, len(job.x))
 
 
@@ -153,20 +151,17 @@ def calibrate(
   fitted: Fitted, data: Dataset, prints: Fingerprints | None = None
 ) -> Calibration:
   """Calibrates on the user's own rows, which `prints` shows not to be training rows."""
-  rows = fitted.kind.check(fitted.kind.grouped(data.x, data.groups))
-  if not fitted.has_trained_encoder:  # Embedding would drop that one's logits.
-    rows = fitted.kind.embed(rows)
-  alone = dataclasses.replace(fitted, guard=None)
+  kind, alone = fitted.kind, dataclasses.replace(fitted, guard=None)
+  rows = kind.embed(kind.check(kind.grouped(data.x, data.groups)))
   columns, ours = alone.collect(
-    data.x, rows, lambda c: (c.scaled.columns, c.outputs.best_known)
+    data.x, lambda z, out: (z.columns, out.best_known), rows
   )
   prints = fitted.guard.fingerprints if fitted.guard else prints
   if prints is not None:
     prints.check(columns)
   if fitted.guard is not None:
-    guard.check_fresh(
-      fitted.guard.ask(data.x, fitted.classes).best == data.y, ours == data.y
-    )
+    theirs = fitted.guard.ask(data.x, fitted.classes).best
+    guard.check_fresh(theirs == data.y, ours == data.y)
   units = np.arange(len(data)) if data.groups is None else data.groups
   if data.groups is None and not fitted.params["independent"]:
     units = finding.find(columns, data.y, made=False).units
@@ -177,15 +172,14 @@ def measure(
   fitted: Fitted, data: Dataset, rows: Any, units: np.ndarray, positions: np.ndarray
 ) -> Calibration:
   """Scores all processes' calibration rows, given as `data` and checked `rows`."""
-  found = fitted.collect(data.x, rows, lambda chunk: chunk.outputs)
   units = units * hosts.count() + hosts.index()
-  local = learning.Scored(Outputs(*found), data.y, units, positions)
-  return _calibration(
-    fitted, jax.tree.map(hosts.gather, local), data.groups is not None
-  )
+  local = jobs.Sample(fitted.collect(data.x, rows=rows), data.y, units, positions)
+  return _calibration(fitted, jax.tree.map(hosts.gather, local), data)
 
 
-def _calibration(fitted: Fitted, held: learning.Scored, grouped: bool) -> Calibration:
+def _calibration(
+  fitted: Fitted, held: jobs.Sample, data: Dataset, out_of_fold: bool = False
+) -> Calibration:
   outputs, labels, units, positions = held
   chosen, confidence = recipes.choices(fitted.params["scoring"]), None
   if fitted.guard and len(labels) and ("fused" in chosen or "confidence" in chosen):
@@ -196,33 +190,31 @@ def _calibration(fitted: Fitted, held: learning.Scored, grouped: bool) -> Calibr
     units,
     positions=positions,
     window=fitted.kind.window,
-    groups=len(np.unique(units)) if grouped else None,
+    groups=None if data.groups is None else len(np.unique(units)),
     confidence=confidence,
     rare_below=fitted.rule.rows_needed,
+    out_of_fold=out_of_fold,
   )
 
 
 def _examples(problem: Problem, learnt: learning.Learnt) -> Examples | None:
   """Finds each reference's nearest row. Across processes, a position is local."""
-  kept, sample, kind = learnt.model.detector.references, learnt.sample, learnt.job.kind
+  kept, kind = learnt.model.detector.references, learnt.whole.job.kind
   if kept is None:
     return None
-  classes = [sample.take(sample.labels == c) for c in range(len(problem.classes))]
-  nearest = [
-    own.positions[
-      averaging.squared_distances(kept.rows(c), own.rows.features).argmin(1)
-    ]
-    for c, own in enumerate(classes)
-  ]
-  rows = np.concatenate(nearest)
+  scaled, labels, _, positions = learnt.whole.sample
+  classes, nearest = batching.members(labels), []
+  for label, own in enumerate(classes):
+    squares = averaging.squared_distances(kept.rows(label), scaled.features[own])
+    nearest.append(own[squares.argmin(axis=1)])
+  rows = positions[np.concatenate(nearest)]
   if hosts.count() > 1:
     return Examples(rows)
   names = kind.texts(problem.rows) if problem.data.ids is None else problem.data.ids
   ranges = None
   if kind.columns and not problem.recipe.keep_rows:
-    ranges = np.stack(
-      [_central(kind.cells(problem.rows[c.positions])) for c in classes]
-    )
+    cells = (kind.cells(problem.rows[positions[own]]) for own in classes)
+    ranges = np.stack(list(map(_central, cells)))
   called = None if names is None else [str(names[row]) for row in rows]
   return Examples(problem.positions[rows], called, ranges)
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 from absl import flags
+from jax._src import compiler
 
 import aosr
 from aosr import devices
@@ -24,6 +25,10 @@ for _name, _value in {
 }.items():
   jax.config.update(_name, _value)
   os.environ[_name.upper()] = str(_value)
+# XLA's earlier code generator compiles three times faster. Newer versions may lack it.
+_EMITTERS = "xla_cpu_use_fusion_emitters"
+if jax.__version_info__ < (0, 11):
+  os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{_EMITTERS}=false"
 os.environ |= {"HF_HUB_OFFLINE": "1", "NO_GCE_CHECK": "true"}
 # The workers fill the cores already.
 threadpoolctl.threadpool_limits(1)
@@ -56,8 +61,17 @@ def fitted():
 
 
 @pytest.fixture
-def optimized():
-  """Compiles as users do, with XLA's optimiser on."""
+def optimized(monkeypatch):
+  """Compiles as users do, with XLA's optimiser and its usual code generator."""
+  usual = compiler.get_compile_options
+
+  def options(*args, **kwargs):
+    found = usual(*args, **kwargs)
+    found.env_option_overrides = [*found.env_option_overrides, (_EMITTERS, True)]
+    return found
+
+  if _EMITTERS in os.environ.get("XLA_FLAGS", ""):
+    monkeypatch.setattr(compiler, "get_compile_options", options)
   jax.clear_caches()
   jax.config.update("jax_disable_most_optimizations", False)
   yield

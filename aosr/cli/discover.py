@@ -37,7 +37,7 @@ def discover(flags: options.Flags) -> None:
     group_files.check(output, written)
 
   batch = scanning.Batch.of(model._fitted(), logs.cut(data, model._state.kind).x)
-  found = discovering.among(batch)
+  found = discovering.discover(batch)
   labels = group_files.unused_labels(len(found.summary), model.classes_)
   say = outputs.note if output == "-" else print
   say("\n".join([discovering.outcome(batch, found), *_listing(found, labels)]))

@@ -5,7 +5,6 @@ import pathlib
 
 from aosr import atomic, messages, predictor
 from aosr.cli import options, outputs
-from aosr.detector import promise
 from aosr.fitted import Fitted
 from aosr.networks import sentences, tokens
 from aosr.readers import sources
@@ -88,7 +87,7 @@ def export(flags: options.Flags) -> None:
     outputs.check_writable([beside], [flags.model])
   if flags.known_rejection is not None:
     fitted.params["known_rejection"] = flags.known_rejection
-  promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+  fitted.check_counts()
   try:
     from aosr.storage import onnx_graphs
   except ModuleNotFoundError as error:
@@ -107,6 +106,6 @@ def export(flags: options.Flags) -> None:
     channels = messages.listed(column.name for column in fitted.kind.columns)
     names += f": windows [n, {fitted.kind.window}, channels] of {channels}"
   elif flags.embeddings and (maker := fitted.reports["settings"]["encoder"]):
-    name = fitted.kind.other_field() if fitted.kind.columns else "x"
+    name = fitted.kind.text if fitted.kind.columns else "x"
     names += f", with the embeddings of {maker} as {name!r}"
   outputs.note(f"Wrote {flags.output}. It takes {names}.")

@@ -7,7 +7,7 @@ import pathlib
 from typing import Any
 
 import aosr
-from aosr import answers
+from aosr import predictor
 from aosr.cli import options
 from aosr.inputs.kind import Kind
 from aosr.readers import frames, reading
@@ -17,7 +17,7 @@ _DELIMITERS = {"tab": "\t", r"\t": "\t", "space": " "}
 
 
 def source(
-  flags: options.Flags, model: answers.Answers | None = None, **more: Any
+  flags: options.Flags, model: predictor.Predictor | None = None, **more: Any
 ) -> Source:
   """Returns the source of --data: rows to train on, or else new ones for `model`."""
   names = flags.names and reading.read_names(pathlib.Path(flags.names), flags.encoding)
@@ -38,7 +38,7 @@ def source(
   return Source(flags.data, form, ids=flags.id, **given | more)
 
 
-def _without_jax(path: str, flags: options.Flags) -> answers.Answers | None:
+def _without_jax(path: str, flags: options.Flags) -> predictor.Predictor | None:
   """Returns the NumPy predictor, if it would answer for --data sooner than JAX."""
   size = sum(os.path.getsize(p) if os.path.isfile(p) else math.inf for p in flags.data)
   if size > Kind.quick_bytes:

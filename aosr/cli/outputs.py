@@ -6,8 +6,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from aosr import answers, atomic, messages
-from aosr.evaluation import promises
+from aosr import atomic, messages, predictor
+from aosr.detector import promise
 
 
 def _identity(path: str) -> Any:
@@ -55,16 +55,17 @@ def show(facts: Mapping[str, Any]) -> None:
     print(f"{name:<{width}}{value}")
 
 
-def summary(model: answers.Answers) -> dict[str, str]:
+def summary(model: predictor.Predictor) -> dict[str, str]:
   """Returns what `fit`, `calibrate` and `inspect` say of a model."""
-  is_log = (window := model._state.kind.window) > 1
+  fitted = model._fitted()
+  is_log = (window := fitted.kind.window) > 1
   rows, accuracy = "windows" if is_log else "rows", model.held_out_accuracy_
   facts = {
     "Classes": f"{len(model.classes_):,}: {messages.listed(model.classes_, 12)}",
     rows.title(): f"{model.class_counts_.sum():,}" + f" of {window:,} rows" * is_log,
     f"Calibration {rows}": f"{model.calibration_counts_.sum():,}",
     "Held-out accuracy": "n/a" if accuracy is None else f"{accuracy:.1%}",
-    "Known rejection": promises.described(model),
+    "Known rejection": promise.described(fitted.rule, fitted.calibration),
   }
   if len(model.classes_) == 1:  # It could only be 100%.
     del facts["Held-out accuracy"]

@@ -9,27 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import answers, messages
+from aosr import atomic, messages
 from aosr.cli import opening, options, outputs
-from aosr.detector import maps
-from aosr.evaluation import promises
+from aosr.detector import promise
+from aosr.fitted import Fitted
 from aosr.inputs.dataset import Dataset
-from aosr.insight import events, known, operating, overlays
+from aosr.inputs.kind import REST
+from aosr.insight import events, operating, overlays, scanning
 from aosr.readers import csv_output, datasets, h5ad, logs
 
 Results = Iterable[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
+_OTHER_SCALE = 3  # Times larger or smaller than in training.
+_HIGH = 0.95  # The quantile that stands for a column's large values.
 
 
-def _verdict(
-  model: answers.Answers, false_discovery: float | None, rejected: int, total: int
-) -> str:
+def _verdict(fitted: Fitted, level: float | None, rejected: int, total: int) -> str:
   said = f"Rejected {rejected:,} of {total:,} rows ({rejected / max(total, 1):.1%})"
-  if false_discovery is not None:
-    return f"{said}; on average, at most {100 * false_discovery:g}% of those are known."
-  if model.known_rejection is None:
+  if level is not None:
+    return f"{said}; on average, at most {100 * level:g}% of those are known."
+  if fitted.rule.rate is None:
     return said + "."
-  said += f"; the promised rate for known classes is {100 * model.known_rejection:g}%."
-  if promises.is_exceeded(model, total, rejected):
+  said += f"; the promised rate for known classes is {100 * fitted.rule.rate:g}%."
+  if promise.is_exceeded(fitted.rule, fitted.calibration, total, rejected):
     said += (
       " That is more than chance explains: it points to new classes, or to drift. "
       "aosr monitor says which."
@@ -37,28 +38,53 @@ def _verdict(
   return said
 
 
+def _check_scale(fitted: Fitted, x: Any) -> None:
+  """Warns if rows, most of which were rejected, are on another scale than training."""
+  if fitted.kind.encoder or not fitted.references:
+    return
+  trained = fitted.model.scaling.invert(np.concatenate(fitted.references))
+  given = fitted.kind.encode(fitted.kind.check(x), in_numpy=True).features
+  own = slice(-1 if any(c.name is REST for c in fitted.kind.columns) else None)
+  usual, found = (
+    np.quantile(np.abs(np.nan_to_num(rows[:, own].astype(float))), _HIGH, axis=0).max()
+    for rows in (trained, given)
+  )
+  if usual and found and not 1 / _OTHER_SCALE < found / usual < _OTHER_SCALE:
+    warnings.warn(
+      "Most rows were rejected, and they are on another scale than the training rows: "
+      f"their values reach about {found:.3g}, and training's reached {usual:.3g}. "
+      "Prepare both alike. For example, a model of log counts needs log counts.",
+      stacklevel=1,
+    )
+
+
 def _decided(model: Any, found: pd.DataFrame, rejected: np.ndarray) -> pd.DataFrame:
   said = found["best_known"].astype(object).mask(rejected, model.unknown_label_)
   return found.assign(prediction=said, is_unknown=rejected)
 
 
-def _explained(model: Any, x: Any) -> pd.DataFrame:
-  why = model.explain(x)
-  why = _decided(model, why, why["is_unknown"].to_numpy())
+def _explained(model: Any, batch: scanning.Batch) -> pd.DataFrame:
+  from aosr.insight import explaining  # Slow to import.
+
+  why = explaining.explain(batch)
   position = why["nearest"].astype(str).where(why["nearest"] >= 0, "")
   if numbers := model.metadata_.get("row_numbers"):
     position = position.map(lambda place: str(numbers.get(place, "added")))
   why["nearest"] = why["example"].where(why["example"] != "", position)
   why["columns"] = ["; ".join(map(str, names)) for names in why["columns"]]
-  return why[["prediction", *why.columns.drop(["prediction", "example"])]]
+  return why[["nearest", "columns", "reason"]]
 
 
 def _answered(model: Any, chunk: Dataset, flags: options.Flags) -> pd.DataFrame:
   """Returns a chunk's answers, and writes its maps."""
+  if flags.maps or flags.explain:
+    batch = scanning.Batch.of(model._fitted(), chunk.x, model._in_numpy)
+    found = pd.DataFrame(model._named(batch.decisions))
+    found = found.join(_explained(model, batch)) if flags.explain else found
+  else:
+    found = model.predict_frame(chunk.x)
   if flags.maps:
-    maps.require(model._state.model.detector.terms)
-    overlays.write(flags.maps, model, chunk)
-  found = _explained(model, chunk.x) if flags.explain else model.predict_frame(chunk.x)
+    overlays.write(flags.maps, batch, chunk)
   if flags.sets:
     names = model.classes_.astype(str)
     found["candidates"] = ["; ".join(names[row]) for row in model.predict_set(chunk.x)]
@@ -105,7 +131,7 @@ def _write_events(
     drawn = timeline.draw(fitted, log, answered["unknown_score"], found)
     title = f"Events in {pathlib.Path(flags.data[0]).name}"
     values = {"title": title, "summary": said, "timeline": drawn, "events": table}
-    pages.write(flags.report, pages.render("timeline.html", **values))
+    atomic.write_text(flags.report, pages.render("timeline.html", **values))
 
 
 def predict(flags: options.Flags) -> None:
@@ -135,7 +161,6 @@ def predict(flags: options.Flags) -> None:
       _write_events(model, log, first.x, found, flags)
     results = [(ids, found)]
   accepted, rejected = _write(results, flags.output, flags.data)
-  total = accepted + rejected
-  outputs.note(_verdict(model, level, rejected, total))
-  if said := known.scale_warning(model, first.x, rejected / max(total, 1)):
-    warnings.warn(said, stacklevel=1)
+  outputs.note(_verdict(model._fitted(), level, rejected, accepted + rejected))
+  if rejected > accepted and len(first):
+    _check_scale(model._fitted(), first.x)

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from aosr import batching
+
 _SIZE = 3
 _CANDIDATES = 12
 _COPIES_WITHIN = 0.01  # Of the usual squared distance to a row's nearest candidates.
@@ -73,8 +75,7 @@ class Averaging:
     from scipy import sparse  # Predicting needs only NumPy.
 
     sets, count = np.empty(len(x), int), 0
-    for label in np.unique(labels):
-      own = np.flatnonzero(labels == label)
+    for own in batching.members(labels):
       found = np.arange(len(own)) if keep_rows else _sets(x[own], units[own])
       sets[own], count = count + found, count + found.max() + 1
     sizes, rows = np.bincount(sets), np.arange(len(x))

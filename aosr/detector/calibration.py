@@ -176,6 +176,10 @@ class Calibration:
     shared = np.sort(np.concatenate([self.by_class[c] for c in lenders]))
     return [shared if rare[c] else own for c, own in enumerate(self.by_class)]
 
+  def sizes(self, rule: Rule) -> list[int]:
+    """Returns how many rows a p-value is a rank among; per class, several numbers."""
+    return sorted(set(map(len, self.strata(rule))))
+
   def counted_as(self, rule: Rule, rows: int) -> float:
     """Returns `new_row`, but so few that a row beyond all `rows` is rejected."""
     most = (1 - 1e-6) * rows / rule.rows_needed if rule.rows_needed else np.inf
@@ -189,7 +193,7 @@ class Calibration:
     law is the least k, the greatest, and n + 1. A stratum that rejects none has none.
     """
     found = []
-    for rows in set(map(len, self.strata(rule))):
+    for rows in self.sizes(rule):
       own = self.counted_as(rule, rows)
       if rank := int(np.sum((np.arange(rows) + own) / (rows + own) <= rate)):
         share = self.effective_share
@@ -202,7 +206,7 @@ class Calibration:
   def _p_values(self, ascending: np.ndarray, scores: Array, rule: Rule) -> Array:
     return p_values(ascending, scores, self.counted_as(rule, len(ascending)))
 
-  def candidates(self, outputs: Outputs, rule: Rule) -> np.ndarray:
+  def sets(self, outputs: Outputs, rule: Rule) -> np.ndarray:
     """Returns `[n, C]` flags: the classes whose own p-value is above the rate."""
     if rule.rate is None:
       raise messages.InputError("Sets need a rate, and known_rejection is None.")

@@ -22,10 +22,6 @@ class Encoding(NamedTuple):
   columns: Array = None
   patches: Array = None
 
-  def take(self, rows: Any) -> "Encoding":
-    """Returns some of the rows."""
-    return Encoding(*(field if field is None else field[rows] for field in self))
-
 
 class Outputs(NamedTuple):
   """What a model makes of some rows, before calibration.

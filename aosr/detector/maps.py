@@ -15,15 +15,16 @@ _THIRDS = (
 )
 
 
-def require(chosen: Sequence[terms.Term]) -> terms.Term:
-  """Returns the term that looks at patches, or refuses a score that has none."""
-  for term in chosen:
-    if term.name == "patches":
-      return term
-  raise messages.InputError(
-    "This model draws no maps. They need a fit on photos with the encoder "
-    "dinov2-small and the default score, by aosr 2.0 or later."
-  )
+def require(chosen: Sequence[terms.Term], photos: Array) -> terms.Term:
+  """Returns the term that looks at patches, or refuses what can have no map."""
+  if not (found := [term for term in chosen if term.name == "patches"]):
+    raise messages.InputError(
+      "This model draws no maps. They need a fit on photos with the encoder "
+      "dinov2-small and the default score, by aosr 2.0 or later."
+    )
+  if photos.ndim != 4:
+    raise messages.InputError("A map needs the photos, and not their embeddings.")
+  return found[0]
 
 
 def _stretching(xp: Array, cells: int, pixels: Array) -> Array:

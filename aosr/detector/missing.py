@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from aosr import batching
 from aosr.detector.encoding import Array
 
 _FLAG = 2.0  # A raised flag, which then varies about as much as a column can.
@@ -52,9 +53,8 @@ class Imputer:
     if not isinstance(z, np.ndarray):
       return xp.concat([self.fill(z), flags], axis=1)
     rows = np.flatnonzero(gaps.any(axis=1))  # NumPy can pass over the whole rows.
-    for start in range(0, len(rows), _FILL_ROWS):
-      some = rows[start : start + _FILL_ROWS]
-      z[some] = self.fill(z[some])
+    if len(rows):
+      z[rows] = batching.mapped(self.fill, z[rows], _FILL_ROWS)
     return np.concatenate([z, flags], axis=1)
 
 

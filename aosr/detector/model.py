@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector.encoding import Encoding, Outputs
 from aosr.detector.missing import Correction
 from aosr.detector.scaling import Scaling
@@ -14,11 +14,8 @@ from aosr.detector.scoring import Detector
 BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
 
 
-def in_blocks(function: Callable[[Encoding], tuple], rows: Encoding) -> list:
-  """Joins the arrays that NumPy makes of a few rows at a time. None stays None."""
-  starts = range(0, max(len(rows.features), 1), BLOCK_ROWS)
-  parts = [function(rows.take(slice(i, i + BLOCK_ROWS))) for i in starts]
-  return [p[0] if p[0] is None else np.concatenate(p) for p in zip(*parts, strict=True)]
+def _in_numpy(detector: Detector, rows: Encoding) -> Outputs:
+  return batching.mapped(detector, rows, BLOCK_ROWS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,24 +26,15 @@ class Model:
   detector: Detector
   correction: Correction | None = None
 
-  def scale(self, rows: Encoding) -> Encoding:
-    """Returns what the detector takes, given raw features."""
-    if rows.features.shape[1] != self.scaling.width:
-      raise messages.InputError(
-        f"x must be numbers of shape [n, {self.scaling.width}]: the embeddings."
-      )
-    columns = self.scaling.columns(rows.features)
-    return rows._replace(features=self.scaling.whiten(columns), columns=columns)
-
   def __call__(
-    self, raw: Encoding, placed: Callable[[Encoding], Outputs] | None = None
+    self, raw: Encoding, run: Callable[[Detector, Encoding], Outputs] = _in_numpy
   ) -> tuple[Encoding, Outputs]:
-    """Returns the rows scaled, and their outputs. `placed` can run for the detector."""
-    scaled = self.scale(raw)
+    """Returns the rows scaled, and their outputs. `run` applies the detector."""
+    scaled = self.scaling.scaled(raw)
     if not isinstance(raw.features, np.ndarray):
       outputs = self.detector(scaled)
     else:
-      outputs = placed(scaled) if placed else Outputs(*in_blocks(self.detector, scaled))
+      outputs = run(self.detector, scaled)
       if not np.isfinite(outputs.class_scores).all():
         raise messages.InputError(
           "The model overflowed: some input is far out of range."

@@ -9,6 +9,7 @@ from aosr import messages
 from aosr.detector.calibration import Calibration, Rule
 
 _FAR_MIX = 0.25  # The share of rows that would have to change class.
+_LEVEL = 0.005
 
 
 def _warn(message: str) -> None:
@@ -118,3 +119,23 @@ def interval(
   low, high = np.max(ends, axis=0).tolist()
   # Per class, another class may accept a row, and a model knows more than its folds.
   return 0.0 if rule.per_class or calibration.out_of_fold else low, high
+
+
+def described(rule: Rule, calibration: Calibration) -> str:
+  """Describes the requested rate, and the interval for this model's own."""
+  if rule.rate is None:
+    return "no promise (the argmax rule)"
+  low, high = interval(rule, calibration, 0.95)
+  return (
+    f"{100 * rule.rate:g}% requested{' in each class' * rule.per_class}; this model's "
+    f"is {low:.1%} to {high:.1%} (95% interval)"
+  )
+
+
+def is_exceeded(rule: Rule, calibration: Calibration, rows: int, rejected: int) -> bool:
+  """Says whether a model rejected more of some rows than chance allows."""
+  from scipy import special
+
+  # Both this model's own rate and the count scatter; allow for each.
+  highest = interval(rule, calibration, 1 - 2 * _LEVEL)[1]
+  return rows > 0 and special.bdtrc(rejected - 1, rows, highest) < _LEVEL

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from aosr import batching
 from aosr.detector.encoding import Array
 
 MAX_REFERENCES = 8192
@@ -19,9 +20,8 @@ _FLOOR, _RESOLUTION = 1e-4, 1e-5
 
 def leading(labels: np.ndarray, num_classes: int, limit: int) -> np.ndarray:
   """Returns the positions of each class's first rows, up to its share of `limit`."""
-  order = np.argsort(labels, kind="stable")
-  rank = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-  return order[rank < max(_LEAST_SHARE, limit // num_classes)]
+  most = max(_LEAST_SHARE, limit // num_classes)
+  return np.concatenate([rows[:most] for rows in batching.members(labels)])
 
 
 def _power_of_two(count: int) -> int:
@@ -153,6 +153,4 @@ class References:
 
   def to_nearest(self, x: np.ndarray) -> np.ndarray:
     """Returns the log distance to the nearest row of all, for any number of rows."""
-    starts = range(0, len(x), _QUERY_ROWS)
-    parts = (np.asarray(x[start : start + _QUERY_ROWS]) for start in starts)
-    return np.concatenate([self.to_rows(part).min(axis=1) for part in parts])
+    return batching.mapped(lambda z: self.to_rows(np.asarray(z)).min(1), x, _QUERY_ROWS)

@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aosr import messages
-from aosr.detector.encoding import STATIC, Array
+from aosr import batching, messages
+from aosr.detector.encoding import STATIC, Array, Encoding
 from aosr.detector.missing import Imputer
 from aosr.detector.whitening import Whitening
 
@@ -36,8 +36,8 @@ def _in_chunks(fn: Callable[[Array], Array], x: Array, width: int) -> Array:
   out = np.empty((len(x), width), np.float32)
   step = max(_LEAST_CHUNK_ROWS, _CHUNK_ENTRIES // width)
   with np.errstate(over="ignore"):
-    for start in range(0, len(x), step):
-      out[start : start + step] = fn(x[start : start + step])
+    for part in batching.slices(len(x), step):
+      out[part] = fn(x[part])
   return out
 
 
@@ -121,6 +121,15 @@ class Scaling:
   def __call__(self, x: ArrayLike) -> np.ndarray:
     return self.whiten(self.columns(np.asarray(x)))
 
+  def scaled(self, rows: Encoding) -> Encoding:
+    """Returns what the detector takes, given raw features."""
+    if rows.features.shape[1] != self.width:
+      raise messages.InputError(
+        f"x must be numbers of shape [n, {self.width}]: the embeddings."
+      )
+    columns = self.columns(rows.features)
+    return rows._replace(features=self.whiten(columns), columns=columns)
+
   def columns(self, x: Array) -> Array:
     """Returns the columns, followed by any flags of missing values."""
     flags = len(self.imputer.flagged) if self.imputer else 0
@@ -169,13 +178,6 @@ class Scaling:
     return z * self.scale + self.center
 
 
-def spread_sample(x: np.ndarray, limit: int = MAX_SAMPLE) -> np.ndarray:
-  """Returns at most `limit` rows of `x`; the same places for arrays of one length."""
-  if len(x) <= limit:
-    return x
-  return x[np.random.default_rng(0).choice(len(x), limit, replace=False)]
-
-
 def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Scaling:
   """Fits the scaling of a table or of embeddings, on at most 20,000 rows.
 
@@ -188,7 +190,10 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
   """
   if kind not in KINDS:
     raise messages.InputError(f"kind must be one of {KINDS}, not {kind!r}.")
-  x, labels = spread_sample(np.asarray(x)), spread_sample(np.asarray(labels))
+  x, labels = np.asarray(x), np.asarray(labels)
+  if len(x) > MAX_SAMPLE:  # Whitening looks at the first rows, so these are shuffled.
+    some = np.random.default_rng(0).choice(len(x), MAX_SAMPLE, replace=False)
+    x, labels = x[some], labels[some]
   scaling = Scaling.of_columns(x.astype(float), kind)
   if kind == "standard":
     return scaling

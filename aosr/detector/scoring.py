@@ -29,14 +29,12 @@ class Kernel:
     auxiliary: Rows of T in that space, `[t, k]`.
     auxiliary_coefficients: `[t, C]`.
     bandwidth: Of the Laplace kernel.
-    sharpness: The factor that makes logits of the outputs.
   """
 
   coefficients: Array
   auxiliary: Array
   auxiliary_coefficients: Array
   bandwidth: Array
-  sharpness: Array = 1.0
 
   def __call__(self, x: Array, shortfalls: Array) -> Array:
     """Returns `[n, C+1]`, given points and their `References.shortfalls`."""
@@ -92,6 +90,7 @@ class Detector:
     unknowns: Scaled rows that are known to be unknown, as one class.
     means_weight: How much the coded space's class means count, beside a dense head, in
       naming the class.
+    sharpness: The factor that makes logits of a kernel's outputs.
   """
 
   terms: Sequence[Term] = ()
@@ -101,6 +100,7 @@ class Detector:
   layers: list[dict[str, Array]] | None = None
   unknowns: References | None = None
   means_weight: Array = 1.0
+  sharpness: Array = 1.0
 
   @property
   def references(self) -> References | None:
@@ -114,9 +114,13 @@ class Detector:
       math.prod(s.references.blocks.shape[:2]) for s in self.spaces.values()
     )
 
+  def codes(self, rows: Encoding) -> Array:
+    """Returns what the head and the coded space are given."""
+    return self.coding(rows.columns) if self.coding else rows.features
+
   def _vectors(self, rows: Encoding) -> tuple[Array, dict[str, Array]]:
     """Returns any network's logits, and the rows' points in each space."""
-    codes = self.coding(rows.columns) if self.coding else rows.features
+    codes = self.codes(rows)
     logits, hidden = dense(self.layers, codes) if self.layers else (rows.logits, None)
     vectors = {"features": rows.features, "codes": codes, "hidden": hidden}
     return logits, {name: s.points(vectors[name]) for name, s in self.spaces.items()}
@@ -129,7 +133,7 @@ class Detector:
       found[name] = space.references(points[name], shortfalls)
       if name == "codes" and self.kernel:
         outputs = self.kernel(points[name], shortfalls)
-        logits = outputs * self.kernel.sharpness
+        logits = outputs * self.sharpness
     votes = logits[:, :-1]
     if self.layers and "codes" in points:  # Wrong labels barely move the class means.
       to_means = self.spaces["codes"].references.to_means(points["codes"])

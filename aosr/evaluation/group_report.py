@@ -8,10 +8,10 @@ import pandas as pd
 from matplotlib import figure, patheffects
 from sklearn import manifold, preprocessing, utils
 
-from aosr import atomic
+from aosr import atomic, batching
 from aosr.evaluation import pages, plots
 from aosr.inputs import wide
-from aosr.insight import discovering, grouping, known, scanning
+from aosr.insight import discovering, grouping, scanning
 
 _MOST_SHOWN = 100
 _MOST_MAPPED = 24  # Of the groups, and again of the known classes.
@@ -36,16 +36,16 @@ def _positions(batch: scanning.Batch, clouds: list[np.ndarray]) -> list[np.ndarr
 def _map(batch: scanning.Batch, found: discovering.Discovery) -> figure.Figure:
   """Draws the first groups among the known classes that most rows are closest to."""
   classes, named = batch.fitted.classes, {}
-  if references := known.references(batch.fitted):
+  if references := batch.fitted.references:
     closest = batch.decisions.best_known[found.groups >= 0]
     counts = np.bincount(closest, minlength=len(classes))
     shown = np.argsort(-counts, kind="stable")[:_MOST_MAPPED]
     named = {plots.literal(classes[c], 18): references[c] for c in shown}
   groups = [
-    batch.scaled[scanning.sample(np.flatnonzero(found.groups == g), _POINTS_EACH)]
+    batch.scaled[batching.sample(np.flatnonzero(found.groups == g), _POINTS_EACH)]
     for g in found.summary.index[:_MOST_MAPPED]
   ]
-  clouds = [scanning.sample(rows, _POINTS_EACH) for rows in named.values()] + groups
+  clouds = [batching.sample(rows, _POINTS_EACH) for rows in named.values()] + groups
   fig = figure.Figure((9, 6), layout="constrained")
   axes: Any = fig.subplots()
   axes.set(xticks=[], yticks=[])
@@ -84,7 +84,7 @@ def _label(axes: Any, marks: list[tuple[str, np.ndarray, dict[str, Any]]]) -> No
 
 def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
   """Returns a group's typical rows, with what sets it apart, and their images."""
-  rows, text = group["typical"], batch.fitted.kind.other_field()
+  rows, text = group["typical"], batch.fitted.kind.text
   shown = pd.DataFrame({"row": [names[row] for row in rows]})
   if batch.texts is not None:
     shown.insert(1, text, batch.texts[rows], allow_duplicates=True)
@@ -119,4 +119,4 @@ def write(
     summary=summary,
     groups=[(group, *_members(batch, group, names)) for group in groups],
   )
-  pages.write(path, page)
+  atomic.write_text(path, page)

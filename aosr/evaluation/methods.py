@@ -12,7 +12,6 @@ from sklearn import ensemble, neighbors
 
 from aosr import recipes
 from aosr.core import risks
-from aosr.detector.encoding import Outputs
 from aosr.detector.terms import Evidence
 from aosr.evaluation import baselines, networks, trials
 from aosr.evaluation.trials import Trial
@@ -43,8 +42,7 @@ class Estimator:
 
   def __call__(self, x: Any) -> Prediction:
     fitted = self.trial.fit()
-    outputs = fitted.collect(x, self.trial.rows(x), lambda chunk: chunk.outputs)
-    return Prediction(*fitted.calibration.decide(Outputs(*outputs), fitted.rule)[:2])
+    return Prediction(*fitted.decide(fitted.collect(x, rows=self.trial.rows(x)))[:2])
 
 
 def recipe(name: str = "default", **parts: Any) -> Method:

@@ -9,7 +9,6 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from aosr import atomic
 from aosr.inputs import pictures
 from aosr.networks import pixels
 
@@ -61,9 +60,3 @@ def render(template: str, **values: Any) -> str:
     "filled": lambda table: table.loc[:, (table.astype(object) != "").any()],
   }
   return pages.get_template(template).render(values, frame=pd.DataFrame)
-
-
-def write(path: atomic.Path, page: str) -> None:
-  """Replaces `path` with the page."""
-  with atomic.replacing(path) as file:
-    file.write(page.encode(errors="replace"))  # A file's name need not be valid text.

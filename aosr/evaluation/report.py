@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from sklearn import utils
 
-from aosr import atomic, estimator
-from aosr.evaluation import changes, metrics, pages, plots, promises
+from aosr import atomic, estimator, messages
+from aosr.detector import promise
+from aosr.evaluation import changes, metrics, pages, plots
+from aosr.fitted import Fitted
 from aosr.inputs import labels
-from aosr.insight import operating, overlays, scanning
+from aosr.insight import alarms, explaining, operating, overlays, scanning
 
 MEANINGS = {
   "macro_f1": ("Macro-F1", "over the known classes and unknown"),
@@ -41,6 +43,25 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _defined(values: dict[str, float]) -> dict[str, float | None]:
   return {key: None if np.isnan(value) else value for key, value in values.items()}
+
+
+def _broken(fitted: Fitted, p_values: np.ndarray) -> str | None:
+  """Explains it if known rows break the promise, and chance cannot be the reason."""
+  rate, share = fitted.rule.rate, fitted.calibration.effective_share
+  if rate is None or not len(p_values):
+    return None
+  ranks = alarms.Ranks(p_values, fitted.calibration.sizes(fitted.rule), share, share)
+  rejected = np.mean(p_values <= rate)
+  if rejected <= rate or alarms.least(ranks.chances()) > alarms.LEVEL:
+    return None
+  command = "aosr calibrate --model=... --data=... --output=..."
+  return (
+    f"{rejected:.1%} of the known rows were rejected, which exceeds the promised "
+    f"{100 * rate:g}%. The promise covers rows drawn like the calibration rows; these "
+    "have drifted, or mix the classes otherwise. To restore it, label a few hundred "
+    "such rows, chosen at random, and run "
+    f"{messages.either(python='model.calibrate(x, y)', command=command)}."
+  )
 
 
 class Evaluation:
@@ -74,13 +95,14 @@ class Evaluation:
     groups: Any = None,
   ) -> None:
     by_rate, classes = model._by_rate(x), model.classes_
+    self._fitted = model._fitted()
     self.points = operating.points(by_rate, classes, y, normal)
-    found = pd.DataFrame(model._named(by_rate[model._fitted().rule.rate]))
+    found = pd.DataFrame(model._named(by_rate[self._fitted.rule.rate]))
     answers = found["prediction"], found["best_known"], found["unknown_score"]
     self.measured = metrics.open_set_metrics(y, *answers, classes)
     truth = labels.indices(classes, y)
     self.unknown = truth < 0
-    self.broken = promises.broken(model, found["p_value"].to_numpy()[~self.unknown])
+    self.broken = _broken(self._fitted, found["p_value"].to_numpy()[~self.unknown])
     right = labels.indices(classes, found["best_known"].to_numpy()) == truth
     index = x.index if isinstance(x, pd.DataFrame | pd.Series) else found.index
     self._has_groups = groups is not None
@@ -125,9 +147,8 @@ class Evaluation:
     """Returns the operating points that are defined, two of them with intervals."""
 
     def share(rate: float, rows: np.ndarray) -> str:
-      flags = pd.Series(self._by_rate[None if np.isnan(rate) else rate].is_unknown)[
-        rows
-      ]
+      found = self._by_rate[None if np.isnan(rate) else rate]
+      flags = pd.Series(found.is_unknown)[rows]
       return "{:.1%} ({:.1%} to {:.1%})".format(flags.mean(), *self._interval(flags))
 
     kinds = {"measured_known_rejection": ~self.unknown, "unknown_recall": self.unknown}
@@ -174,8 +195,8 @@ class Evaluation:
 
   def _filled(self, template: str, old: "Evaluation | None", **more: Any) -> str:
     changed = old and changes.Changes(old.found, self.found)
-    promise = promises.described(self.model)
-    values = {"now": self, "changes": changed, "promise": promise, "shown": shown}
+    promised = promise.described(self._fitted.rule, self._fitted.calibration)
+    values = {"now": self, "changes": changed, "promise": promised, "shown": shown}
     return pages.render(template, **values, **more)
 
   def as_text(self, old: "Evaluation | None" = None) -> str:
@@ -186,7 +207,7 @@ class Evaluation:
     self, path: atomic.Path, title: str, old: "Evaluation | None" = None
   ) -> None:
     """Writes the page, with the changes from an `old` model if one is given."""
-    pages.write(path, self._filled("report.html", old, title=title))
+    atomic.write_text(path, self._filled("report.html", old, title=title))
 
   def plots(self) -> dict[str, Any]:
     """Returns the page's figures, by their headings."""
@@ -217,14 +238,13 @@ class Evaluation:
   @property
   def has_maps(self) -> bool:
     """Whether the model can show where in these pictures it finds them odd."""
-    has_term = self.model._state.kind.has_patches
-    return has_term and len(getattr(self._x, "shape", ())) == 4
+    return self._fitted.kind.has_patches and len(getattr(self._x, "shape", ())) == 4
 
   def examples(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray | None]:
     """Returns some rows with the model's explanation of each, and their images."""
     x = utils._safe_indexing(self._x, rows.index.to_numpy())
-    batch = scanning.Batch.of(self.model._fitted(), x)
-    why = self.model.explain(x).set_axis(rows.index)
+    batch = scanning.Batch.of(self._fitted, x)
+    why = explaining.explain(batch).set_axis(rows.index)
     position = ("position " + why["nearest"].astype(str)).where(why["nearest"] >= 0, "")
     columns = {
       "row": rows["name"],
@@ -239,7 +259,7 @@ class Evaluation:
     }
     images = None if batch.images is None else np.asarray(x)
     if self.has_maps and rows["is_unknown"].all():
-      images = np.array(list(overlays.overlaid(self.model, x)))
+      images = np.array(list(overlays.overlaid(batch)))
     return pd.DataFrame(columns), images
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 
 _TRIALS, _TRIAL_ENTRIES, _LEAST_TRIALS = 20_000, 2**22, 50
 _CHANCE_FACTORS = 12  # Fewer counts than this may share a factor by chance.
@@ -156,8 +156,8 @@ def search(
   points: np.ndarray, labels: np.ndarray, most: float = _SURVEYED_ROWS
 ) -> Iterator[Neighbors]:
   """Yields the neighbours of about `most` rows, drawn evenly from the classes."""
-  rng, sizes = np.random.default_rng(0), np.bincount(labels)
-  for members in np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1]):
+  rng = np.random.default_rng(0)
+  for members in batching.members(labels):
     if len(members) < _LEAST_CLASS:
       continue
     for part in _partition(rng, points, members):

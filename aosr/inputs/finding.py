@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector import scaling
 from aosr.inputs import duplicates, runs
 from aosr.networks import lazy_rows, pixels
@@ -62,7 +62,7 @@ def _spectra(images: np.ndarray) -> np.ndarray:
 
 def _points(x: np.ndarray) -> np.ndarray:
   """Puts features on one scale, by a linear map, so that straight lines stay so."""
-  some = scaling.spread_sample(x, _SCALED_FROM_ROWS)
+  some = batching.sample(x, _SCALED_FROM_ROWS)
   scale = dataclasses.replace(
     scaling.Scaling.of_columns(some.astype(float), "robust"), squash=False
   )
@@ -77,9 +77,7 @@ def _points(x: np.ndarray) -> np.ndarray:
 
 def _are_made(x: np.ndarray, labels: np.ndarray, sources: np.ndarray) -> bool:
   """Says whether rows that lie near their sources share more than categories."""
-  made = scaling.spread_sample(
-    np.flatnonzero(sources != np.arange(len(x))), _CHECKED_ROWS
-  )
+  made = batching.sample(np.flatnonzero(sources != np.arange(len(x))), _CHECKED_ROWS)
   made = made[np.lexsort([np.random.default_rng(0).random(len(made)), labels[made]])]
   rows, own = x[made].astype(float), x[sources[made]]
   if np.mean(~np.nan_to_num(rows - own).any(axis=1)) > 0.5:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from aosr import messages
 from aosr.detector.encoding import Encoding
 from aosr.inputs import kind
-from aosr.inputs.kind import Kind, Rows, State
+from aosr.inputs.kind import Kind, Rows
 from aosr.networks import dinov2, lazy_rows, pixels, registry
 
 Shape = tuple[int, ...]
@@ -75,15 +75,16 @@ class Images(Kind):
   Attributes:
     any_size: Whether images of other sizes are accepted.
     unit_pixels: Whether the training images were uint8, or floats within [0, 1].
-    choice: For a fit, the encoder that the user or the images call for.
+    crops: Whether pictures are cut to their centre, as before format 4, or stretched.
   """
 
   name = "images"
   arguments = "encoder", "encoder_epochs"
   quick_bytes = 0
+  saved = "shape", "any_size", "unit_pixels", "crops", "encoder"
   any_size: bool = False
   unit_pixels: bool = False
-  choice: Any = None
+  crops: bool = False
 
   @classmethod
   def describe(cls, x: Any, params: dict[str, Any]) -> Self | None:
@@ -104,8 +105,9 @@ class Images(Kind):
       choice=network(max(shape[:2])) if chosen is None else chosen,
     )
 
-  def defaults(self) -> dict[str, Any]:
-    return {"encoder": self.choice}
+  def completed(self) -> Self:
+    shape = kind.CentreCrop(self.shape) if self.crops else self.shape
+    return dataclasses.replace(self, shape=shape)
 
   def prepared(self, recipe: Any) -> Self:
     if registry.is_trained(recipe.encoder):
@@ -155,7 +157,10 @@ class Images(Kind):
   def embed(self, rows: Rows) -> Rows:
     if self._gives_tokens and rows.ndim == 4:
       return self.encoder.tokens(rows, "Encoding")
-    return rows if self.encoder is None else self.encode(rows).features
+    if self.encoder is None:
+      return rows
+    features, logits, *_ = self.encode(rows)
+    return features if logits is None else np.hstack([features, logits])
 
   def fit(self, job: Any) -> Self:
     if self._gives_tokens and job.recipe.is_fused and job.x.ndim == 3:
@@ -174,8 +179,9 @@ class Images(Kind):
     return self.encode(self.sketch(rows)).features
 
   def encode(self, rows: Rows, in_numpy: bool = False) -> Encoding:
-    if rows.ndim == 2:
-      return Encoding(rows)
+    if rows.ndim == 2:  # They are embedded, and a whole network's logits come last.
+      outputs = getattr(self.encoder, "outputs", 0)
+      return Encoding(*np.split(rows, [-outputs], axis=1) if outputs else [rows])
     if self.encoder is None:
       raise messages.InputError(
         "The model's encoder is your own function, so x must be its embeddings."
@@ -186,23 +192,3 @@ class Images(Kind):
 
   def graph(self, inputs: Any) -> Encoding:
     return inputs.encoded(self) if self.encoder else Encoding(inputs.features())
-
-  def pictures(self, rows: Rows) -> Rows | None:
-    return rows if rows.ndim == 4 else None
-
-  def state(self) -> State:
-    return super().state() | {
-      "any_size": self.any_size,
-      "unit_pixels": self.unit_pixels,
-      "crops": isinstance(self.shape, kind.CentreCrop),
-      "encoder": self.encoder.state(),
-    }
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    return cls(
-      (kind.CentreCrop if state["crops"] else tuple)(state["shape"]),
-      encoder=encoder_of(state["encoder"]),
-      any_size=state["any_size"],
-      unit_pixels=state["unit_pixels"],
-    )

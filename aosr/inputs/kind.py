@@ -1,8 +1,8 @@
 """`Kind`: the one door for a kind of input, from the user's rows to their features."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from aosr import messages
 from aosr.detector.encoding import Array, Encoding
 
 Rows = Any  # Checked inputs. They can be indexed and concatenated like an array.
-State = dict[str, Any]  # JSON values and arrays.
 REST = "other columns"
 KINDS: dict[str, type["Kind"]] = {}
 
@@ -64,6 +63,18 @@ class Column:
     return self.fill if isinstance(self.fill, list) else [float(self.fill)]
 
 
+class Field(NamedTuple):
+  """One of the user's columns, and the features that it became.
+
+  Free text and lists of numbers are opaque: they have no value worth quoting.
+  """
+
+  name: Any
+  features: slice
+  categories: list[str] | None = None
+  opaque: bool = False
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Kind:
   """What the training inputs were, and how any like them become features.
@@ -77,6 +88,9 @@ class Kind:
     names: Of the user's columns, if they have any.
     columns: What the first features stand for, where that is worth telling the user.
     encoder: The network among its steps, if any.
+    choice: For a fit, the encoder that the user or the inputs call for.
+    text: The column of free text, whose features follow those of `columns`.
+    keeps_missing: Whether its features may hold NaN, which the model then deals with.
   """
 
   name: ClassVar[str]
@@ -84,10 +98,14 @@ class Kind:
   arguments: ClassVar[tuple[str, ...]] = ()
   # Up to this size of file, NumPy has answered before JAX has started.
   quick_bytes: ClassVar[int] = 2**21
+  saved: ClassVar[tuple[str, ...]] = ("shape",)  # The fields that a model's file holds.
   shape: tuple[int, ...]
   names: list[str] | None = None
   columns: Sequence[Column] = ()
   encoder: Any = None
+  choice: Any = None
+  text: str | None = None
+  keeps_missing: bool = False
 
   def __init_subclass__(cls) -> None:
     if "name" in vars(cls):
@@ -100,7 +118,11 @@ class Kind:
 
   def defaults(self) -> dict[str, Any]:
     """Returns the parts of the recipe that it chooses, such as the encoder."""
-    return {}
+    return {} if self.choice is None else {"encoder": self.choice}
+
+  def completed(self) -> Self:
+    """Returns it with whatever follows from its `saved` fields."""
+    return self
 
   def prepared(self, recipe: Any) -> Self:
     """Returns it ready for a fit with that recipe, with any frozen encoder loaded."""
@@ -159,10 +181,6 @@ class Kind:
     """Returns each row's text, if it has any."""
     return None
 
-  def pictures(self, rows: Rows) -> Rows | None:
-    """Returns each row's picture, if it has any."""
-    return None
-
   @property
   def reading_shape(self) -> tuple[int, ...]:
     """The shape to which files of pictures are scaled."""
@@ -172,19 +190,20 @@ class Kind:
     """Returns the features that `columns` stand for, with NaN for missing values."""
     return self.encode(rows).features if self.columns else np.empty((len(rows), 0))
 
-  @property
-  def takes_missing(self) -> bool:
-    """Whether its features may hold NaN."""
-    return False
+  def fields(self, width: int = 0) -> list[Field]:
+    """Returns where the `columns` lie; and any text, given the number of features."""
+    found, start = [], 0
+    for column in self.columns:
+      features = slice(start, start := start + column.size)
+      found.append(Field(column.name, features, column.categories, bool(column.width)))
+    if found and self.text and width:
+      found.append(Field(self.text, slice(start, width), opaque=True))
+    return found
 
   @property
   def has_patches(self) -> bool:
     """Whether its `Encoding` says how odd each patch of a picture is."""
     return False
-
-  def other_field(self) -> str | None:
-    """Returns what the features after those of `columns` stand for, such as a text."""
-    return None
 
   def oddest(self, x: Any, places: np.ndarray) -> list[tuple[Any, float, float]]:
     """For a column named `REST`, returns the oddest of those that it sums up.
@@ -196,15 +215,6 @@ class Kind:
   def blank(self) -> np.ndarray | None:
     """Returns the last features of a row that is blank, unless those are NaN."""
     return None
-
-  def state(self) -> State:
-    """Returns what is saved."""
-    return {"shape": self.shape}
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    """Inverts `state`. `encoder_of` rebuilds an encoder from its own state."""
-    return cls(tuple(state["shape"]))
 
 
 def check_shape(shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

@@ -1,8 +1,8 @@
 """Rows that come in runs, such as a speaker's or a day's, told from their order."""
 
 import numpy as np
-import pandas as pd
 
+from aosr import batching
 from aosr.inputs import duplicates
 
 _NEAR_IN_THE_FILE = 0.05  # Of a class's length.
@@ -17,8 +17,7 @@ _LEAST_RUNS = 5  # Of a class. One that drifts throughout is cut into as many.
 
 def follow_each_other(labels: np.ndarray, survey: list[duplicates.Neighbors]) -> bool:
   """Says whether a row's nearest classmate is near it in the file too often."""
-  place = pd.Series(labels).groupby(labels).cumcount().to_numpy()
-  near = expected = rows = 0.0
+  place, near, expected, rows = batching.ranks(labels), 0.0, 0.0, 0.0
   for found in survey:
     reach = np.ceil(_NEAR_IN_THE_FILE * found.class_size)
     near += np.sum(np.abs(place[found.rows] - place[found.nearest[:, 0]]) <= reach)
@@ -111,7 +110,7 @@ def find(
   if _are_sorted(x[some].astype(float), labels[some]):
     return None
   runs, count = np.empty(len(labels), int), 0
-  for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+  for members in batching.members(labels):
     runs[members] = count + _cut(points[members])
     count = runs[members[-1]] + 1
   return runs

@@ -2,17 +2,16 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable
 from concurrent import futures
 from typing import Any, Self
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector.encoding import Array, Encoding
 from aosr.inputs import columns, spelling, windows
 from aosr.inputs.dataset import Dataset
-from aosr.inputs.kind import Column, Kind, Rows, State
+from aosr.inputs.kind import Column, Kind, Rows
 from aosr.inputs.tables import Table
 from aosr.networks import filters, lazy_rows
 
@@ -55,7 +54,9 @@ def _channels(x: Any, params: dict[str, Any]) -> Table:
     raise messages.InputError(f"{encoder} would be ignored: {name} reads signals.")
   if isinstance(x, np.ndarray) and x.ndim == 2:
     names = list(map(str, range(x.shape[1])))
-    return Table(x.shape[1:], names, [Column(n, 0.0) for n in names], None, True)
+    return Table(
+      x.shape[1:], names, [Column(n, 0.0) for n in names], keeps_missing=True
+    )
   if (table := Table.describe(x, params)) is None:
     raise messages.InputError(f"{name} cuts a table of channels, [rows, channels].")
   return dataclasses.replace(table, keeps_missing=True)
@@ -74,10 +75,11 @@ class Signals(Kind):
 
   name = "signals"
   arguments = "encoder", "window"
+  saved = "shape", "table", "center", "scale", "bank"
   table: Table | None = None
   center: Any = None
   scale: Any = None
-  bank: Any = None
+  bank: filters.Filters = None  # type: ignore[assignment]
 
   @classmethod
   def describe(cls, x: Any, params: dict[str, Any]) -> Self | None:
@@ -96,23 +98,22 @@ class Signals(Kind):
       length, values = int(np.median(list(map(len, rows)))), np.concatenate(rows)
     present = np.ma.masked_invalid(values, copy=False).astype(float)
     center, scale = np.ma.median(present, axis=0).filled(0), present.std(0).filled(0)
-    bank = filters.Filters.draw(length, len(center))
-    return cls._of(table, center, np.where(scale > 0, scale, 1), bank)
+    bank, scale = (
+      filters.Filters.draw(length, len(center)),
+      np.where(scale > 0, scale, 1),
+    )
+    shape = table.shape if table else (length, len(center))
+    return cls(shape, table=table, center=center, scale=scale, bank=bank).completed()
 
-  @classmethod
-  def _of(cls, table: Table | None, center: Array, scale: Array, bank: Any) -> Self:
-    """Returns the kind, with a column of features for each of the user's channels."""
-    size = bank(np.zeros((bank.length, 1), np.float32), bank.length).shape[0]
-    places: Any = range(len(center))
+  def completed(self) -> Self:
+    """Gives it a column of features for each of the user's channels."""
+    table, length = self.table, self.bank.length
+    size = len(self.bank(np.zeros((length, 1), np.float32), length))
+    places: Any = range(len(self.center))
     given = table.columns if table else [Column(place, 0.0) for place in places]
     listed = [Column(column.name, [0.0] * size * column.size) for column in given]
-    shape = table.shape if table else (bank.length, len(center))
-    return cls(
-      shape, table.names if table else None, listed, None, table, center, scale, bank
-    )
-
-  def defaults(self) -> dict[str, Any]:
-    return {"encoder": self.name}
+    names = table.names if table else None
+    return dataclasses.replace(self, names=names, columns=listed, choice=self.name)
 
   @property
   def window(self) -> int:
@@ -171,7 +172,7 @@ class Signals(Kind):
     if rows.ndim == 2:
       return Encoding(rows)
     step = max(1, _BLOCK_VALUES // (self.bank.length * len(self.center)))
-    blocks = [rows[start : start + step] for start in range(0, max(len(rows), 1), step)]
+    blocks = [rows[part] for part in batching.slices(len(rows), step)]
     if rows.ndim == 1:
       blocks = [own[None] for own in rows] or [np.empty((0, *self.shape))]
     with futures.ThreadPoolExecutor(_THREADS) as pool:
@@ -181,17 +182,3 @@ class Signals(Kind):
   def graph(self, inputs: Any) -> Encoding:
     x = inputs.numbers((self.bank.length, len(self.center)), self.center, self.scale)
     return Encoding(self.features(x))
-
-  def state(self) -> State:
-    return super().state() | {
-      "table": self.table and self.table.state(),
-      "center": self.center,
-      "scale": self.scale,
-      "filters": dataclasses.asdict(self.bank),
-    }
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    table = state["table"] and Table.restore(state["table"], encoder_of)
-    bank = filters.Filters(**state["filters"])
-    return cls._of(table, state["center"], state["scale"], bank)

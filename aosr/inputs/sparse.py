@@ -1,15 +1,14 @@
 """Wide, sparse rows as a kind of input: some columns, and how odd the others are."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector.encoding import Encoding
 from aosr.inputs import columns, kind, spelling, tables, wide
-from aosr.inputs.kind import REST, Column, State
+from aosr.inputs.kind import REST, Column
 
 _KEPT_WHOLE = 1500  # Up to this many columns, all are kept.
 _LEAST_KEPT = 32
@@ -23,10 +22,10 @@ _WIDEST_EMBEDDING = 5000
 _SAMPLED_ROWS = 20
 _WORDS_FILL_BELOW = 0.05
 _LEAST_LEFT = 1e-6  # Of a column's variance, once a row's own share is taken out.
-_SAVED = "kept", "mean", "spread", "never_empty"
 
 
-class Selection(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Selection:
   """The columns of a wide matrix that are features, and what is usual in all of them.
 
   Attributes:
@@ -54,8 +53,8 @@ def _deviances(
   from scipy import special  # Predicting needs only NumPy.
 
   level, total = mean - least, np.zeros(x.shape[1])
-  for label in np.unique(labels):
-    members, sums = np.flatnonzero(labels == label), np.zeros(x.shape[1])
+  for members in batching.members(labels):
+    sums = np.zeros(x.shape[1])
     for _, _, column, value in x.blocks(members):
       sums += np.bincount(column, np.nan_to_num(value), len(sums))
     own_level = np.maximum(sums / len(members) - least, 0)
@@ -159,7 +158,8 @@ class Sparse(tables.Table):
   """
 
   name = "sparse"
-  chosen: Any = None
+  saved = "shape", "names", "keeps_missing", "chosen"
+  chosen: Selection = None  # type: ignore[assignment]
   exact: Any = None
 
   @classmethod
@@ -205,16 +205,20 @@ class Sparse(tables.Table):
 
   def fit(self, job: Any) -> Self:
     exact, private = _select(job.x, job.labels)
-    return dataclasses.replace(self._with(private), exact=(exact, len(job.x)))
+    return dataclasses.replace(
+      self, chosen=private, exact=(exact, len(job.x))
+    ).completed()
 
   def encode_training(self, rows: wide.Matrix) -> np.ndarray:
     exact, count = self.exact
-    return self._with(exact).cells(rows, own_share=1 / max(count - 1, 1))
+    own = dataclasses.replace(self, chosen=exact).completed()
+    return own.cells(rows, own_share=1 / max(count - 1, 1))
 
-  def _with(self, chosen: Selection) -> Self:
-    kept = [Column(self.called(i), chosen.mean[i]) for i in chosen.kept.tolist()]
+  def completed(self) -> Self:
+    places, means = self.chosen.kept.tolist(), self.chosen.mean
+    kept = [Column(self.called(place), means[place]) for place in places]
     rest = [Column(REST, 0.0)] * (len(kept) < self.shape[0])
-    return dataclasses.replace(self, columns=kept + rest, chosen=chosen)
+    return dataclasses.replace(self, columns=kept + rest)
 
   def called(self, place: int) -> Any:
     """Returns an input column's name, or else its position."""
@@ -271,12 +275,3 @@ class Sparse(tables.Table):
     # Cut to the known classes' words, a new text is near 0, and so near every class.
     is_wordy = self.chosen.filled < _WORDS_FILL_BELOW
     return usual | {"rest": 1.0} | ({"distance": 0.0} if is_wordy else {})
-
-  def state(self) -> State:
-    saved = {key: getattr(self.chosen, key) for key in _SAVED}
-    return super().state() | {"columns": []} | saved
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    chosen = Selection(*(state[key] for key in _SAVED))
-    return super().restore(state, encoder_of)._with(chosen)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import hosts
+from aosr import batching, hosts
 from aosr.detector.calibration import FOLDS, Rule
 from aosr.inputs import duplicates, finding
 from aosr.inputs.finding import Relatives
@@ -88,7 +88,7 @@ def _last_runs(
   if fraction is None:
     share = max(share, min(_WANTED_RUNS / len(np.unique(runs)), _MOST_SHARE_IN_RUNS))
   held = np.zeros(len(labels), bool)
-  for members in pd.Series(labels).groupby(labels).indices.values():
+  for members in batching.members(labels):
     least = rule.rows_needed * (rule.per_class and len(members) >= 2 * rule.rows_needed)
     tails = len(members) - 1 - np.flatnonzero(np.diff(runs[members]))
     tails = tails[tails >= min(least, tails.max(initial=0))]
@@ -119,9 +119,8 @@ def _folds(
   rng: np.random.Generator, labels: np.ndarray, units: np.ndarray, in_runs: bool
 ) -> np.ndarray:
   """Returns each class's fifths in the file's order, or else deals out whole units."""
-  by_class = pd.Series(labels).groupby(labels)
   if in_runs:
-    fifths = (by_class.cumcount() * FOLDS // by_class.transform("size")).to_numpy()
+    fifths = batching.ranks(labels) * FOLDS // np.bincount(labels)[labels]
     folds = (fifths + 2) % FOLDS  # Fewer than all begin with a fifth near the end.
   else:
     _, firsts, unit = np.unique(units, return_index=True, return_inverse=True)

@@ -2,15 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Encoding
 from aosr.inputs import columns, kind, wide
-from aosr.inputs.kind import Column, Kind, Rows, State
+from aosr.inputs.kind import Column, Kind, Rows
 
 _EMBEDDING_WIDTH = 128  # From here on, an array's columns are not worth naming.
 
@@ -27,11 +27,10 @@ class Features(Kind):
 
   name = "features"
 
-  @classmethod
-  def of_width(cls, width: int) -> Self:
-    """Returns the kind, whose columns go by their positions."""
+  def completed(self) -> Self:
+    [width] = self.shape
     places: Any = range(width if width < _EMBEDDING_WIDTH else 0)
-    return cls((width,), columns=[Column(place, 0.0) for place in places])
+    return dataclasses.replace(self, columns=[Column(place, 0.0) for place in places])
 
   @classmethod
   def describe(cls, x: Any, params: dict[str, Any]) -> Self:
@@ -43,7 +42,7 @@ class Features(Kind):
         f"[n, time, channels], pass {signals}."
       )
     columns.check_width(x.shape[1])
-    return cls.of_width(x.shape[1])
+    return cls(x.shape[1:]).completed()
 
   def check(self, x: Any, name: str = "x") -> np.ndarray:
     rows = kind.numbers(_dense(self, x), name)
@@ -56,22 +55,17 @@ class Features(Kind):
   def made_up(self, features: np.ndarray) -> np.ndarray:
     return features
 
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    return cls.of_width(*state["shape"])
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table(Kind):
   """A table of pandas, Polars or Arrow, or a mapping. Columns are matched by name.
 
   Attributes:
-    keeps_missing: Whether the model deals with missing values. If not, they are filled.
     seen: After `fit`, marks its features among those of the rows checked before it.
   """
 
   name = "table"
-  keeps_missing: bool = False
+  saved: ClassVar[tuple[str, ...]] = "shape", "names", "columns", "keeps_missing"
   seen: np.ndarray | None = None
 
   @classmethod
@@ -111,9 +105,8 @@ class Table(Kind):
     if not any(column.categories for column in self.columns):
       return self
     is_set = (self.cells(job.x) == 1).any(axis=0)
-    narrowed, seen, start = [], np.ones(len(is_set), bool), 0
-    for column in self.columns:
-      own, start = slice(start, start + column.size), start + column.size
+    narrowed, seen = [], np.ones(len(is_set), bool)
+    for column, (_, own, *_) in zip(self.columns, self.fields(), strict=True):
       if column.categories and is_set[own].any():
         seen[own] = is_set[own]
         categories = list(itertools.compress(column.categories, seen[own]))
@@ -132,32 +125,10 @@ class Table(Kind):
     return Encoding(self.filled(inputs.columns(self.columns)))
 
   def made_up(self, features: np.ndarray) -> Any:
-    ends = np.cumsum([column.size for column in self.columns], dtype=int)
     table: dict[str, Any] = {}
-    for column, part in zip(self.columns, np.split(features, ends, 1), strict=False):
-      if column.categories:
-        table[column.name] = np.take(column.categories, part.argmax(axis=1))
+    for name, own, categories, is_list in self.fields():
+      if categories:
+        table[name] = np.take(categories, features[:, own].argmax(axis=1))
       else:
-        table[column.name] = list(part) if column.width else part[:, 0]
+        table[name] = list(features[:, own]) if is_list else features[:, own.start]
     return table
-
-  @property
-  def takes_missing(self) -> bool:
-    return self.keeps_missing
-
-  def state(self) -> State:
-    listed = [
-      {"name": column.name, "fill": column.fill, "categories": column.categories}
-      for column in self.columns
-    ]
-    return super().state() | {
-      "names": self.names,
-      "columns": listed,
-      "keeps_missing": self.keeps_missing,
-    }
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    listed = [Column(c["name"], c["fill"], c["categories"]) for c in state["columns"]]
-    shape, keeps_missing = tuple(state["shape"]), state["keeps_missing"]
-    return cls(shape, state["names"], listed, keeps_missing=keeps_missing)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from aosr import messages
 from aosr.detector.encoding import Encoding
 from aosr.inputs import columns, spelling, tables
-from aosr.inputs.kind import Column, State
+from aosr.inputs.kind import Column
 from aosr.networks import registry
 
 ENCODER = "minilm"
@@ -70,17 +70,13 @@ class Text(tables.Table):
   """Its features are those of the other columns, and then the text's embedding.
 
   Embeddings may stand in the texts' place.
-
-  Attributes:
-    text: The column of free text.
-    choice: For a fit, the user's encoder: a name, or a folder.
   """
 
   name = "text"
   arguments = "text", "encoder", "encoder_epochs"
   quick_bytes = 2**16
+  saved = *tables.Table.saved, "text", "encoder"
   text: str = "text"
-  choice: Any = None
 
   @classmethod
   def describe(cls, x: Any, params: dict[str, Any]) -> Self | None:
@@ -99,7 +95,7 @@ class Text(tables.Table):
     is_path = isinstance(self.choice, str | os.PathLike)
     if is_path and self.choice not in registry.names() and os.path.isdir(self.choice):
       return {"encoder": ENCODER, "encoder_weights": self.choice}
-    return {"encoder": self.choice}
+    return super().defaults()
 
   def prepared(self, recipe: Any) -> Self:
     encoder = registry.frozen(recipe.encoder, recipe.encoder_weights)
@@ -183,16 +179,5 @@ class Text(tables.Table):
   def texts(self, rows: np.ndarray) -> np.ndarray:
     return rows["text"]
 
-  def other_field(self) -> str:
-    return self.text
-
   def blank(self) -> np.ndarray:
     return self.encoder.encode([""]).features[0]
-
-  def state(self) -> State:
-    return super().state() | {"text": self.text, "encoder": self.encoder.state()}
-
-  @classmethod
-  def restore(cls, state: State, encoder_of: Callable[[State], Any]) -> Self:
-    own = {"text": state["text"], "encoder": encoder_of(state["encoder"])}
-    return dataclasses.replace(super().restore(state, encoder_of), **own)

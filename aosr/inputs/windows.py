@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector.calibration import FOLDS
 from aosr.networks.lazy_rows import LazyRows
 
@@ -28,25 +28,21 @@ def recordings(groups: Any, rows: int) -> np.ndarray:
   return np.argsort(np.argsort(firsts))[numbers]
 
 
-def ranks(numbers: np.ndarray) -> np.ndarray:
-  """Returns how many earlier rows have each row's number."""
-  order, found = np.argsort(numbers, kind="stable"), np.empty(len(numbers), int)
-  found[order] = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order])
-  return found
-
-
 def broken(groups: Any, kept: np.ndarray) -> np.ndarray:
   """Numbers the `kept` rows' recordings, each of which a left-out row ends."""
   ids = np.zeros(len(kept)) if groups is None else np.asarray(groups, str)
   numbers = np.unique(ids, return_inverse=True)[1]
-  left_out = ranks(numbers)[kept] - ranks(numbers[kept])
+  left_out = batching.ranks(numbers)[kept] - batching.ranks(numbers[kept])
   return np.unique(numbers[kept] * len(kept) + left_out, return_inverse=True)[1]
 
 
 def cut(values: np.ndarray, numbers: np.ndarray, length: int) -> LazyRows:
   """Returns the window that ends at each row, or else the first whole one."""
   order, sizes = np.argsort(numbers, kind="stable"), np.bincount(numbers)
-  firsts, starts = np.cumsum(sizes) - sizes, np.maximum(ranks(numbers) + 1 - length, 0)
+  firsts, starts = (
+    np.cumsum(sizes) - sizes,
+    np.maximum(batching.ranks(numbers) + 1 - length, 0),
+  )
 
   def read(rows: np.ndarray) -> np.ndarray:
     own = numbers[rows, None]
@@ -72,7 +68,7 @@ def for_training(
   No two units share a row, so that one can stand in for new rows. A unit is a group; or
   for a class that has only one, a fifth of the class's rows.
   """
-  sizes, is_whole = np.bincount(labels), ranks(numbers) >= length - 1
+  sizes, is_whole = np.bincount(labels), batching.ranks(numbers) >= length - 1
   if not is_whole.any():
     raise messages.InputError(
       f"{messages.option('window', length)} is longer than every recording: the "
@@ -81,9 +77,9 @@ def for_training(
   pairs = np.unique(np.c_[labels, groups][is_whole], axis=0)
   is_alone = (np.bincount(pairs[:, 0], minlength=len(sizes)) < 2)[labels]
   blocks = np.clip(sizes // (2 * length), 1, FOLDS)[labels]
-  block = ranks(labels) * blocks // sizes[labels]
+  block = batching.ranks(labels) * blocks // sizes[labels]
   units = np.where(is_alone, groups.max() + 1 + labels * FOLDS + block, groups)
-  is_whole &= ~is_alone | (block == 0) | (ranks(units) >= length - 1)
+  is_whole &= ~is_alone | (block == 0) | (batching.ranks(units) >= length - 1)
   if (is_alone & (blocks == 1)).all():
     raise messages.InputError(
       f"{messages.option('window', length)} leaves no rows to calibrate on. A class "
@@ -92,6 +88,6 @@ def for_training(
   rows = np.flatnonzero(is_whole)
   shares = _LEAST_OF_A_CLASS / np.bincount(labels[rows])[labels[rows]]
   # Even steps could fall in time with a machine's cycle. These are nearly even.
-  draws = ranks(labels[rows]) * _GOLDEN_RATIO % 1
+  draws = batching.ranks(labels[rows]) * _GOLDEN_RATIO % 1
   rows = rows[draws < np.maximum(shares, _MOST_WINDOWS / len(rows))]
   return rows, units[rows]

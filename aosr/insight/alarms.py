@@ -8,8 +8,9 @@ import numpy as np
 from scipy import stats
 from sklearn import metrics
 
+from aosr import batching
 from aosr.detector import calibration
-from aosr.insight import grouping, known, scanning
+from aosr.insight import grouping, scanning
 
 Changed = dict[Any, tuple[float, float]]  # By name, a usual share and that now.
 LEVEL = 0.01
@@ -49,7 +50,7 @@ class Ranks:
     earlier = batch.fitted.calibration.effective_share
     own = min(earlier, batch.effective_share)
     if before is None:
-      sizes = known.calibration_sizes(batch.fitted)
+      sizes = batch.fitted.calibration.sizes(batch.fitted.rule)
       return cls(batch.decisions.p_value, sizes, own, earlier)
     both = min(own, before.effective_share)
     scores = np.sort(before.decisions.unknown_score)
@@ -141,20 +142,20 @@ def densest_cluster(
   Returns:
     The chance of the largest such cluster, and the share of the batch that is in any.
   """
-  fitted, rows = batch.fitted, scanning.sample(batch.rejected, _MOST_COMPARED)
+  fitted, rows = batch.fitted, batching.sample(batch.rejected, _MOST_COMPARED)
   # A network draws its own training rows together, so new rows lie apart from them.
-  references = [] if fitted.has_trained_encoder else known.references(fitted)
+  references = [] if fitted.has_trained_encoder else fitted.references
   if not len(rows) or (before is None and not references):
     return 1.0, 0.0
   spread = 0.0
   if before is None:
-    earlier, mix = np.concatenate(references), known.class_shares(fitted)
+    earlier, mix = np.concatenate(references), fitted.class_shares
     counts = np.array([len(own) for own in references])
-    if known.has_means(fitted):
+    if not fitted.holds_rows:
       counts = np.minimum(_ROWS_PER_MEAN * counts, fitted.reports["class_counts"])
       spread = grouping.spread_about(references)
   else:
-    some = scanning.sample(np.arange(len(before)), _MOST_EARLIER)
+    some = batching.sample(np.arange(len(before)), _MOST_EARLIER)
     earlier, mix = before.scaled[some], before.by_class() / len(before)
     counts = before.by_class(some)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.feature_extraction import text
 
-from aosr.fitted import Fitted
+from aosr import batching
 from aosr.insight import drift, explaining, grouping, phrasing, scanning
 
 MOVED = "a known class that has moved"
@@ -36,12 +36,7 @@ class Discovery:
   summary: pd.DataFrame
 
 
-def discover(fitted: Fitted, x: Any) -> Discovery:
-  """Groups the rows of `x` that the model rejects."""
-  return among(scanning.Batch.of(fitted, x))
-
-
-def among(batch: scanning.Batch) -> Discovery:
+def discover(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
   found, groups = grouping.members(batch), np.full(len(batch), -1)
   closest = np.array([batch.by_class(rows).argmax() for rows in found], int)
@@ -85,7 +80,7 @@ def outcome(batch: scanning.Batch, found: Discovery) -> str:
 
 def _typical(batch: scanning.Batch, rows: np.ndarray) -> list[int]:
   """Returns the rows nearest to a group's median, with copies counted once."""
-  rows = scanning.sample(rows, _MEMBERS_COMPARED)
+  rows = batching.sample(rows, _MEMBERS_COMPARED)
   scaled = batch.scaled[rows]
   distances = np.linalg.norm(scaled - np.median(scaled, axis=0), axis=1)
   return rows[np.unique(distances, return_index=True)[1][:_TYPICAL]].tolist()
@@ -102,7 +97,7 @@ def _phrases(
   Those that raise its scores most come first.
   """
   closest = int(batch.by_class(rows).argmax())
-  rows = scanning.sample(rows, _MEMBERS_EXPLAINED)
+  rows = batching.sample(rows, _MEMBERS_EXPLAINED)
   _, features, effects = compare(batch, rows)
   mean, said = effects.mean(axis=0), {}
   [responsible] = explaining.responsible(mean[None])
@@ -122,7 +117,7 @@ def _phrases(
 def _words(texts: np.ndarray, groups: np.ndarray) -> list[list[str]]:
   """Returns the words that are common in each group, and rarer outside it."""
   pools = np.arange(len(texts)), np.flatnonzero(groups >= 0)
-  rows = np.union1d(*(scanning.sample(pool, _TEXTS_COMPARED) for pool in pools))
+  rows = np.union1d(*(batching.sample(pool, _TEXTS_COMPARED) for pool in pools))
   counter = text.CountVectorizer(binary=True, stop_words="english")
   try:
     holds = counter.fit_transform(texts[rows])

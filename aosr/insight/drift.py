@@ -7,7 +7,7 @@ where the known classes were. Ordinary rows are those with a p-value above 0.2.
 import numpy as np
 from scipy import special, stats
 
-from aosr.insight import alarms, known, scanning
+from aosr.insight import alarms, scanning
 
 DRIFT, NEW_CLASSES, UNCLEAR = "drift", "new classes", "unclear"
 _ORDINARY, _TYPICAL = 0.2, 0.6  # Known rows' p-values are as often between as above.
@@ -32,7 +32,7 @@ class Change:
 
   def __init__(self, batch: scanning.Batch, before: scanning.Batch | None) -> None:
     self._batch, self.ranks = batch, alarms.Ranks.of(batch, before)
-    self._mix = known.class_shares(batch.fitted)  # Of the accepted rows, usually.
+    self._mix = batch.fitted.class_shares  # Of the accepted rows, usually.
     self.expected = batch.fitted.rule.rate or 0
     if before is not None:
       counts = before.by_class(~before.decisions.is_unknown) + self._mix  # Never all 0.

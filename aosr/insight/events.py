@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector import averaging, calibration
 from aosr.fitted import Fitted
 from aosr.inputs import windows
-from aosr.insight import known
 
 _SPAN, _QUIET, _ALLOWANCE = 20, 1.0, 1.2  # The mean surprise of known rows is 1.
 _LEAST_LEVEL, _LEVEL_PER_ROW = 12, 2.5  # One odd row is in a whole window of answers.
@@ -34,10 +33,7 @@ def stretches(flags: np.ndarray) -> np.ndarray:
 
 def by_recording(groups: Any, rows: int) -> list[np.ndarray]:
   """Returns the positions of each group's rows."""
-  numbers = windows.recordings(groups, rows)
-  return np.split(
-    np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1]
-  )
+  return batching.members(windows.recordings(groups, rows))
 
 
 def _excesses(surprise: np.ndarray) -> list[tuple[int, np.ndarray]]:
@@ -84,9 +80,8 @@ def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
   own = scaling.columns(fitted.kind.encode(rows, True).features)[:, : scaling.width]
   nearest = averaging.squared_distances(own / spread, usual / spread).argmin(axis=1)
   squares = np.mean(((own - usual[nearest]) / spread) ** 2, axis=0)
-  columns = fitted.kind.columns
-  parts = np.split(squares, np.cumsum([column.size for column in columns]))[:-1]
-  gaps = np.array([part.mean() for part in parts])
+  columns = fitted.kind.fields()
+  gaps = np.array([squares[column.features].mean() for column in columns])
   worst = np.argsort(-gaps)[:_MOST_BLAMED]
   return [columns[i].name for i in worst if gaps[i] >= _LEAST_SHARE * gaps.max()]
 
@@ -94,10 +89,10 @@ def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
 def find(
   fitted: Fitted, x: Any, answers: pd.DataFrame, groups: Any, normal: Any
 ) -> pd.DataFrame:
-  """Returns `Answers.events`, given `grouped` inputs and their `predict_frame`."""
+  """Returns `Predictor.events`, given `grouped` inputs and their `predict_frame`."""
   scaling, (level, _) = fitted.model.scaling, level_of(fitted)
   flag = -np.log(fitted.rule.rate or _USUAL_RATE)
-  usual = [scaling.columns(scaling.invert(own)) for own in known.references(fitted)]
+  usual = [scaling.columns(scaling.invert(own)) for own in fitted.references]
   names = list(map(str, fitted.classes))
   if normal is not None and str(normal) not in names:
     raise messages.InputError(

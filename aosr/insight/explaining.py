@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn import preprocessing, utils
 
+from aosr.detector import maps
 from aosr.detector.encoding import Encoding
 from aosr.fitted import Fitted
-from aosr.insight import known, phrasing, scanning
+from aosr.insight import phrasing, scanning
 
 MOST_NAMED = 3
 _LEAST_SHARE = 0.1  # Of the first column's effect, for another to be named.
@@ -37,9 +38,8 @@ class Comparer:
 
   def __init__(self, fitted: Fitted) -> None:
     self._fitted, self._scaling = fitted, fitted.model.scaling
-    references = known.references(fitted)
-    self._references = np.concatenate(references or [np.empty((0, 0))])
-    self.fields = known.fields(fitted) if references else []
+    self._references = np.concatenate(fitted.references or [np.empty((0, 0))])
+    self.fields = fitted.kind.fields(self._scaling.width) if fitted.references else []
     self._starts = [field.features.start for field in self.fields]
 
   def __call__(self, batch: scanning.Batch, rows: np.ndarray) -> Comparison:
@@ -135,20 +135,18 @@ def _reasons(
     yield nearest[row], names, "; ".join(said)
 
 
-def explain(fitted: Fitted, x: Any) -> pd.DataFrame:
-  """Returns a row for each of `x`; `OpenSetClassifier.explain` lists the columns."""
-  batch, kept = scanning.Batch.of(fitted, x), fitted.examples
+def explain(batch: scanning.Batch) -> pd.DataFrame:
+  """Returns a line for each row; `OpenSetClassifier.explain` lists the columns."""
+  fitted, kept = batch.fitted, batch.fitted.examples
   tools = Comparer(fitted), phrasing.Wording(fitted)
   chunks = np.array_split(np.arange(len(batch)), len(batch) // _CHUNK_ROWS + 1)
   found = [each for rows in chunks for each in _reasons(batch, rows, *tools)]
   said = pd.DataFrame(found, columns=["nearest", "columns", "reason"])
   nearest = said["nearest"].to_numpy(int)
-  why = pd.DataFrame(batch.decisions._asdict()).assign(
+  return pd.DataFrame(batch.decisions._asdict()).assign(
     best_known=fitted.classes[batch.decisions.best_known],
     nearest=kept.positions[nearest] if kept else -1,
     example=[kept.names[i] for i in nearest] if kept and kept.names else "",
     columns=said["columns"],
-    reason=batch.regions or said["reason"],
+    reason=said["reason"] if batch.patches is None else maps.places(batch.patches),
   )
-  index = batch.x.index if hasattr(batch.x, "iloc") else getattr(x, "obs_names", None)
-  return why if index is None else why.set_axis(index)

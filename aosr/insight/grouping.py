@@ -13,7 +13,8 @@ from scipy import sparse
 from sklearn import cluster, decomposition, metrics
 from sklearn.neighbors import NearestNeighbors
 
-from aosr.insight import known, scanning
+from aosr import batching
+from aosr.insight import scanning
 
 _LEAST_ROWS = 8  # Of a group.
 _MOST_CLUSTERED = 4000
@@ -67,8 +68,8 @@ class ClassSpace:
   @classmethod
   def of(cls, batch: scanning.Batch) -> Self:
     """Fits the space to the references. Without any, the batch stands in as a class."""
-    classes = known.references(batch.fitted)
-    classes = classes or [scanning.sample(batch.scaled, _MOST_CLUSTERED)]
+    classes = batch.fitted.references
+    classes = classes or [batching.sample(batch.scaled, _MOST_CLUSTERED)]
     width, most, matrix = classes[0].shape[1], max(map(len, classes)), None
     means = np.array([rows.mean(axis=0, dtype=float) for rows in classes])
     steps = [rows - mean for rows, mean in zip(classes, means, strict=True)]
@@ -78,7 +79,7 @@ class ClassSpace:
       matrix = _whitening(balanced, 0.05 + (width / 64) ** 2)
       steps = [rows @ matrix for rows in steps]
     variance = np.mean([np.sum(rows**2) / len(rows) for rows in steps])
-    variance += spread_about(steps) ** 2 if known.has_means(batch.fitted) else 0
+    variance += 0 if batch.fitted.holds_rows else spread_about(steps) ** 2
     return cls(means.mean(axis=0), matrix, float(np.sqrt(2 * variance)))
 
   def __call__(self, scaled: np.ndarray) -> np.ndarray:
@@ -95,7 +96,7 @@ def members(batch: scanning.Batch) -> list[np.ndarray]:
   if len(batch.rejected) < _LEAST_ROWS:
     return []
   size = int(_MOST_CLUSTERED / batch.rejected_share)
-  sample = scanning.sample(np.arange(len(batch)), size)
+  sample = batching.sample(np.arange(len(batch)), size)
   rows = sample[batch.decisions.is_unknown[sample]]
   space = ClassSpace.of(batch)
   points = space(batch.scaled[rows])

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from aosr import messages
-from aosr.fitted import Fitted
-from aosr.insight import alarms, drift, explaining, grouping, known, scanning
+from aosr import batching, messages
+from aosr.insight import alarms, drift, explaining, grouping, scanning
 
 SAME_FILES = "--model=... --data=..."
 _MOST_LISTED = 5
@@ -72,14 +71,14 @@ class State:
     return {name: said for name, said in facts.items() if said}
 
 
-def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
-  """Tests `x` against the model's promise, or against a `baseline` of earlier rows."""
+def monitor(batch: scanning.Batch, baseline: Any = None) -> State:
+  """Tests a batch against the promise, or against a `baseline` of earlier rows."""
+  fitted = batch.fitted
   if baseline is None and fitted.rule.rate is None:
     raise messages.InputError(
       f"This model promises no rate, so pass {messages.option('baseline')} or set "
       f"{messages.option('known_rejection')}."
     )
-  batch = scanning.Batch.of(fitted, x)
   before = None if baseline is None else scanning.Batch.of(fitted, baseline)
   for name, rows in {"x": batch, "baseline": before}.items():
     if rows is not None and not len(rows):
@@ -118,7 +117,7 @@ def monitor(fitted: Fitted, x: Any, baseline: Any = None) -> State:
 
 def _gaps(batch: scanning.Batch) -> tuple[list[Any], list[int], np.ndarray]:
   """Returns a table's columns, each one's first feature, and where they are missing."""
-  fields = known.fields(batch.fitted)[: len(batch.fitted.kind.columns)]
+  fields = batch.fitted.kind.fields()
   starts = [field.features.start for field in fields]
   return [field.name for field in fields], starts, np.isnan(batch.table)[:, starts]
 
@@ -129,7 +128,8 @@ def _missing_values(
   """Compares each column's share of missing values."""
   names, starts, gaps = _gaps(batch)
   if before is None:
-    usual = known.missing_shares(batch.fitted)[starts]
+    stored = batch.fitted.reports["missing_shares"]
+    usual = np.full(len(names), np.nan) if stored is None else stored[starts]
     rows = batch.fitted.reports["class_counts"].sum()
   else:
     usual, rows = _gaps(before)[2].mean(axis=0), len(before)
@@ -152,7 +152,7 @@ def _rejections(
   batch: scanning.Batch, compare: explaining.Comparer
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the rejected rows as shares of all: by closest class, and by column."""
-  rows = scanning.sample(batch.rejected, _ROWS_EXPLAINED)
+  rows = batching.sample(batch.rejected, _ROWS_EXPLAINED)
   first = explaining.responsible(compare(batch, rows).effects)[:, :1]
   blamed = np.bincount(first[first >= 0], minlength=len(compare.fields))
   by_column = batch.rejected_share * blamed / max(len(rows), 1)

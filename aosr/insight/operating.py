@@ -10,7 +10,6 @@ import pandas as pd
 from aosr import messages
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
-from aosr.insight import known
 
 _TIMES_CHANCE, _MORE_ROWS = 3, 5  # So many beyond all calibration rows are no luck.
 
@@ -22,7 +21,7 @@ def _share(flags: np.ndarray) -> float:
 def points(
   by_rate: dict[float | None, Decisions], classes: np.ndarray, y: Any, normal: Any
 ) -> pd.DataFrame:
-  """Returns a row for each rate; `Answers.operating_points` lists the columns."""
+  """Returns a row for each rate; `Predictor.operating_points` lists the columns."""
   from aosr.inputs import labels  # It needs JAX, which `predict` starts without.
 
   [usual] = labels.indices(classes, np.array([normal], object))
@@ -67,7 +66,7 @@ def flag(fitted: Fitted, p_values: np.ndarray, level: float) -> np.ndarray:
 
   check_false_discovery(level)
   flagged = stats.false_discovery_control(p_values) <= level
-  rows = min(known.calibration_sizes(fitted))
+  rows = min(fitted.calibration.sizes(fitted.rule))
   least = 1 / (rows + 1)
   beyond = np.sum((p_values <= least) & ~flagged)
   if beyond > (least <= level) * (_TIMES_CHANCE * least * len(p_values) + _MORE_ROWS):

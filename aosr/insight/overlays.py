@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from aosr import answers, atomic
+from aosr import atomic
+from aosr.detector import maps
 from aosr.inputs import pictures
 from aosr.inputs.dataset import Dataset
+from aosr.insight import scanning
 from aosr.networks import pixels
 
 _RED = np.array([1.0, 0.0, 0.0])
 _SHOWN = -1.0, 2.0  # The map's values at which the red starts, and is at its strongest.
 _OPACITY = 0.6
-_AT_ONCE = 32
 
 
-def overlaid(model: answers.Answers, x: Any) -> Iterator[np.ndarray]:
+def overlaid(batch: scanning.Batch) -> Iterator[np.ndarray]:
   """Yields each photo in grey, as uint8 `[h, w, 3]`, and red where it is odd."""
-  for start in range(0, len(x), _AT_ONCE):
-    photos = np.asarray(x[start : start + _AT_ONCE])
-    for photo, oddness in zip(photos, model.unknown_map(photos), strict=True):
-      grey = pixels.unit_range(photo).mean(axis=2, keepdims=True)
-      cover = np.interp(oddness, _SHOWN, (0, _OPACITY))[..., None]
-      yield (255 * ((1 - cover) * grey + cover * _RED)).astype(np.uint8)
+  term = maps.require(batch.fitted.model.detector.terms, batch.inputs)
+  for photo, patches in zip(batch.inputs, batch.patches, strict=True):
+    [oddness] = maps.draw(term, patches[None], *photo.shape[:2])
+    grey = pixels.unit_range(photo).mean(axis=2, keepdims=True)
+    cover = np.interp(oddness, _SHOWN, (0, _OPACITY))[..., None]
+    yield (255 * ((1 - cover) * grey + cover * _RED)).astype(np.uint8)
 
 
 def _path(folder: str, name: Any) -> pathlib.Path:
@@ -34,11 +35,11 @@ def _path(folder: str, name: Any) -> pathlib.Path:
   return pathlib.Path(folder, *inside)
 
 
-def write(folder: str, model: answers.Answers, data: Dataset) -> None:
+def write(folder: str, batch: scanning.Batch, data: Dataset) -> None:
   """Writes a PNG file for each photo, at the size of the photo's own file."""
   names = data.ids.get(data.layout.images or "file", data.ids.index)
   sizes = data.x.sizes[data.x.positions] if hasattr(data.x, "sizes") else None
-  for row, (name, photo) in enumerate(zip(names, overlaid(model, data.x), strict=True)):
+  for row, (name, photo) in enumerate(zip(names, overlaid(batch), strict=True)):
     height, width = photo.shape[:2] if sizes is None else sizes[row].tolist()
     path = _path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)

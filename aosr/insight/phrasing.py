@@ -9,8 +9,7 @@ import pandas as pd
 from aosr.fitted import Fitted
 from aosr.inputs import columns, spelling
 from aosr.inputs.forms import Form
-from aosr.inputs.kind import REST, Column
-from aosr.insight import known
+from aosr.inputs.kind import REST, Column, Field
 
 _RARE = 0.05
 NOISE = 1e-3  # Of a column's scale. References are float32, so they invert roughly.
@@ -42,8 +41,8 @@ class Wording:
   """Puts a table's cells into words, beside what is usual in the model's references."""
 
   def __init__(self, fitted: Fitted) -> None:
-    self._fitted, self.fields = fitted, known.fields(fitted)
-    self._references = known.references(fitted)
+    self._fitted, self.fields = fitted, fitted.kind.fields(fitted.model.scaling.width)
+    self._references = fitted.references
     self._rest = next((i for i, f in enumerate(self.fields) if f.name is REST), None)
     self._usual = functools.cache(self._usual_values)
     self._finder = functools.cache(
@@ -127,7 +126,7 @@ class Wording:
     usual = f"{_number(odd.mean)} on average" if odd.mean else "always 0"
     return f"{name} is {_number(odd.value)} (in training: {usual})"
 
-  def _quoted(self, field: known.Field, features: np.ndarray) -> str:
+  def _quoted(self, field: Field, features: np.ndarray) -> str:
     if field.categories:
       return repr(field.categories[features[field.features].argmax()])
     return _number(self._rounded(features[field.features.start], field.features.start))
@@ -143,6 +142,6 @@ class Wording:
     ends = self._rounded(np.quantile(rows, (_RARE, 1 - _RARE), 0, method="nearest"))
     examples = self._fitted.examples
     if examples is not None and examples.ranges is not None:
-      stored = examples.ranges[closest]
-      ends = np.where(np.isnan(stored), ends, stored)
+      stored = examples.ranges[closest]  # A text's features follow, and have none.
+      np.copyto(ends[:, : stored.shape[1]], stored, where=~np.isnan(stored))
     return _Usual(ends[0], ends[1], rows.mean(axis=0))

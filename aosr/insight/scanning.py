@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from aosr.detector import calibration, maps, promise
+from aosr.detector import calibration
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
 from aosr.inputs import columns, duplicates, finding
@@ -24,7 +24,7 @@ class Batch:
     inputs: The rows as the model takes them.
     scaled: The rows in the model's space.
     decisions: One for each row.
-    regions: Where each photo is oddest, in words, if the model scores patches.
+    patches: As in `Encoding`, if the model scores a photo's patches.
   """
 
   fitted: Fitted
@@ -32,22 +32,18 @@ class Batch:
   inputs: Any
   scaled: np.ndarray
   decisions: Decisions
-  regions: list[str]
+  patches: Any
 
   @classmethod
-  def of(cls, fitted: Fitted, x: Any) -> Self:
+  def of(cls, fitted: Fitted, x: Any, in_numpy: bool = False) -> Self:
     """Scores `x`, and encodes no image or text twice."""
-    promise.check_counts(fitted.rule, fitted.classes, fitted.calibration.counts)
+    fitted.check_counts()
     x = x if (frame := columns.as_frame(x)) is None else frame
-    inputs, parts, regions = fitted.kind.check(x), [], []
-    scaled = np.empty((len(inputs), fitted.model.scaling.width), np.float32)
-    for chunk in fitted.scan(x, inputs):
-      scaled[chunk.place] = chunk.scaled.features
-      parts.append(fitted.calibration.decide(chunk.outputs, fitted.rule))
-      if chunk.scaled.patches is not None:
-        regions += maps.places(chunk.scaled.patches)
-    decisions = Decisions(*map(np.concatenate, zip(*parts, strict=True)))
-    return cls(fitted, x, inputs, scaled, decisions, regions)
+    rows = fitted.kind.check(x)
+    found = fitted.collect(
+      x, lambda z, out: (z.features, fitted.decide(out), z.patches), rows, in_numpy
+    )
+    return cls(fitted, x, rows, *found)
 
   def __len__(self) -> int:
     return len(self.inputs)
@@ -70,7 +66,7 @@ class Batch:
   @property
   def images(self) -> Any:
     """The rows, if they are images; otherwise None."""
-    return self.fitted.kind.pictures(self.inputs)
+    return self.inputs if self.inputs.ndim == 4 else None
 
   @functools.cached_property
   def table(self) -> np.ndarray:
@@ -96,9 +92,3 @@ class Batch:
     once = rows[~duplicates.copies(np.random.default_rng(0), x[rows], best[rows])]
     units = finding.find(x[once], best[once]).units
     return len(once) / len(rows) / calibration.design_effect(scores[once], units)
-
-
-def sample(rows: np.ndarray, most: int) -> np.ndarray:
-  """Returns at most `most` of the rows, in their order; always the same ones."""
-  rng = np.random.default_rng(0)
-  return rows[np.sort(rng.choice(len(rows), min(len(rows), most), replace=False))]

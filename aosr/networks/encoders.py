@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from aosr import messages, progress
+from aosr import batching, messages, progress
 from aosr.detector.encoding import Array, Encoding
 from aosr.networks.operations import Params
 
@@ -61,10 +61,8 @@ class Encoder:
 
   def _in_numpy(self, x: np.ndarray, _: str | None = None) -> tuple[np.ndarray, ...]:
     network, settings, params = self._network()
-    size = self._numpy_rows(x)
-    batches = (x[first : first + size] for first in range(0, max(len(x), 1), size))
-    parts = [network(settings, params, self.prepare(batch)) for batch in batches]
-    return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    run = functools.partial(network, settings, params)
+    return batching.mapped(lambda rows: run(self.prepare(rows)), x, self._numpy_rows(x))
 
   def _encode(self, run: Runner, x: Any, description: str | None) -> Encoding:
     return Encoding(*run(x, description))

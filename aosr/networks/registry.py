@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.detector.encoding import Encoding
 from aosr.networks import convnets, dinov2, pixels, sentences, trained
 
@@ -27,8 +27,7 @@ class FunctionEncoder:
 
   def encode(self, x: np.ndarray, description: str | None = None) -> Encoding:
     """Calls the function a batch at a time, and checks what it returns."""
-    starts = range(0, max(len(x), 1), _FUNCTION_ROWS)
-    batches = (np.asarray(x[start : start + _FUNCTION_ROWS]) for start in starts)
+    batches = (np.asarray(x[part]) for part in batching.slices(len(x), _FUNCTION_ROWS))
     features = np.concatenate([self.function(pixels.unit_range(b)) for b in batches])
     if features.ndim != 2 or len(features) != len(x) or not np.isfinite(features).all():
       raise messages.InputError(

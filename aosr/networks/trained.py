@@ -61,6 +61,11 @@ class TrainedEncoder(encoders.Encoder):
     lines /= np.tile(self.deviation, width)
     return lines.reshape(images.shape)
 
+  @property
+  def outputs(self) -> int:
+    """The number of logits in its `Encoding`."""
+    return len(self.variables["params"]["logits"]["bias"]) * self.fine_tuned
+
   def _network(self) -> tuple[encoders.Network, Any, Params]:
     return _describe, (self.network, self.mirror), self.variables
 

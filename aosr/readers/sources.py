@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from aosr import answers
+from aosr import predictor
 from aosr.inputs import pictures
 from aosr.readers import decoding, frames
 
@@ -48,7 +48,7 @@ class Layout:
   window: int | None = None
 
   @classmethod
-  def of(cls, model: answers.Answers) -> Self:
+  def of(cls, model: predictor.Predictor) -> Self:
     """Returns the layout of a model's training data."""
     features = list(getattr(model, "feature_names_in_", ()))
     columns = model._state.kind.columns if features else ()
@@ -64,7 +64,7 @@ class Layout:
       window=model._state.params.get("window"),
     )
 
-  def store(self, model: answers.Answers) -> None:
+  def store(self, model: predictor.Predictor) -> None:
     """Keeps in a model's metadata what `of` cannot learn from the model itself."""
     table = {key: getattr(self, key) for key in _STORED}
     model.metadata_ |= {"table": table, "levels": self.levels or {}}

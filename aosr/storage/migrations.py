@@ -161,7 +161,7 @@ def _input(schema: Content, encoder: Content | None) -> Content:
   if schema["kind"] == "images":
     return state | {"crops": True}
   if digest := schema.get("digest"):
-    return state | digest | {"kind": "sparse", "columns": []}
+    return state | {"kind": "sparse", "chosen": digest}
   return state
 
 
@@ -172,9 +172,13 @@ def _from_version_3(old: Content) -> Content:
   metadata = old["reports"]["metadata"]
   if old["schema"]["kind"] == "images" and "table" in metadata:
     metadata = {"levels": _LEVELS_OF_1} | metadata
+  missing = None
+  if gaps := classifier["scaling"].get("gaps"):  # It says only which features had any.
+    missing = np.zeros(len(classifier["scaling"]["center"]))
+    missing[gaps["flagged"]] = np.nan
   kept = "params", "classes", "unknown_label", "examples"
   return {key: old[key] for key in kept} | {
-    "reports": old["reports"] | {"metadata": metadata},
+    "reports": old["reports"] | {"metadata": metadata, "missing_shares": missing},
     "input": _input(old["schema"], classifier["encoder"]),
     "model": {
       "scaling": _renamed(classifier["scaling"]),

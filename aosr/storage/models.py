@@ -22,9 +22,9 @@ from aosr.detector import (
 )
 from aosr.detector.terms import Term
 from aosr.fitted import Examples, Fitted
-from aosr.inputs import duplicates, forms, guard
-from aosr.inputs.kind import KINDS, Kind
-from aosr.networks import registry
+from aosr.inputs import duplicates, forms, guard, sparse, tables
+from aosr.inputs.kind import KINDS, Column, Kind
+from aosr.networks import filters, registry
 from aosr.storage import migrations
 
 Content = dict[str, Any]
@@ -38,9 +38,9 @@ _KEYS: dict[type, str] = {
   missing.Imputer: "donors flagged",
   missing.Correction: "weights knots no_text rejects_empty",
   whitening.Whitening: "directions cut",
-  scoring.Detector: "terms spaces coding kernel layers unknowns means_weight",
+  scoring.Detector: "terms spaces coding kernel layers unknowns means_weight sharpness",
   scoring.Space: "projection references",
-  scoring.Kernel: "coefficients auxiliary auxiliary_coefficients bandwidth sharpness",
+  scoring.Kernel: "coefficients auxiliary auxiliary_coefficients bandwidth",
   coding.Coding: "column low high mean gain",
   references.References: "blocks members means floor mean_share resolution",
   Term: "name weight slack center scale floor function",
@@ -50,6 +50,9 @@ _KEYS: dict[type, str] = {
   guard.Guard: "classifier prefix fingerprints form places decides probe",
   duplicates.Fingerprints: "prints rows twinned",
   forms.Form: "library names categories fallback",
+  Column: "name fill categories",
+  sparse.Selection: "kept mean spread never_empty filled",
+  filters.Filters: "length dilations weights biases",
 }
 
 
@@ -62,7 +65,10 @@ def _fields(part: type) -> dict[str, str]:
 def _content(value: Any) -> Any:
   """Returns JSON values and arrays. Of code only the name is left."""
   if isinstance(value, Kind):
-    return {"kind": value.name} | value.state()
+    return {"kind": value.name} | {
+      key: value.encoder.state() if key == "encoder" else _content(getattr(value, key))
+      for key in value.saved
+    }
   if type(value) in _KEYS:
     value = {key: getattr(value, name) for key, name in _fields(type(value)).items()}
   if isinstance(value, dict):
@@ -80,6 +86,8 @@ def _built(part: Any, content: Any, makers: dict[Any, Callable[[Any], Any]]) -> 
     return None
   if part in makers:
     return makers[part](content)
+  if origin is tuple:
+    return tuple(content)
   if origin in (types.UnionType, typing.Union):
     return _built(inner[0], content, makers)
   if origin is dict:
@@ -121,14 +129,20 @@ def _term(content: Content, unused: list[Callable[..., Any]]) -> Term:
   )
 
 
-def _kind(state: Content, restore_encoder: Callable[..., Any]) -> Kind:
+def _kind(state: Content, restore_encoder: Any = None) -> Kind:
   if state["kind"] not in KINDS:
     raise messages.InputError(
       f"This model takes inputs of the kind {state['kind']!r}. Import the module that "
       "defines it first."
     )
-  shape = tuple(state["shape"])
-  return KINDS[state["kind"]].restore(state, lambda own: restore_encoder(own, shape))
+  kind = KINDS[state["kind"]]
+  hints = typing.get_type_hints(kind)
+  fields = {
+    key: _built(hints[key], state[key], {tables.Table: _kind}) for key in kind.saved
+  }
+  if "encoder" in fields:
+    fields["encoder"] = restore_encoder(fields["encoder"], fields["shape"])
+  return kind(**fields).completed()
 
 
 def load(

@@ -127,9 +127,9 @@ def build(fitted: Fitted) -> onnx.ModelProto:
     if fitted.guard.decides:
       best = inputs.array("predicted", (), ndx.int64)
     outputs = guard.overrule(outputs, guard.Opinion(shares, best))
-  decisions = fitted.calibration.decide(outputs, fitted.rule)._asdict()
+  decisions = fitted.decide(outputs)._asdict()
   if scaled.patches is not None:
-    term = maps.require(fitted.model.detector.terms)
+    term = maps.require(fitted.model.detector.terms, inputs.named["x"])
     sides = inputs.named["x"].dynamic_shape
     decisions["unknown_map"] = maps.draw(term, scaled.patches, sides[1], sides[2])
   _refuse_clashes(inputs.named.keys() & decisions.keys())

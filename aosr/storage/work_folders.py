@@ -4,11 +4,14 @@ A checkpoint resumes only under the settings that made it, and their defaults di
 """
 
 import pathlib
+import warnings
 
 from aosr import archive, hosts, recipes
+from aosr.training.checkpoints import Checkpoint
 
 _EPOCHS = recipes.Passes(usual_if_tiny=2, usual=1, steps=150, most=15)
 _LAST_VERSION = 2
+_STAGES_OF_1 = "open-*.checkpoint"  # Each was named by a digest of computed floats.
 _MARK = "defaults-of-version-2"  # It outlasts the checkpoint, which resuming rewrites.
 
 
@@ -32,3 +35,23 @@ def resumed(recipe: recipes.Recipe, rows: int) -> recipes.Recipe:
     mu=1.0 if recipe.risk == "auxiliary" else 0.2,
     tau=None,
   )
+
+
+def rename_stage(checkpoint: Checkpoint) -> None:
+  """Gives version 1's open-set stage its name, if just one file has its settings."""
+  if hosts.index() > 0 or checkpoint.path.exists():
+    return
+
+  def matches(path: pathlib.Path) -> bool:
+    run = archive.read(path, "checkpoint")[1]["run"]
+    return all(run.get(key) == value for key, value in checkpoint.settings.items())
+
+  found = list(filter(matches, checkpoint.path.parent.glob(_STAGES_OF_1)))
+  if len(found) == 1:
+    found[0].rename(checkpoint.path)
+    warnings.warn(
+      f"Resuming from {found[0].name}, now {checkpoint.path}. An earlier aosr saved "
+      "it without the pool or the open-set settings; if you have changed those, "
+      "delete it.",
+      stacklevel=2,
+    )

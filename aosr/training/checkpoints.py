@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import pathlib
-import warnings
 from typing import Any
 
 import jax
@@ -79,23 +78,3 @@ class Checkpoint:
         f"({', '.join(changed)}). Use another folder, or empty this one."
       )
     return jax.tree.unflatten(jax.tree.structure(state), map(arrays.get, fresh))
-
-
-def take_over(checkpoint: Checkpoint, pattern: str) -> None:
-  """Renames an older file to the checkpoint's path, if just one has its settings."""
-  if hosts.index() > 0 or checkpoint.path.exists():
-    return
-
-  def matches(path: pathlib.Path) -> bool:
-    run = archive.read(path, "checkpoint")[1]["run"]
-    return all(run.get(key) == value for key, value in checkpoint.settings.items())
-
-  found = list(filter(matches, checkpoint.path.parent.glob(pattern)))
-  if len(found) == 1:
-    found[0].rename(checkpoint.path)
-    warnings.warn(
-      f"Resuming from {found[0].name}, now {checkpoint.path}. An earlier aosr saved "
-      "it without the pool or the open-set settings; if you have changed those, "
-      "delete it.",
-      stacklevel=2,
-    )

@@ -222,21 +222,13 @@ def _fit(
     terms.Term.named(*each, terms.KERNEL_SLACK) for each in recipes.KERNEL_TERMS.items()
   )
   chosen = [term.fit(term.least(evidence)) for term in unfitted]
-  sharpness = closed_form.sharpness(evidence.outputs, labels)
-  assert model.detector.kernel is not None
-  kernel = dataclasses.replace(model.detector.kernel, sharpness=sharpness)
-  detector = dataclasses.replace(model.detector, terms=chosen, kernel=kernel)
   # Values cannot raise here, so a label or a fold out of range spoils the result.
-  is_sound = jnp.all(
-    (labels >= 0) & (labels < classes) & (folds >= 0) & (folds < FOLDS)
-  )
-  spoiled = dataclasses.replace(
-    chosen[0], center=jnp.where(is_sound, chosen[0].center, jnp.nan)
-  )
-  detector = dataclasses.replace(detector, terms=[spoiled, *chosen[1:]])
-  return DefaultModel(
-    model.scaling, detector, terms.fuse(detector.terms, evidence).min(axis=1)
-  )
+  is_sound = (labels >= 0) & (labels < classes) & (folds >= 0) & (folds < FOLDS)
+  center = jnp.where(is_sound.all(), chosen[0].center, jnp.nan)
+  chosen[0] = dataclasses.replace(chosen[0], center=center)
+  sharpness = closed_form.sharpness(evidence.outputs, labels)
+  detector = dataclasses.replace(model.detector, terms=chosen, sharpness=sharpness)
+  return DefaultModel(model.scaling, detector, terms.fuse(chosen, evidence).min(axis=1))
 
 
 @functools.cache

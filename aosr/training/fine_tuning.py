@@ -12,22 +12,14 @@ import jax
 import numpy as np
 from sklearn import metrics
 
-from aosr import devices, hosts, messages
-from aosr.detector import references
-from aosr.detector.averaging import Averaging
-from aosr.detector.encoding import Encoding
-from aosr.detector.model import Model
-from aosr.detector.references import References
-from aosr.detector.scaling import Scaling
-from aosr.detector.scoring import Detector, Space
+from aosr import batching, devices, hosts, messages
 from aosr.networks import lazy_rows, modules, pixels
 from aosr.networks.trained import TrainedEncoder
 from aosr.recipes import ENCODER_BATCH, ENCODER_RATE
+from aosr.storage import work_folders
 from aosr.training import (
   batches,
   checkpoints,
-  closed_form,
-  folds,
   jobs,
   learning,
   loop,
@@ -35,13 +27,12 @@ from aosr.training import (
   steps,
   weighting,
 )
+from aosr.training.folds import Fold
 
 _SAMPLE, _PIXEL_SAMPLE = 2000, 500  # Images that show their symmetry, and their range.
 _SOURCE_IMAGES = 3072
 _DRAW_PIXELS = 2**22
-_VERSION_1_FILES = "open-*.checkpoint"  # Each was named by a digest of computed floats.
 _KNOWN_PER_AUXILIARY = 5  # In a batch. More of T costs accuracy.
-_SAMPLED_IMAGES = 4000  # Beside the probes and the references.
 
 
 def is_mirror_symmetric(images: np.ndarray, labels: np.ndarray) -> bool:
@@ -51,8 +42,8 @@ def is_mirror_symmetric(images: np.ndarray, labels: np.ndarray) -> bool:
   """
   stride = max(1, min(images.shape[1:3]) // 16)
   margins = []
-  for label in np.unique(labels):
-    own = pixels.unit_range(images[labels == label][:, ::stride])
+  for members in batching.members(labels):
+    own = pixels.unit_range(images[members][:, ::stride])
     if len(own) > 1:
       flat = own.reshape(len(own), -1)
       nearest = []
@@ -82,21 +73,17 @@ def _train(
     loss=steps.smoothed_cross_entropy(smoothing),
     optimizer=steps.muon,
   )
-  checkpoint = None
-  if path := job.checkpoint_path(name):
-    is_own = is_closed_set and isinstance(encoder.network, modules.Own)
-    run = {
-      "encoder": messages.described(encoder.network),
-      "mirror": encoder.mirror,
-      "label_smoothing": smoothing,
-      "seed": job.recipe.seed,
-      "steps": chosen.steps,
-      "data": checkpoints.digest(data.known, data.labels),
-      "starting weights": encoder.network.digest() if is_own else None,
-    }
-    checkpoint = checkpoints.Checkpoint(path, run)
-    if not is_closed_set:
-      checkpoints.take_over(checkpoint, _VERSION_1_FILES)
+  is_own = is_closed_set and isinstance(encoder.network, modules.Own)
+  run = {
+    "encoder": messages.described(encoder.network),
+    "mirror": encoder.mirror,
+    "label_smoothing": smoothing,
+    "steps": chosen.steps,
+    "starting weights": encoder.network.digest() if is_own else None,
+  }
+  checkpoint = job.checkpoint(name, data.known, data.labels, **run)
+  if checkpoint and not is_closed_set:
+    work_folders.rename_stage(checkpoint)
   variables = loop.train(
     chosen,
     dataclasses.replace(data, transform=transform),
@@ -130,45 +117,12 @@ def closed_set(job: jobs.Job) -> TrainedEncoder:
   return _train(job, encoder, objective, data, "encoder")
 
 
-class _Stage:
-  """The network as it stands, with the probes and the references as it sees them."""
-
-  def __init__(self, job: jobs.Job, encoder: TrainedEncoder) -> None:
-    self.encoder = dataclasses.replace(encoder, fine_tuned=True)
-    wanted, others = job.probes.copy(), np.flatnonzero(~job.probes)
-    wanted[others[: hosts.share(_SAMPLED_IMAGES)]] = True
-    wanted[others[job.chosen(job.labels[others])]] = True
-    raw = job.gather(lambda x: self.encoder.encode(x, "Encoding"), wanted)
-    width = len(encoder.variables["params"]["logits"]["kernel"])
-    self.model = Model(Scaling.of_images(raw.rows.features, width), Detector())
-    self.sample = dataclasses.replace(raw, rows=self.model.scale(raw.rows))
-    is_probe = hosts.gather(job.probes[wanted])
-    self.others = self.sample.take(~is_probe)
-    self.probes = self.sample.take(is_probe if is_probe.any() else ~is_probe).rows
-    self._job = job
-
-  def scale(self, images: Any, description: str | None = None) -> Encoding:
-    return self.model.scale(self.encoder.encode(images, description))
-
-  @functools.cached_property
-  def _metric(self) -> np.ndarray:
-    facts = self.others.labels, self.others.units, self._job.num_classes
-    return closed_form.fit_metric(self.others.rows.features, *facts, np.float32(1))
-
-  def detector(self, sample: jobs.Sample, unknowns: Any = None) -> Detector:
-    """Returns a detector with no terms, whose references are from that sample.
-
-    They lie among the features, and again in the closed form's metric of those.
-    """
-    job, sample = self._job, sample.take(self._job.chosen(sample.labels))
-    features, spaces = sample.rows.features, {}
-    usual = references.ROW_SHARE if job.recipe.keep_rows else references.MEAN_SHARE
-    for name, metric, share in (("features", None, usual), ("codes", self._metric, 0)):
-      points = features if metric is None else features @ metric
-      means = Averaging.fit(points, sample.labels, sample.units, job.recipe.keep_rows)
-      kept = References.fit(means(points), means.labels, job.num_classes, share)
-      spaces[name] = Space(metric, kept)
-    return Detector((), spaces, unknowns=unknowns)
+def _embedded(job: jobs.Job, encoder: TrainedEncoder) -> jobs.Job:
+  """Returns the probes and the rows that references need, as a network sees them."""
+  wanted = job.probes.copy()
+  wanted[np.flatnonzero(~wanted)[job.chosen(job.labels[~wanted])]] = True
+  encoder = dataclasses.replace(encoder, fine_tuned=True)
+  return job.embedded(dataclasses.replace(job.kind, encoder=encoder), wanted)
 
 
 def _draw(job: jobs.Job) -> Any:
@@ -191,31 +145,37 @@ def _weigh(job: jobs.Job, auxiliary: Any) -> weighting.Weights:
   """Weights T among the closed-set network's features."""
   if job.recipe.weighting == "none":
     return weighting.Weights(np.ones(len(auxiliary)))
-  stage = _Stage(job, job.kind.encoder)
-  known, others = stage.sample.rows.features, stage.others
+  plain = dataclasses.replace(job, pool=None, unknown=None)
+  recipe = dataclasses.replace(job.recipe, keep_rows=True)  # No model keeps these.
+  fold = Fold.without(
+    _embedded(dataclasses.replace(plain, recipe=recipe), job.kind.encoder), 0
+  )
+  known = fold.sample.rows.features
   # The default looks at each row of T once, so their features are never held together.
-  scaled: Any = lazy_rows.mapped(lambda x: stage.scale(x).features, auxiliary, known)
+  scaled: Any = lazy_rows.mapped(lambda x: fold.scale(x).features, auxiliary, known)
   if job.recipe.weighting != "distance_kulsif":
-    scaled = stage.scale(auxiliary, "Encoding").features
+    scaled = fold.scale(auxiliary).features
 
   def distances() -> tuple[np.ndarray, np.ndarray]:
-    # No model keeps these references, so they may be single rows.
-    kept = References.fit(others.rows.features, others.labels, job.num_classes)
-    return kept.to_nearest(stage.probes.features), kept.to_nearest(scaled)
+    return fold.nearest(fold.new.features), fold.nearest(scaled)
 
   return weighting.weigh(job.key("weighting"), job.recipe, known, scaled, distances)
 
 
 def _fine_tune(
   job: jobs.Job, name: str, auxiliary: Any, weights: weighting.Weights, rows: Any
-) -> _Stage:
-  """Trains the closed-set network further, on the risk over those of the job's rows."""
+) -> tuple[Fold, Fold]:
+  """Trains the closed-set network further, on the risk over those of the job's rows.
+
+  It returns the fits on its features: without the probes, and with them.
+  """
   size, seed = job.recipe.batch_size, job.recipe.seed + 1
   sizes, t = (size, -(-size // _KNOWN_PER_AUXILIARY)), (auxiliary, weights.values)
   data = batches.Batches(job.x[rows], job.labels[rows], seed, *t, *sizes)
   name += f"-{_stage_code(job, *t)}" if job.recipe.work_dir else ""
   objective = functools.partial(job.objective, weights.gamma)
-  return _Stage(job, _train(job, job.kind.encoder, objective, data, name))
+  job = _embedded(job, _train(job, job.kind.encoder, objective, data, name))
+  return Fold.without(job, 0).with_metric(), Fold(job).with_metric()
 
 
 def learn(job: jobs.Job) -> learning.Learnt:
@@ -227,32 +187,15 @@ def learn(job: jobs.Job) -> learning.Learnt:
   auxiliary = _draw(job)
   weights = _weigh(job, auxiliary)
   if job.pool is not None:
-    judge = _fine_tune(job, "judge", auxiliary, weights, ~job.probes)
-    held, mixed = judge.probes, judge.scale(job.pool, "Encoding")
-    scores = learning.judged(job, [judge.detector(judge.others)], [held], [mixed])
-    rows = judge.others.rows.features, np.r_[held.features, mixed.features]
-    pool = pools.weigh(*rows, scores, len(held.features), job.in_runs)
+    fold, whole = _fine_tune(job, "judge", auxiliary, weights, ~job.probes)
+    pool = learning.weigh_pool(whole, [fold], [fold.detector])
   for x, own in pools.joining(job, pool):
     alike = pixels.stored_as(x, job.x)
     auxiliary, weights = pools.join(auxiliary, weights, alike, own)
-  stage = _fine_tune(job, "tuned", auxiliary, weights, slice(None))
-
-  detector = Detector(recipe.terms(kind))
-  if recipe.scoring != "head":
-    kept = None
-    if unknowns := [stage.scale(x).features for x in pools.sure_unknowns(job, pool)]:
-      found = hosts.gather(np.concatenate(unknowns))
-      means = folds.unknown_means(job, found, stage.others.rows.features)
-      kept = References.fit(means, np.zeros(len(means), int), 1, 0)
-    probed, _ = stage.detector(stage.others, kept).evidence(stage.probes)
-    chosen = learning.standardised(
-      learning.score_terms(job, kept is not None), [probed]
-    )
-    detector = dataclasses.replace(stage.detector(stage.sample, kept), terms=chosen)
-  job = dataclasses.replace(job, kind=dataclasses.replace(kind, encoder=stage.encoder))
-  sample = stage.sample.take(job.chosen(stage.sample.labels))
-  model = Model(stage.model.scaling, detector)
-  return learning.Learnt(job, model, sample, weights, pool)
+  fits = _fine_tune(job, "tuned", auxiliary, weights, slice(None))
+  heads = {fit: fit.train(auxiliary, weights, pool=pool) for fit in fits}
+  model = learning.with_scores(heads)[-1]
+  return learning.Learnt(fits[-1], model, weights, pool, None, None)
 
 
 def _stage_code(job: jobs.Job, auxiliary: np.ndarray, weights: np.ndarray) -> str:

@@ -3,18 +3,17 @@
 import copy
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from aosr import hosts
+from aosr import batching, hosts
 from aosr.core import samplers
 from aosr.detector import references, scoring, whitening
 from aosr.detector.averaging import Averaging
 from aosr.detector.coding import Coding
 from aosr.detector.encoding import Encoding
 from aosr.detector.missing import Imputer
-from aosr.detector.model import Model
 from aosr.detector.references import References
 from aosr.detector.scaling import Scaling
 from aosr.detector.scoring import Detector, Space
@@ -23,23 +22,7 @@ from aosr.training import closed_form, heads, jobs, pools, weighting
 _SAMPLE = 8192  # Rows that the scaling, the codes and the metric are fitted on.
 _MOST_AUXILIARY = 1024  # Of T, in a kernel regression.
 _HIDDEN_WIDTH = 16
-
-
-def make_space(
-  job: jobs.Job, points: np.ndarray, labels: np.ndarray, space: str = "features"
-) -> References:
-  """Returns the references of some points, which are means of rows or else rows."""
-  share = references.ROW_SHARE if job.recipe.keep_rows else references.MEAN_SHARE
-  share = closed_form.MEAN_SHARES[space] if job.recipe.closed_form else share
-  return References.fit(points, labels, job.num_classes, share)
-
-
-def unknown_means(job: jobs.Job, unknown: np.ndarray, known: np.ndarray) -> np.ndarray:
-  """Returns what a model may keep of unknown rows. `known` ones can disguise a few."""
-  rows = np.concatenate([unknown, known[:_MOST_AUXILIARY]])
-  is_known = np.arange(len(rows)) >= len(unknown)
-  averaging = Averaging.fit(rows, is_known, np.arange(len(rows)), job.recipe.keep_rows)
-  return averaging(rows)[~averaging.labels]
+_MOST_HELD = 2000  # Of one fold.
 
 
 class Fold:
@@ -50,8 +33,14 @@ class Fold:
     scaling: Of their features.
     sample: Those that its references are made of, scaled.
     detector: With the references, and so far no head.
+    held: The features of the rows that it was fitted `without`.
+    new: The same rows, scaled.
+    places: Theirs in the job that they were taken from.
   """
 
+  held: jobs.Sample
+  new: Encoding
+  places: np.ndarray
   _coded_means: tuple[np.ndarray, np.ndarray]
 
   def __init__(self, job: jobs.Job) -> None:
@@ -63,13 +52,9 @@ class Fold:
     self.job = dataclasses.replace(job, kind=kind, recipe=recipe)
 
     self.scaling = self._centered = self._fit_scaling(raw)
-    scaled = dataclasses.replace(
-      raw, rows=Model(self.scaling, Detector()).scale(raw.rows)
-    )
-    self._first, self.sample = (
-      scaled.take(slice(_SAMPLE)),
-      scaled.take(job.chosen(raw.labels)),
-    )
+    scaled = raw._replace(rows=self.scaling.scaled(raw.rows))
+    self._first = batching.take(scaled, slice(_SAMPLE))
+    self.sample = batching.take(scaled, job.chosen(raw.labels))
     means, kept = self._references(self.sample.rows.features, "features")
     self._columns, coding = means(self.sample.rows.columns), None
     self._mean_labels = means.labels
@@ -81,20 +66,41 @@ class Fold:
       imputer = dataclasses.replace(imputer, donors=donors)
       self.scaling = dataclasses.replace(self.scaling, imputer=imputer)
 
+  @classmethod
+  def without(cls, job: jobs.Job, number: int, most: int | None = None) -> Self:
+    """Fits on the rows outside one fold, or on about the `most` first of them."""
+    is_in = job.folds == number
+    train, held = np.flatnonzero(~is_in.any(axis=1)), np.flatnonzero(is_in[:, 0])
+    if most is not None:
+      of_each_class = np.unique(job.labels[train], return_index=True)[1]
+      train = np.union1d(train[of_each_class], train[: hosts.share(most)])
+    if not hosts.total(len(held)):  # No row can be spared, so all stand for new ones.
+      held = train
+    fold = cls(job.take(train))
+    fold.places = held[: hosts.share(_MOST_HELD)]
+    fold.held = job.gather(fold.job.kind.encode, fold.places)
+    fold.new = fold.scaling.scaled(fold.held.rows)
+    return fold
+
   def _references(self, points: np.ndarray, space: str) -> tuple[Averaging, References]:
     """Averages the sample's points with those that are near them in this space."""
-    sample, keep_rows = self.sample, self.job.recipe.keep_rows
-    means = Averaging.fit(points, sample.labels, sample.units, keep_rows)
-    return means, make_space(self.job, means(points), means.labels, space)
+    sample, recipe = self.sample, self.job.recipe
+    means = Averaging.fit(points, sample.labels, sample.units, recipe.keep_rows)
+    share = references.ROW_SHARE if recipe.keep_rows else references.MEAN_SHARE
+    if recipe.closed_form or (recipe.fine_tune and space == "codes"):
+      share = closed_form.MEAN_SHARES[space]
+    return means, References.fit(
+      means(points), means.labels, self.job.num_classes, share
+    )
 
-  def with_metric(self, whitens: bool) -> "Fold":
-    """Returns a copy that has a coded space too, if the recipe has codes."""
-    if (coding := self.detector.coding) is None:
+  def with_metric(self, whitens: bool = True) -> Self:
+    """Returns a copy that has a coded space too, unless the recipe is the paper's."""
+    if not (self.job.recipe.coded or self.job.recipe.fine_tune):
       return self
-    first, fold = self._first, copy.copy(self)
+    first, codes, fold = self._first, self.detector.codes, copy.copy(self)
     facts = first.labels, first.units, self.job.num_classes, np.float32(whitens)
-    projection = closed_form.fit_metric(coding(first.rows.columns), *facts)
-    points = coding(self.sample.rows.columns) @ projection
+    projection = closed_form.fit_metric(codes(first.rows), *facts)
+    points = codes(self.sample.rows) @ projection
     means, kept = self._references(points, "codes")
     fold._coded_means = means(points), means.labels
     spaces = self.detector.spaces | {"codes": Space(projection, kept)}
@@ -103,21 +109,25 @@ class Fold:
 
   def _fit_scaling(self, raw: jobs.Sample) -> Scaling:
     """Returns the scaling for training rows, whose missing values take the centre."""
-    some, method = raw.take(slice(_SAMPLE)), self.job.recipe.scaling
-    scaling = Scaling.of_columns(some.rows.features.astype(float), method)
+    (x, *_), labels, units, _ = batching.take(raw, slice(_SAMPLE))
+    kind, recipe = self.job.kind, self.job.recipe
+    if recipe.fine_tune:
+      return Scaling.of_images(
+        x, len(kind.encoder.variables["params"]["logits"]["kernel"])
+      )
+    scaling = Scaling.of_columns(x.astype(float), recipe.scaling)
     even = imputer = None
     # Whitened by overlapping windows, each fold's distances would have their own scale.
-    if method == "robust" and self.job.kind.window == 1:
-      columns = np.nan_to_num(scaling.columns(some.rows.features))
-      even = whitening.Whitening.fit(columns, some.labels, some.units)
-    if self.job.kind.takes_missing:
+    if recipe.scaling == "robust" and kind.window == 1:
+      even = whitening.Whitening.fit(np.nan_to_num(scaling.columns(x)), labels, units)
+    if kind.keeps_missing:
       flagged = np.flatnonzero(np.isnan(raw.rows.features).any(axis=0))
       imputer = Imputer(np.zeros((1, scaling.width), np.float32), flagged)
     return dataclasses.replace(scaling, imputer=imputer, whitening=even)
 
   def scale(self, x: Any) -> Encoding:
     """Returns checked inputs that it has not trained on, scaled."""
-    return Model(self.scaling, self.detector).scale(self.job.kind.encode(x))
+    return self.scaling.scaled(self.job.kind.encode(x))
 
   def nearest(self, features: np.ndarray) -> np.ndarray:
     """Returns the log distance from scaled rows to the nearest reference."""
@@ -183,19 +193,25 @@ class Fold:
       spaces = spaces | {"hidden": Space(projection, kept)}
     return dataclasses.replace(self.detector, layers=layers, spaces=spaces)
 
+  def _unknown_means(self, unknowns: list[Any]) -> np.ndarray:
+    """Returns the columns that a model may keep. Known rows can disguise a few."""
+    own = hosts.gather(np.concatenate([self.scale(x).columns for x in unknowns]))
+    rows = np.concatenate([own, self.sample.rows.columns[:_MOST_AUXILIARY]])
+    places, keep_rows = np.arange(len(rows)), self.job.recipe.keep_rows
+    means = Averaging.fit(rows, places >= len(own), places, keep_rows)
+    return means(rows)[~means.labels]
+
   def train(
     self,
-    auxiliary: np.ndarray,
+    auxiliary: Any,
     weights: weighting.Weights,
-    ridge: float,
+    ridge: float | None = None,
     pool: pools.Pool | None = None,
-    unknowns: list[Any] | None = None,
   ) -> Detector:
     """Returns the detector with a head, once a pool and unknown rows have joined T."""
-    job, kept = self.job, None
-    if unknowns:
-      rows = hosts.gather(np.concatenate([self.scale(x).columns for x in unknowns]))
-      means = unknown_means(job, rows, self.sample.rows.columns)
+    job, detector, kept = self.job, self.detector, None
+    if unknowns := pools.sure_unknowns(job, pool):
+      means = self._unknown_means(unknowns)
       kept = References.fit(self.scaling.whiten(means), np.zeros(len(means), int), 1, 0)
     if job.recipe.closed_form:
       auxiliary, values = hosts.gather(auxiliary), hosts.gather(weights.values)
@@ -205,7 +221,7 @@ class Fold:
         as_a_reference = np.full(len(means), 1 / len(self._coded_means[1]))
         masses = np.concatenate([masses, as_a_reference])
       [detector] = self.kernels(auxiliary, masses, [ridge])
-    else:
+    elif not job.recipe.fine_tune:  # That network has its own.
       for x, own in pools.joining(job, pool):
         auxiliary, weights = pools.join(auxiliary, weights, self.scale(x).columns, own)
       detector = self._dense(auxiliary, weights)

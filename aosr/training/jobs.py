@@ -6,18 +6,19 @@ import inspect
 import math
 import pathlib
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 import pandas as pd
 
-from aosr import hosts, messages
+from aosr import batching, hosts, messages
 from aosr.core import risks, samplers
 from aosr.detector import references
 from aosr.detector.encoding import Encoding
 from aosr.recipes import Recipe
 from aosr.training import steps
+from aosr.training.checkpoints import Checkpoint, digest
 
 MOST_PROBES = 1000
 _ROWS_PER_PROBE = 5
@@ -37,19 +38,13 @@ def _function(part: Any) -> Callable[..., Any]:
   return _NAMED[part] if isinstance(part, str) else part
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sample:
-  """Some of a job's rows, encoded. All hosts have the same, in random order."""
+class Sample(NamedTuple):
+  """Some of a job's rows, encoded or scored. All hosts have the same."""
 
-  rows: Encoding
+  rows: Any
   labels: np.ndarray
   units: np.ndarray
   positions: np.ndarray
-
-  def take(self, rows: Any) -> "Sample":
-    """Returns some of them."""
-    facts = self.labels, self.units, self.positions
-    return Sample(self.rows.take(rows), *(fact[rows] for fact in facts))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -91,11 +86,6 @@ class Job:
     per_row = "x", "labels", "units", "positions", "folds"
     return dataclasses.replace(self, **{n: getattr(self, n)[rows] for n in per_row})
 
-  def split(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the places of the rows that train without a fold, and of its own."""
-    is_in = self.folds == fold
-    return np.flatnonzero(~is_in.any(axis=1)), np.flatnonzero(is_in[:, 0])
-
   @functools.cached_property
   def probes(self) -> np.ndarray:
     """Marks the one fold of a network: whole units, but no class's first.
@@ -108,6 +98,14 @@ class Job:
     count = min(MOST_PROBES // hosts.count(), -(-len(units) // _ROWS_PER_PROBE))
     return ((sizes > 0) & (np.cumsum(sizes) - sizes < count))[units]
 
+  def embedded(self, kind: Any, rows: Any = slice(None)) -> Self:
+    """Returns some rows under a trained encoder, with the probes as their one fold."""
+    folds = np.where(self.probes[:, None], np.zeros_like(self.folds), -1)
+    job = dataclasses.replace(self, kind=kind, folds=folds).take(rows)
+    sets = {"x": job.x, "pool": job.pool, "unknown": job.unknown}
+    found: Any = {name: x if x is None else kind.embed(x) for name, x in sets.items()}
+    return dataclasses.replace(job, **found)
+
   def chosen(self, labels: np.ndarray) -> np.ndarray:
     """Returns the places of the rows that references are made of, class by class."""
     factor = 1 if self.recipe.keep_rows else _ROWS_PER_REFERENCE
@@ -117,8 +115,8 @@ class Job:
   def gather(self, encode: Callable[[Any], Encoding], rows: Any) -> Sample:
     """Encodes some rows, and collects those of all hosts."""
     units = self.units * hosts.count() + hosts.index()
-    local = encode(self.x[rows]), self.labels[rows], units[rows], self.positions[rows]
-    return Sample(*jax.tree.map(hosts.gather, local))
+    facts = batching.take((self.labels, units, self.positions), rows)
+    return jax.tree.map(hosts.gather, Sample(encode(self.x[rows]), *facts))
 
   def key(self, stream: str) -> jax.Array:
     """Returns one of the job's independent keys, the same in all processes."""
@@ -129,12 +127,13 @@ class Job:
     origin = [self.recipe.seed, hosts.index(), 2, _STREAMS.index(stream)]
     return np.random.default_rng(origin)
 
-  def checkpoint_path(self, name: str) -> pathlib.Path | None:
-    """Returns a file in the work folder, if there is one."""
+  def checkpoint(self, name: str, *data: Any, **run: Any) -> Checkpoint | None:
+    """Returns a file in the work folder, if there is one, for a run on some arrays."""
     if not self.recipe.work_dir:
       return None
-    pathlib.Path(self.recipe.work_dir).mkdir(parents=True, exist_ok=True)
-    return pathlib.Path(self.recipe.work_dir, f"{name}.checkpoint")
+    path = pathlib.Path(self.recipe.work_dir, f"{name}.checkpoint")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return Checkpoint(path, run | {"seed": self.recipe.seed, "data": digest(*data)})
 
   def objective(self, gamma: float, **fields: Any) -> steps.Objective:
     """Returns the objective of the open-set stage."""

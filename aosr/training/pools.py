@@ -7,9 +7,8 @@ import numpy as np
 from scipy import special, stats
 from sklearn.neighbors import NearestNeighbors
 
-from aosr import hosts
+from aosr import batching, hosts
 from aosr.core import weights as core_weights
-from aosr.detector import scaling
 from aosr.training import jobs, ratios, weighting
 
 _NEIGHBORS = 10
@@ -143,7 +142,7 @@ def sure_unknowns(job: jobs.Job, pool: Pool | None) -> list[Any]:
     if hosts.total(len(places)) >= _LEAST_GROUP:
       found.append(job.pool[places[: hosts.share(most)]])
   if job.unknown is not None:
-    found.append(scaling.spread_sample(job.unknown, most))
+    found.append(batching.sample(job.unknown, most))
   return found
 
 

@@ -84,21 +84,13 @@ def tuned(
     loss=_row_loss,
     optimizer=steps.plain_adam,
   )
-  checkpoint = None
-  if path := job.checkpoint_path("encoder"):
-    spelt = np.frombuffer(repr(texts.tolist()).encode(), np.uint8)
-    run = {
-      "seed": job.recipe.seed,
-      "steps": count,
-      "data": checkpoints.digest(spelt, labels),
-      "starting weights": checkpoints.digest(*jax.tree.leaves(start[bert.TUNED])),
-    }
-    checkpoint = checkpoints.Checkpoint(path, run)
+  spelt = np.frombuffer(repr(texts.tolist()).encode(), np.uint8)
+  origin = {"starting weights": checkpoints.digest(*jax.tree.leaves(start[bert.TUNED]))}
   variables = loop.train(
     objective,
     batches.Batches(rows, slot_labels, job.recipe.seed, batch_size=_BATCH_ROWS),
     variables={"params": start},
-    checkpoint=checkpoint,
+    checkpoint=job.checkpoint("encoder", spelt, labels, steps=count, **origin),
     description="Tuning the encoder",
   )
   top = {bert.TUNED: variables["params"][bert.TUNED]}

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from aosr import hosts, messages
+from aosr import batching, hosts, messages
 from aosr.core import weights
 from aosr.detector import scaling
 from aosr.recipes import Recipe
@@ -90,7 +90,7 @@ def weigh(
   else:
     fitted = ratios.select_kulsif(key, known, auxiliary, rescale=False)
     ratio = functools.partial(ratios.ratio_values, fitted)
-  on_known = hosts.gather(ratio(scaling.spread_sample(known)))
+  on_known = hosts.gather(ratio(batching.sample(known, scaling.MAX_SAMPLE)))
   on_auxiliary = ratio(auxiliary)
   # Tau needs only a quantile, and percentiles have one shape to compile for any n.
   percentiles = np.percentile(on_known, np.arange(101))

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import aosr
-from aosr import answers, estimator
+from aosr import estimator, predictor
 from aosr.cli import main
 from aosr.inputs import kind
 from aosr.readers import delimited
@@ -261,7 +261,7 @@ def test_ctrl_c_is_quiet(run, monkeypatch):
   def interrupt(*_):
     raise KeyboardInterrupt
 
-  monkeypatch.setattr(answers.Answers, "predict_frame", interrupt)
+  monkeypatch.setattr(predictor.Predictor, "predict_frame", interrupt)
   assert not run("predict --model=m.aosr --data=test.csv --output=out.csv", 130).err
   assert sorted(os.listdir()) == ["m.aosr", "test.csv", "train.csv"]
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 import aosr
 from aosr.detector import calibration
-from aosr.insight import alarms, known, operating
+from aosr.insight import alarms, operating
 from tests import samples
 from tests.insight.conftest import table
 
@@ -214,14 +214,3 @@ def test_a_class_that_takes_over_alarms_only_against_a_baseline(on_table):
   assert (state.alarm, state.cause, state.unknown_share) == (True, "class shares", None)
   assert next(iter(state.class_shares)) == "cat" and "cat from" in state.advice
   assert state.class_shares["cat"] == pytest.approx((1 / 3, 2 / 3), abs=0.03)
-
-
-def test_counts_given_to_a_model_of_their_logarithms_get_a_warning(tmp_path, rng):
-  y = np.arange(600) % 3
-  counts = rng.poisson(np.exp(samples.CENTERS[y] / 2 + 1))
-  aosr.OpenSetClassifier().fit(np.log1p(counts), y).save(tmp_path / "m")
-  for model in (aosr.load(tmp_path / "m"), aosr.load_predictor(tmp_path / "m")):
-    rejected = model.is_unknown(counts).mean()
-    assert "another scale" in known.scale_warning(model, counts, rejected)
-    assert known.scale_warning(model, counts, 0.4) is None
-    assert known.scale_warning(model, np.log1p(counts)[:, ::-1], 1.0) is None
