@@ -11,7 +11,7 @@ from aosr import batching, progress
 from aosr.detector import promise
 from aosr.detector.calibration import Calibration, Decisions, Rule
 from aosr.detector.encoding import Encoding, Outputs
-from aosr.detector.model import Model
+from aosr.detector.scoring import Model
 from aosr.inputs import guard as guard_lib
 from aosr.inputs.kind import Kind, Rows
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from aosr import batching, hosts, recipes
-from aosr.detector import averaging, promise
+from aosr.detector import promise, references
 from aosr.detector.calibration import TIE_MARGIN, Calibration
 from aosr.detector.confidence import Confidence
 from aosr.fitted import Examples, Fitted
@@ -205,7 +205,7 @@ def _examples(problem: Problem, learnt: learning.Learnt) -> Examples | None:
   scaled, labels, _, positions = learnt.whole.sample
   classes, nearest = batching.members(labels), []
   for label, own in enumerate(classes):
-    squares = averaging.squared_distances(kept.rows(label), scaled.features[own])
+    squares = references.squared_distances(kept.rows(label), scaled.features[own])
     nearest.append(own[squares.argmin(axis=1)])
   rows = positions[np.concatenate(nearest)]
   if hosts.count() > 1:

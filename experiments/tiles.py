@@ -19,8 +19,8 @@ from sklearn import metrics
 import aosr
 from aosr.detector.calibration import FOLDS
 from aosr.evaluation import comparison
-from aosr.inputs import kind, pictures
-from aosr.networks import patches
+from aosr.inputs import kind
+from aosr.networks import patches, pixels
 from aosr.readers import image_files
 from experiments import harness
 
@@ -51,7 +51,7 @@ PRESETS = {"cpu": Config(), "paper": Config(seeds=10)}
 
 
 def _read(config: Config, part: str, crop: bool = False) -> image_files.ImageSet:
-  shape = (kind.CentreCrop if crop else tuple)(pictures.PRETRAINED_SHAPE)
+  shape = (pixels.CentreCrop if crop else tuple)(pixels.PRETRAINED_SHAPE)
   path = pathlib.Path(config.data, "photos/magnetic_tiles.zip")
   with warnings.catch_warnings(action="ignore"):  # They name the parts left unread.
     return image_files.read_images(path, shape, split=part)

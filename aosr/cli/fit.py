@@ -9,9 +9,9 @@ import pandas as pd
 
 from aosr import atomic, estimator, messages
 from aosr.cli import opening, options, outputs
-from aosr.inputs import columns, images, pictures, texts
+from aosr.inputs import columns, images, texts
 from aosr.inputs.dataset import Dataset
-from aosr.networks import dinov2, registry
+from aosr.networks import dinov2, pixels, registry
 from aosr.readers import datasets, labelled, table_rows
 from aosr.readers.sources import Layout, Source
 
@@ -21,8 +21,8 @@ _PARAMS += " encoder_weights encoder_epochs independent probabilities keep_rows 
 
 
 def _reading_shape(
-  params: dict[str, Any], count: int, typical: pictures.Shape
-) -> pictures.Shape:
+  params: dict[str, Any], count: int, typical: pixels.Shape
+) -> pixels.Shape:
   encoder = images.choose_encoder(params, count, typical)
   return images.reading_shape(encoder, typical)
 
@@ -101,7 +101,7 @@ def embed(flags: options.Flags) -> None:
   """Writes `x`, and `y` and `files` where the source has them."""
   outputs.check_suffix(flags.output, ".npz")
   is_images = datasets.holds_images(opening.source(flags))
-  layout = Layout(shape=pictures.PRETRAINED_SHAPE if is_images else None)
+  layout = Layout(shape=pixels.PRETRAINED_SHAPE if is_images else None)
   data = datasets.read(opening.source(flags, labelled=bool(flags.label), layout=layout))
   if isinstance(data.x, pd.DataFrame):
     kind, x = "text", _texts(data, flags.text)

@@ -1,17 +1,23 @@
-"""`Detector`: from scaled rows to logits, and to each class's unknown score."""
+"""`Detector` maps scaled rows to logits and unknown scores, and `Model` raw features."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from aosr import batching, messages
 from aosr.detector import terms
 from aosr.detector.coding import Coding
 from aosr.detector.encoding import Array, Encoding, Outputs
+from aosr.detector.missing import Correction
 from aosr.detector.references import References
+from aosr.detector.scaling import Scaling
 from aosr.detector.terms import Evidence, Term
 
 # Of the squared bandwidth. It rounds the kernel's peak, which would magnify rounding.
 _PEAK = 1e-3
+BLOCK_ROWS = 128  # Their distances to all references stay in the cache.
 
 
 def laplace(squares: Array, bandwidth: Array) -> Array:
@@ -151,3 +157,34 @@ class Detector:
     evidence, votes = self.evidence(rows)
     best = votes.__array_namespace__().argmax(votes, axis=1)
     return Outputs(evidence.logits, terms.fuse(self.terms, evidence), best)
+
+
+def _in_numpy(detector: Detector, rows: Encoding) -> Outputs:
+  return batching.mapped(detector, rows, BLOCK_ROWS)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+  """A scaling, a detector, and for tables and text a correction for missing values."""
+
+  scaling: Scaling
+  detector: Detector
+  correction: Correction | None = None
+
+  def __call__(
+    self, raw: Encoding, run: Callable[[Detector, Encoding], Outputs] = _in_numpy
+  ) -> tuple[Encoding, Outputs]:
+    """Returns the rows scaled, and their outputs. `run` applies the detector."""
+    scaled = self.scaling.scaled(raw)
+    if not isinstance(raw.features, np.ndarray):
+      outputs = self.detector(scaled)
+    else:
+      outputs = run(self.detector, scaled)
+      if not np.isfinite(outputs.class_scores).all():
+        raise messages.InputError(
+          "The model overflowed: some input is far out of range."
+        )
+    if self.correction is None:
+      return scaled, outputs
+    scores = self.correction(raw.features, outputs.class_scores)
+    return scaled, outputs._replace(class_scores=scores)

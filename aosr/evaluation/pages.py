@@ -9,7 +9,6 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from aosr.inputs import pictures
 from aosr.networks import pixels
 
 _THUMBNAIL_SIDE = 112
@@ -30,7 +29,7 @@ def _address(save: Callable[..., Any], **options: Any) -> str:
 
 def _thumbnail(image: np.ndarray) -> str:
   image = (pixels.unit_range(image).clip(0, 1) * 255).astype(np.uint8)
-  picture = pictures.to_picture(image if image.shape[2] == 3 else image[..., :1])
+  picture = pixels.to_picture(image if image.shape[2] == 3 else image[..., :1])
   picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
   return _address(picture.save)
 

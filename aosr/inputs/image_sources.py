@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from aosr import hosts, messages, progress
-from aosr.inputs import pictures
-from aosr.inputs.pictures import Shape
 from aosr.networks import lazy_rows, pixels
+from aosr.networks.pixels import Shape
 
 _COMPARED_IMAGES = 8
 _READ_BLOCK = 32
@@ -86,7 +85,7 @@ def _images(source: Any, positions: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
-  return np.array([pictures.fitted(x, shape) for x in _images(source, positions)])
+  return np.array([pixels.fitted(x, shape) for x in _images(source, positions)])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -156,12 +155,12 @@ def images(source: Any) -> SourceImages:
   positions = _positions(source)
   # If the source is dealt out later, the sample lies within this process's share.
   own = positions[hosts.index() % len(positions) :: hosts.count()]
-  sample = _spread(own, pictures.SIZE_SAMPLE)
+  sample = _spread(own, pixels.SIZE_SAMPLE)
   shapes = [image.shape for image in _images(source, sample)]
   [first] = _images(source, sample[:1])
   pixels.check_layout((len(positions), *first.shape), "The source")
   one_size = len(set(shapes)) == 1
-  shape = first.shape if one_size else pictures.typical(shapes)
+  shape = first.shape if one_size else pixels.typical(shapes)
   read = functools.partial(_read, source, shape)
   return SourceImages(read, positions, shape, first.dtype, source, one_size)
 

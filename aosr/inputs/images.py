@@ -12,8 +12,8 @@ from aosr.detector.encoding import Encoding
 from aosr.inputs import kind
 from aosr.inputs.kind import Kind, Rows
 from aosr.networks import dinov2, lazy_rows, pixels, registry
+from aosr.networks.pixels import Shape
 
-Shape = tuple[int, ...]
 _MAX_SCRATCH_SIDE = 64
 _LEAST_PHOTO_SIDE = 32
 _ENOUGH_FOR_SCRATCH = 10_000
@@ -57,10 +57,8 @@ def choose_encoder(options: Mapping[str, Any], count: int, shape: Shape) -> Any:
 
 def reading_shape(chosen: Any, typical: Shape) -> Shape:
   """Returns the shape at which an encoder gets images of many sizes."""
-  from aosr.inputs import pictures  # It needs Pillow.
-
   if registry.is_pretrained(chosen):
-    return pictures.PRETRAINED_SHAPE
+    return pixels.PRETRAINED_SHAPE
   height, width, channels = typical
   shrink = min(1, _MAX_SCRATCH_SIDE / max(height, width))
   return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
@@ -106,7 +104,7 @@ class Images(Kind):
     )
 
   def completed(self) -> Self:
-    shape = kind.CentreCrop(self.shape) if self.crops else self.shape
+    shape = pixels.CentreCrop(self.shape) if self.crops else self.shape
     return dataclasses.replace(self, shape=shape)
 
   def prepared(self, recipe: Any) -> Self:
@@ -149,10 +147,8 @@ class Images(Kind):
 
   @property
   def reading_shape(self) -> Shape:
-    from aosr.inputs import pictures  # It needs Pillow.
-
     # The type of a shape says whether pictures are cropped.
-    return type(self.shape)(pictures.PRETRAINED_SHAPE) if self.any_size else self.shape
+    return type(self.shape)(pixels.PRETRAINED_SHAPE) if self.any_size else self.shape
 
   def embed(self, rows: Rows) -> Rows:
     if self._gives_tokens and rows.ndim == 4:

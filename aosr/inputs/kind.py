@@ -14,10 +14,6 @@ REST = "other columns"
 KINDS: dict[str, type["Kind"]] = {}
 
 
-class CentreCrop(tuple):
-  """The input shape of a model that was trained on the centres of pictures."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Column:
   """One input column.

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.feature_extraction import text
 
 from aosr import batching
-from aosr.insight import drift, explaining, grouping, phrasing, scanning
+from aosr.insight import alarms, explaining, grouping, phrasing, scanning
 
 MOVED = "a known class that has moved"
 _TYPICAL = 8
@@ -40,7 +40,7 @@ def discover(batch: scanning.Batch) -> Discovery:
   """Groups a scored batch's rejected rows."""
   found, groups = grouping.members(batch), np.full(len(batch), -1)
   closest = np.array([batch.by_class(rows).argmax() for rows in found], int)
-  moved = drift.Change(batch, None).have_moved(closest) if found else np.zeros(0, bool)
+  moved = alarms.Change(batch, None).have_moved(closest) if found else np.zeros(0, bool)
   order = np.argsort(moved, kind="stable")
   found, closest = [found[g] for g in order], closest[order]
   for group, rows in enumerate(found):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import batching, messages
-from aosr.detector import averaging, calibration
+from aosr.detector import calibration, references
 from aosr.fitted import Fitted
 from aosr.inputs import windows
 
@@ -78,7 +78,7 @@ def _blamed(fitted: Fitted, rows: Any, usual: np.ndarray) -> list[Any]:
   """Names the columns in which rows are farthest from their nearest `usual` one."""
   scaling, spread = fitted.model.scaling, usual.std(axis=0) + _LEAST_SPREAD
   own = scaling.columns(fitted.kind.encode(rows, True).features)[:, : scaling.width]
-  nearest = averaging.squared_distances(own / spread, usual / spread).argmin(axis=1)
+  nearest = references.squared_distances(own / spread, usual / spread).argmin(axis=1)
   squares = np.mean(((own - usual[nearest]) / spread) ** 2, axis=0)
   columns = fitted.kind.fields()
   gaps = np.array([squares[column.features].mean() for column in columns])

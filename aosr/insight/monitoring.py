@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aosr import batching, messages
-from aosr.insight import alarms, drift, explaining, grouping, scanning
+from aosr.insight import alarms, explaining, grouping, scanning
 
 SAME_FILES = "--model=... --data=..."
 _MOST_LISTED = 5
@@ -83,7 +83,7 @@ def monitor(batch: scanning.Batch, baseline: Any = None) -> State:
   for name, rows in {"x": batch, "baseline": before}.items():
     if rows is not None and not len(rows):
       raise messages.InputError(f"{messages.option(name)} has no rows.")
-  change = drift.Change(batch, before)
+  change = alarms.Change(batch, before)
   ranks = change.ranks
   of_cluster, clustered = alarms.densest_cluster(batch, before, ranks.effective_share)
   of_odd_rows = [*ranks.chances(), of_cluster]
@@ -110,7 +110,7 @@ def monitor(batch: scanning.Batch, baseline: Any = None) -> State:
   else:
     cause = "missing values" if state.missing else "class shares"
     state = dataclasses.replace(state, cause=cause)
-  has_share = state.cause in (drift.NEW_CLASSES, drift.UNCLEAR)
+  has_share = state.cause in (alarms.NEW_CLASSES, alarms.UNCLEAR)
   share = state.unknown_share if has_share else None
   return dataclasses.replace(state, unknown_share=share, advice=_advice(state))
 
@@ -168,7 +168,7 @@ def _parts(names: list[Any], more: np.ndarray, total: float) -> dict[Any, float]
 
 def _diagnosed(
   state: State,
-  change: drift.Change,
+  change: alarms.Change,
   batch: scanning.Batch,
   before: scanning.Batch | None,
 ) -> State:

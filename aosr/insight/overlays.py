@@ -8,7 +8,6 @@ import numpy as np
 
 from aosr import atomic
 from aosr.detector import maps
-from aosr.inputs import pictures
 from aosr.inputs.dataset import Dataset
 from aosr.insight import scanning
 from aosr.networks import pixels
@@ -44,4 +43,4 @@ def write(folder: str, batch: scanning.Batch, data: Dataset) -> None:
     path = _path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic.replacing(path) as file:
-      pictures.to_picture(photo).resize((width, height)).save(file, "PNG")
+      pixels.to_picture(photo).resize((width, height)).save(file, "PNG")

@@ -1,6 +1,8 @@
-"""Pixels are uint8, or floats that are usually from 0 to 1."""
+"""Images as arrays: uint8, or floats that are usually from 0 to 1. And their shapes."""
 
 import warnings
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from aosr.networks import lazy_rows
 LARGEST = 1e9  # Of a float pixel, so that a network does not overflow.
 _MOST_CHANNELS = 4  # Of a picture.
 _FAR_ABOVE_ONE = 32
+Shape = tuple[int, ...]
+PRETRAINED_SHAPE = (256, 256, 3)  # At which a pretrained encoder gets pictures.
+SIZE_SAMPLE = 200  # So many images decide a set's typical shape.
 
 
 def unit_range(images: np.ndarray) -> np.ndarray:
@@ -53,3 +58,46 @@ def check_layout(shape: tuple[int, ...], name: str = "x") -> None:
       f"{name} has the shape {shape}, as if its channels came first. Images are "
       "[n, h, w, c]: use x.transpose(0, 2, 3, 1), or for one image (1, 2, 0)."
     )
+
+
+class CentreCrop(tuple):
+  """The input shape of a model that was trained on the centres of pictures."""
+
+
+def typical(shapes: Sequence[Shape]) -> Shape:
+  """Returns the median height and width, in colour if any image is."""
+  height, width, _ = np.median(shapes, axis=0).astype(int).tolist()
+  return height, width, 3 if any(channels > 2 for *_, channels in shapes) else 1
+
+
+def to_picture(image: np.ndarray) -> Any:
+  """Returns a uint8 `[h, w, c]` image as Pillow holds it."""
+  from PIL import Image  # Predicting needs only NumPy.
+
+  return Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+
+
+def from_picture(picture: Any, shape: Shape) -> np.ndarray:
+  """Turns an 8-bit picture upright, and stretches all of it to `shape`."""
+  from PIL import Image, ImageOps
+
+  height, width, channels = shape
+  picture = ImageOps.exif_transpose(picture)
+  if picture.has_transparency_data:
+    white = Image.new("RGBA", picture.size, "white")
+    picture = Image.alpha_composite(white, picture.convert("RGBA"))
+  picture = picture.convert("L" if channels == 1 else "RGB")
+  scale = ImageOps.fit if isinstance(shape, CentreCrop) else Image.Image.resize
+  return np.asarray(scale(picture, (width, height))).reshape(shape)
+
+
+def fitted(image: np.ndarray, shape: Shape) -> np.ndarray:
+  """Scales one `[h, w, c]` image to `shape`, as image files are."""
+  if image.shape == shape:
+    return image
+  if image.dtype != np.uint8 or image.shape[2] > 4 or shape[2] not in (1, 3):
+    raise messages.InputError(
+      f"An image of {image.dtype} and shape {image.shape} cannot be scaled to {shape}; "
+      "only uint8 grey and colour images can."
+    )
+  return from_picture(to_picture(image), shape)

@@ -21,9 +21,8 @@ from PIL import Image, ImageOps
 from PIL.ExifTags import Base as Tag
 
 from aosr import messages, progress
-from aosr.inputs import pictures
-from aosr.inputs.pictures import Shape
-from aosr.networks import lazy_rows
+from aosr.networks import lazy_rows, pixels
+from aosr.networks.pixels import Shape
 from aosr.readers import numpy_files
 
 MAX_PIXELS = 120_000_000
@@ -231,10 +230,10 @@ def _shape(image: Image.Image) -> Shape:
 
 
 def _typical(files: Files) -> Shape:
-  step = math.ceil(len(files) / pictures.SIZE_SAMPLE)
+  step = math.ceil(len(files) / pixels.SIZE_SAMPLE)
   sample = {row: file for row, file in files.items() if row % step == 0}
   shapes = [shape for _, shape in _each(sample, _shape, [])]
-  return pictures.typical(shapes or [(1, 1, 1)])  # `decode` names the failures.
+  return pixels.typical(shapes or [(1, 1, 1)])  # `decode` names the failures.
 
 
 def decode(
@@ -260,7 +259,7 @@ def decode(
 
   def scale_or_measure(image: Image.Image) -> tuple[Shape, str | None, Any]:
     kind = _storage(image)
-    result = _extent(image) if kind else pictures.from_picture(image, size)
+    result = _extent(image) if kind else pixels.from_picture(image, size)
     return _shape(image), kind, result  # It comes last, since it may load the pixels.
 
   failures: list[str] = []
@@ -279,5 +278,5 @@ def decode(
   levels = _settle(path, extents, levels)
   for row, kind in deep.items():  # They are read again, now that their range is known.
     reduce = functools.partial(_reduce, levels=levels[kind])
-    x[row] = pictures.from_picture(_read(files[row][1], reduce), size)
+    x[row] = pixels.from_picture(_read(files[row][1], reduce), size)
   return Decoded(**vars(x.rows()), sizes=sizes) if on_disk else x, levels

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from aosr import atomic, messages
-from aosr.inputs import pictures, spelling
+from aosr.inputs import spelling
 from aosr.inputs.dataset import Dataset
 from aosr.readers import csv_output, datasets, frames, h5ad, numpy_files, reading
 from aosr.readers.sources import Layout, Source
@@ -132,7 +132,7 @@ def _write_images(folder: pathlib.Path, data: Dataset) -> None:
     for pixels, label, name, number in rows:
       stem = re.sub(r"\W+", "_", pathlib.PurePosixPath(str(name)).stem)[:_LONGEST_STEM]
       (staged / label).mkdir(exist_ok=True)
-      pictures.to_picture(pixels).save(staged / label / f"{stem}-{number}.png")
+      pixels.to_picture(pixels).save(staged / label / f"{stem}-{number}.png")
     if folder.exists():
       folder.rmdir()
     staged.rename(folder)

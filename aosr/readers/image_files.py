@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from aosr import messages
-from aosr.inputs.pictures import Shape
+from aosr.networks.pixels import Shape
 from aosr.readers import decoding, numpy_files
 
 _KINDS = "jpg jpeg jpe jfif png bmp gif tif tiff webp ppm pgm pbm avif heic"

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from aosr import messages, progress
-from aosr.inputs import image_sources, pictures
-from aosr.inputs.pictures import Shape
-from aosr.networks import lazy_rows
+from aosr.inputs import image_sources
+from aosr.networks import lazy_rows, pixels
+from aosr.networks.pixels import Shape
 from aosr.readers import image_files, numpy_files
 
 _INSTALL = 'In the aosr checkout, run: pip install ".[tensorflow]"'
@@ -107,7 +107,7 @@ def open_set(builder: Any, split: str, shape: Shape | None) -> Labelled:
   label_key = (builder.info.supervised_keys or ("image", "label"))[1]
   copy, y = lazy_rows.Spool((count, *shape), np.uint8), []
   for i, example in enumerate(progress.bar("Reading images", count, examples)):
-    copy[i] = pictures.fitted(example["image"], shape)
+    copy[i] = pixels.fitted(example["image"], shape)
     y.append(example[label_key])
   return copy.rows(), image_sources.label_array(y)
 
@@ -149,7 +149,5 @@ def load_images(
     builder = prepared(str(source), split, data_dir)
     x, y = open_set(builder, split, shape := shape or _first_shape(builder))
   numpy_files.check_unpacked(path, len(x) * math.prod(shape))
-  scaled = (
-    pictures.fitted(i, shape) for i in progress.bar("Reading images", len(x), x)
-  )
+  scaled = (pixels.fitted(i, shape) for i in progress.bar("Reading images", len(x), x))
   return np.fromiter(scaled, np.dtype((np.uint8, shape)), len(x)), y

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from aosr import predictor
-from aosr.inputs import pictures
+from aosr.networks import pixels
 from aosr.readers import decoding, frames
 
 _STORED = ("label", "ids", "groups", "one_class", "images", "names", "time", "step")
@@ -40,7 +40,7 @@ class Layout:
   names: Sequence[str] = ()
   features: Sequence[str] = ()
   usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-  shape: pictures.Shape | None = None
+  shape: pixels.Shape | None = None
   levels: decoding.Levels | None = None
   classes: Any = None
   time: str | None = None

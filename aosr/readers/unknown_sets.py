@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aosr.inputs import pictures
+from aosr.networks import pixels
 
 
 def subset(images: np.ndarray, seed: int, size: int = 10_000) -> np.ndarray:
@@ -27,5 +27,5 @@ def omniglot(characters: np.ndarray, seed: int) -> np.ndarray:
 
 def resized(images: np.ndarray, side: int) -> np.ndarray:
   """Scales images to a square, with antialiasing."""
-  scaled = [pictures.to_picture(x).resize((side, side)) for x in images]
+  scaled = [pixels.to_picture(x).resize((side, side)) for x in images]
   return np.array(scaled).reshape(len(images), side, side, -1)

@@ -14,7 +14,6 @@ from aosr.detector import (
   coding,
   confidence,
   missing,
-  model,
   references,
   scaling,
   scoring,
@@ -33,7 +32,7 @@ _KEYS: dict[type, str] = {
   Fitted: "params input model calibration classes unknown_label examples reports "
   "guard holds_rows",
   Examples: "positions names ranges",
-  model.Model: "scaling detector missing_values",
+  scoring.Model: "scaling detector missing_values",
   scaling.Scaling: "center scale squash matrix unit_columns imputer whitening",
   missing.Imputer: "donors flagged",
   missing.Correction: "weights knots no_text rejects_empty",

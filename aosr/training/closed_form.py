@@ -10,9 +10,8 @@ import numpy as np
 import scipy.linalg
 
 from aosr.detector import whitening
-from aosr.detector.averaging import squared_distances
 from aosr.detector.encoding import Array
-from aosr.detector.references import Layout
+from aosr.detector.references import Layout, squared_distances
 from aosr.detector.scoring import Kernel, laplace
 
 RIDGES = 0.01, 0.1, 1.0

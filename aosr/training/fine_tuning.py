@@ -17,16 +17,7 @@ from aosr.networks import lazy_rows, modules, pixels
 from aosr.networks.trained import TrainedEncoder
 from aosr.recipes import ENCODER_BATCH, ENCODER_RATE
 from aosr.storage import work_folders
-from aosr.training import (
-  batches,
-  checkpoints,
-  jobs,
-  learning,
-  loop,
-  pools,
-  steps,
-  weighting,
-)
+from aosr.training import checkpoints, jobs, learning, loop, pools, steps, weighting
 from aosr.training.folds import Fold
 
 _SAMPLE, _PIXEL_SAMPLE = 2000, 500  # Images that show their symmetry, and their range.
@@ -59,13 +50,13 @@ def _train(
   job: jobs.Job,
   encoder: TrainedEncoder,
   objective: Callable[..., steps.Objective],
-  data: batches.Batches,
+  data: loop.Batches,
   name: str,
 ) -> TrainedEncoder:
   """Trains on augmented images. With a work folder, the checkpoint has that name."""
 
   def transform(images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return encoder.prepare(batches.augment(images, rng, encoder.mirror))
+    return encoder.prepare(loop.augment(images, rng, encoder.mirror))
 
   smoothing, is_closed_set = float(job.recipe.label_smoothing), data.auxiliary is None
   chosen = objective(
@@ -109,7 +100,7 @@ def closed_set(job: jobs.Job) -> TrainedEncoder:
   mean, deviation = values.mean(axis=(0, 1, 2)), values.std(axis=(0, 1, 2))
   levels = mean.astype("f4"), np.where(deviation > 0, deviation, 1).astype("f4")
   encoder = TrainedEncoder(network.encoder, variables, *levels, bool(mirror))
-  data = batches.Batches(job.x, job.labels, recipe.seed, batch_size=ENCODER_BATCH)
+  data = loop.Batches(job.x, job.labels, recipe.seed, batch_size=ENCODER_BATCH)
   count = math.ceil((recipe.encoder_epochs or 0) * job.all_rows / ENCODER_BATCH)
   objective = functools.partial(
     steps.Objective, steps=count, learning_rate=ENCODER_RATE
@@ -171,7 +162,7 @@ def _fine_tune(
   """
   size, seed = job.recipe.batch_size, job.recipe.seed + 1
   sizes, t = (size, -(-size // _KNOWN_PER_AUXILIARY)), (auxiliary, weights.values)
-  data = batches.Batches(job.x[rows], job.labels[rows], seed, *t, *sizes)
+  data = loop.Batches(job.x[rows], job.labels[rows], seed, *t, *sizes)
   name += f"-{_stage_code(job, *t)}" if job.recipe.work_dir else ""
   objective = functools.partial(job.objective, weights.gamma)
   job = _embedded(job, _train(job, job.kind.encoder, objective, data, name))

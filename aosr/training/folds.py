@@ -10,11 +10,10 @@ import numpy as np
 from aosr import batching, hosts
 from aosr.core import samplers
 from aosr.detector import references, scoring, whitening
-from aosr.detector.averaging import Averaging
 from aosr.detector.coding import Coding
 from aosr.detector.encoding import Encoding
 from aosr.detector.missing import Imputer
-from aosr.detector.references import References
+from aosr.detector.references import Averaging, References
 from aosr.detector.scaling import Scaling
 from aosr.detector.scoring import Detector, Space
 from aosr.training import closed_form, heads, jobs, pools, weighting

@@ -11,7 +11,7 @@ import numpy as np
 from aosr import hosts
 from aosr.core import risks
 from aosr.detector.coding import Coding
-from aosr.training import batches, jobs, loop, steps, weighting
+from aosr.training import jobs, loop, steps, weighting
 
 _DROPOUT = 0.1
 _PLAIN_SHARE = 2 / 27  # The authors train 2 epochs of their 27 closed-set.
@@ -78,7 +78,7 @@ def train(
   recipe, size = job.recipe, job.recipe.batch_size
   network = Head(job.num_classes + 1, recipe.head_widths)
   objective = job.objective(weights.gamma, network=network, loss=risks.cross_entropy)
-  data = batches.Batches(
+  data = loop.Batches(
     known, job.labels, recipe.seed, auxiliary, weights.values, size, size
   )
   if recipe.feedback_gain is not None:

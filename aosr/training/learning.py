@@ -11,8 +11,7 @@ from aosr.detector import terms
 from aosr.detector.calibration import FOLDS, odd_block
 from aosr.detector.encoding import Encoding
 from aosr.detector.missing import Correction
-from aosr.detector.model import BLOCK_ROWS, Model
-from aosr.detector.scoring import Detector
+from aosr.detector.scoring import BLOCK_ROWS, Detector, Model
 from aosr.networks import registry
 from aosr.training import closed_form, jobs, pools, weighting
 from aosr.training.closed_form import RIDGES

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from aosr import batching, devices, messages
 from aosr.core import reductions
-from aosr.detector import calibration, model, references, scoring, terms
+from aosr.detector import calibration, references, scoring, terms
 from aosr.detector.coding import Coding
 from aosr.detector.encoding import Encoding, Outputs
 from aosr.detector.scaling import Scaling
@@ -45,7 +45,7 @@ def run(detector: scoring.Detector, rows: Encoding, among: int = 0) -> Outputs:
     return _placed[detector](rows)
   # In float32, BLAS would round a row by its place in the batch.
   wide = jax.tree.map(lambda x: x.astype(float), rows)
-  logits, class_scores, *rest = batching.mapped(detector, wide, model.BLOCK_ROWS)
+  logits, class_scores, *rest = batching.mapped(detector, wide, scoring.BLOCK_ROWS)
   return Outputs(logits.astype(np.float32), class_scores.astype(np.float32), *rest)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from aosr.networks import bert, encoders, tokens
 from aosr.networks.sentences import SentenceEncoder
-from aosr.training import batches, checkpoints, jobs, loop, steps
+from aosr.training import checkpoints, jobs, loop, steps
 
 # What the lower layers make of the texts is held in memory, so both are capped.
 _MOST_TEXTS, _MOST_TOKENS = 20_000, bert.SHORT_ROW
@@ -88,7 +88,7 @@ def tuned(
   origin = {"starting weights": checkpoints.digest(*jax.tree.leaves(start[bert.TUNED]))}
   variables = loop.train(
     objective,
-    batches.Batches(rows, slot_labels, job.recipe.seed, batch_size=_BATCH_ROWS),
+    loop.Batches(rows, slot_labels, job.recipe.seed, batch_size=_BATCH_ROWS),
     variables={"params": start},
     checkpoint=job.checkpoint("encoder", spelt, labels, steps=count, **origin),
     description="Tuning the encoder",

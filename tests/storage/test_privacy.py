@@ -11,8 +11,8 @@ from scipy import sparse, spatial
 
 import aosr
 from aosr.cli import main
-from aosr.detector.averaging import Averaging
 from aosr.detector.encoding import Encoding
+from aosr.detector.references import Averaging
 from tests import samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Of")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import aosr
-from aosr.training import batches
+from aosr.training import loop
 
 
 def test_an_epoch_shows_each_row_once_in_a_seeded_order():
@@ -36,7 +36,7 @@ def test_augmentation_shifts_and_mirrors(rng):
     (False, range(8, 13)),
     (True, [*range(8, 13), *range(17, 22)]),
   ):
-    _, row, column, _ = np.nonzero(batches.augment(images, rng, mirror))
+    _, row, column, _ = np.nonzero(loop.augment(images, rng, mirror))
     assert (set(row), set(column)) == (set(range(8, 13)), set(columns))
 
 
