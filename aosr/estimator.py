@@ -181,7 +181,7 @@ class OpenSetClassifier(predictor.Predictor, base.ClassifierMixin, base.BaseEsti
       found = fitting.calibrate(fitted, data)
     found = promise.as_related_as(fitted.calibration, found)
     promise.check_resolution(rule, found)
-    self._state = dataclasses.replace(self._state, calibration=found)
+    self._state = self._state.replace(calibration=found)
     return self
 
   def __sklearn_tags__(self) -> Any:
@@ -248,14 +248,14 @@ class OpenSetClassifier(predictor.Predictor, base.ClassifierMixin, base.BaseEsti
     validation.check_is_fitted(self)
     reports = {name: getattr(self, f"{name}_") for name in self._state.reports}
     params = self.get_params(deep=False)
-    return dataclasses.replace(self._state, params=params, reports=reports)
+    return self._state.replace(params=params, reports=reports)
 
   def save(self, path: atomic.Path) -> None:
     """Writes the model to one file, atomically. `docs/format.md` says what it holds."""
     fitted = self._fitted()
     if fitted.examples and not (fitted.holds_rows and self.keep_rows):
-      nameless = dataclasses.replace(fitted.examples, names=None)
-      fitted = dataclasses.replace(fitted, examples=nameless)
+      nameless = fitted.examples.replace(names=None)
+      fitted = fitted.replace(examples=nameless)
     models.save(path, fitted)
 
 
@@ -287,4 +287,4 @@ def load(
   params = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.params.items()}
   own = {"encoder": encoder, "scoring": scoring}
   params |= {name: value for name, value in own.items() if value is not None}
-  return OpenSetClassifier(**params)._adopt(dataclasses.replace(saved, params=params))
+  return OpenSetClassifier(**params)._adopt(saved.replace(params=params))

@@ -1,6 +1,5 @@
 """All that a fit produces, and the one loop that runs it on rows."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,14 +11,14 @@ from aosr.detector import promise
 from aosr.detector.calibration import Calibration, Decisions, Rule
 from aosr.detector.encoding import Encoding, Outputs
 from aosr.detector.scoring import Model
+from aosr.frozen import Frozen
 from aosr.inputs import guard as guard_lib
 from aosr.inputs.kind import Kind, Rows
 
 _CHUNK_ENTRIES, _CHUNK_STEP = 2**22, 1024
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Examples:
+class Examples(Frozen):
   """The training row that each reference is, or is nearest to.
 
   Attributes:
@@ -35,8 +34,7 @@ class Examples:
   ranges: np.ndarray | None = None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fitted:
+class Fitted(Frozen):
   """A fitted estimator's state, which is also what a file holds.
 
   Attributes:

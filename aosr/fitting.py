@@ -1,6 +1,5 @@
 """A fit, for every kind of input. `docs/method.md` explains its steps."""
 
-import dataclasses
 import warnings
 from typing import Any
 
@@ -53,7 +52,7 @@ def fit_split(problem: Problem, params: dict[str, Any], split: splits.Split) -> 
     data, rows = problem.data.take(split.held), problem.rows[split.held]
     facts = split.units[split.held], problem.positions[split.held]
     calibration = measure(fitted, data, rows, *facts)
-  return dataclasses.replace(fitted, calibration=calibration)
+  return fitted.replace(calibration=calibration)
 
 
 def split_rows(problem: Problem) -> splits.Split:
@@ -97,7 +96,7 @@ def _assembled(
 ) -> Fitted:
   """Returns the fit, with its reports and the user's classifier, but no calibration."""
   job, weights, pool = learnt.whole.job, learnt.weights, learnt.pool
-  recipe = dataclasses.replace(job.recipe, tau=weights.tau, beta=weights.beta)
+  recipe = job.recipe.replace(tau=weights.tau, beta=weights.beta)
   run = {"recipe": recipe.name, "seed": recipe.seed, "ridge": learnt.ridge}
   missing = None
   if job.kind.keeps_missing:
@@ -118,7 +117,7 @@ def _assembled(
   fitted = Fitted(*parts, *labels, examples, reports, holds_rows=recipe.keep_rows)
   if problem.guard is None:
     return fitted
-  return dataclasses.replace(fitted, guard=_guard(problem, split, job, fitted))
+  return fitted.replace(guard=_guard(problem, split, job, fitted))
 
 
 def _fingerprints(job: jobs.Job, fitted: Fitted) -> Fingerprints | None:
@@ -143,15 +142,15 @@ def _guard(
     points = kept.rows() if kept else np.zeros((1, scaling.width), np.float32)
     features = scaling.invert(points[:: len(points) // _PROBE_ROWS + 1])
     own = own.probed(fitted.kind, features, classes)
-  prints = _fingerprints(job, dataclasses.replace(fitted, guard=own))
-  return dataclasses.replace(own, fingerprints=prints)
+  prints = _fingerprints(job, fitted.replace(guard=own))
+  return own.replace(fingerprints=prints)
 
 
 def calibrate(
   fitted: Fitted, data: Dataset, prints: Fingerprints | None = None
 ) -> Calibration:
   """Calibrates on the user's own rows, which `prints` shows not to be training rows."""
-  kind, alone = fitted.kind, dataclasses.replace(fitted, guard=None)
+  kind, alone = fitted.kind, fitted.replace(guard=None)
   rows = kind.embed(kind.check(kind.grouped(data.x, data.groups)))
   columns, ours = alone.collect(
     data.x, lambda z, out: (z.columns, out.best_known), rows

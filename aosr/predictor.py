@@ -1,6 +1,5 @@
 """`Predictor`: all the ways in which a fitted model answers."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -66,7 +65,7 @@ class Predictor:
   def _fitted(self) -> Fitted:
     """Returns the state, with the arguments that may have been set since the fit."""
     rule = {"known_rejection": self.known_rejection, "calibration": self.calibration}
-    return dataclasses.replace(self._state, params=self._state.params | rule)
+    return self._state.replace(params=self._state.params | rule)
 
   def _map(self, x: Any, groups: Any, reduce: Callable[[Outputs], Any]) -> Any:
     """Returns what `reduce` makes of the outputs for `x`."""

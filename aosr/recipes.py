@@ -10,6 +10,7 @@ from sklearn import utils
 from aosr import hosts, messages, parts
 from aosr.detector import references, terms
 from aosr.detector.calibration import Rule
+from aosr.frozen import Frozen
 from aosr.networks import registry
 from aosr.parts import Part
 
@@ -27,8 +28,7 @@ KERNEL_AUXILIARY = 512
 _OF_A_NETWORK = "head_widths", "epochs", "learning_rate", "batch_size", "feedback_gain"
 
 
-@dataclasses.dataclass(frozen=True)
-class Growth:
+class Growth(Frozen, eq=True):
   """A default that grows with n: `base + per_row * n`, from `least` to `most`."""
 
   base: float
@@ -41,8 +41,7 @@ class Growth:
     return float(np.clip(self.base + self.per_row * rows, self.least, self.most))
 
 
-@dataclasses.dataclass(frozen=True)
-class Passes:
+class Passes(Frozen, eq=True):
   """A network's epochs: the `usual` ones, or on few images `steps`, up to `most`."""
 
   usual_if_tiny: float
@@ -107,8 +106,7 @@ _IMAGE_TAU = 1.0
 _DROP_FRACTION = 0.1
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Frozen, eq=True, kw_only=True):
   """`OpenSetClassifier` documents its fields, but for these.
 
   Attributes:
@@ -262,7 +260,7 @@ class Recipe:
   def with_defaults(self, **values: Any) -> Self:
     """Sets those of some parts that the user has not."""
     unset = {name: value for name, value in values.items() if name not in self.given}
-    return dataclasses.replace(self, **unset)
+    return self.replace(**unset)
 
   def describe(self) -> dict[str, Any]:
     """Returns the parts as JSON values, with None for those that it does not use."""
@@ -315,7 +313,7 @@ def _usual(name: str, given: dict[str, Any]) -> dict[str, Any]:
     usual |= _FINE_TUNING
   elif name == "published" and encoder and registry.takes(encoder) == "images":
     usual["head_widths"] = ()
-  chosen = dataclasses.replace(Recipe(), **usual | given)
+  chosen = Recipe().replace(**usual | given)
   if chosen.fine_tune and chosen.weighting == "distance_kulsif":
     usual["tau"] = _IMAGE_TAU
   if chosen.weighting == "isolation_forest":

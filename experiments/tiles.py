@@ -19,7 +19,6 @@ from sklearn import metrics
 import aosr
 from aosr.detector.calibration import FOLDS
 from aosr.evaluation import comparison
-from aosr.inputs import kind
 from aosr.networks import patches, pixels
 from aosr.readers import image_files
 from experiments import harness

@@ -34,6 +34,9 @@ def test_text_joins_the_other_columns(folder):
   model = aosr.OpenSetClassifier(text="Message", encoder_weights=folder)
   y = 2 * Y + frame["size"]  # Neither part tells it alone.
   assert model.fit(frame, y).held_out_accuracy_ > 0.9
+  assert (
+    model.explain(frame[:3].assign(size=9))["reason"].str.contains("size is 9").all()
+  )
   with pytest.raises(ValueError, match="text column, 'message'"):
     model.predict(frame[["size"]])
 

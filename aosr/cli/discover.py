@@ -48,7 +48,7 @@ def discover(flags: options.Flags) -> None:
     return
   if output:
     order = np.argsort(found.groups, kind="stable")[np.sum(found.groups < 0) :]
-    grouped = dataclasses.replace(written.take(order), y=labels[found.groups[order]])
+    grouped = written.take(order).replace(y=labels[found.groups[order]])
     group_files.write(output, grouped)
     outputs.note(
       f"Wrote {output}. Rename or delete its groups, then: aosr fit --add={output} ..."
@@ -71,7 +71,7 @@ def monitor(flags: options.Flags) -> int:
   if state.advice:
     files = shlex.join([f"--model={flags.model}", *(f"--data={p}" for p in flags.data)])
     advice = state.advice.replace(monitoring.SAME_FILES, files)
-    state = dataclasses.replace(state, advice=advice)
+    state = state.replace(advice=advice)
   if flags.json:
     print(json.dumps(dataclasses.asdict(state)))
   else:

@@ -1,6 +1,5 @@
 """From scores to p-values and decisions."""
 
-import dataclasses
 import math
 import numbers
 from typing import Any, NamedTuple, Self
@@ -10,6 +9,7 @@ import numpy as np
 from aosr import messages
 from aosr.detector.confidence import Confidence
 from aosr.detector.encoding import Array, Outputs
+from aosr.frozen import Frozen
 
 # Calibration scores are raised by this. A row that ties with some of them then stays
 # below them, however another machine rounds its score.
@@ -26,8 +26,7 @@ def p_values(ascending: Array, scores: Array, new_row: float = 1) -> Array:
   return (xp.astype(above, widest_float) + new_row) / (len(ascending) + new_row)
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
+class Rule(Frozen, eq=True):
   """The promised rate of known rejection, if any, and whether it is per class."""
 
   rate: float | None
@@ -96,8 +95,7 @@ def odd_block(blocks: list[np.ndarray]) -> int | None:
   return None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(Frozen):
   """The scores of held-out known rows, each array in ascending order.
 
   Attributes:

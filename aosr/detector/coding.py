@@ -4,11 +4,11 @@ A column's piecewise-linear code (Gorishniy et al., 2022) is one ramp for each o
 quantile bins. It lets a kernel, or a small network, split a column as a tree would.
 """
 
-import dataclasses
 from typing import Self
 
 from aosr.detector.encoding import Array
 from aosr.detector.scaling import LARGEST, quantiles
+from aosr.frozen import Frozen
 
 _MAX_RAMPS, _MAX_BINS = 256, 16
 _OUTERMOST_ROWS = 3  # So many lie beyond the edges, which then give no extreme away.
@@ -67,8 +67,7 @@ def relevance(z: Array, labels: Array, num_classes: int) -> Array:
   return xp.sqrt(squares / squares.mean())
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Coding:
+class Coding(Frozen):
   """Maps columns to codes. Each code is one column, clipped, centred and weighted.
 
   Attributes:

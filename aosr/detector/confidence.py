@@ -1,11 +1,11 @@
 """Joining a user's classifier's confidence to the detector's score."""
 
-import dataclasses
 from typing import Self
 
 import numpy as np
 
 from aosr.detector.encoding import Array, Outputs
+from aosr.frozen import Frozen
 
 _WEIGHT = 0.75  # The other terms together have 1.
 # Their rank counts only up to this, so that at a low rate the classifier has a say too.
@@ -13,8 +13,7 @@ _MOST_RARITY = 4.0
 _LEAST_SPREAD = 1.0
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Confidence:
+class Confidence(Frozen):
   """Adds up how rare a row's score and its classifier's doubt are, as Fisher did.
 
   Ranks suit any classifier, whether its doubt runs to 1e-12 or stops at one vote.

@@ -1,6 +1,5 @@
 """Filling a table's empty cells, and keeping the score honest where there are many."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Self
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from aosr import batching
 from aosr.detector.encoding import Array
+from aosr.frozen import Frozen
 
 _FLAG = 2.0  # A raised flag, which then varies about as much as a column can.
 _FILL_ROWS = 1024
@@ -21,8 +21,7 @@ _EMPTY_SCORE = 1000.0
 _SAME_EMBEDDING = 1e-3
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Imputer:
+class Imputer(Frozen):
   """Fills a row's gaps from the donor that is nearest in its other columns.
 
   Attributes:
@@ -74,8 +73,7 @@ def _shares(sizes: list[int], no_text: Array) -> tuple[np.ndarray, np.ndarray]:
   return column, 1 / np.take(sizes, column) / len(sizes)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Correction:
+class Correction(Frozen):
   """Corrects the scores of rows with little or nothing in them.
 
   A filled cell is a training row's own, so each one makes a row look more known. This
@@ -126,11 +124,11 @@ class Correction:
           knots.append((share, gain, high - gain * upper))
     fitted = cls(weights, np.array(knots), no_text, True)
     is_rare = np.mean(fitted._is_empty(x, np.isnan(x) @ weights)) <= _FEW_EMPTY
-    return dataclasses.replace(fitted, rejects_empty=bool(is_rare))
+    return fitted.replace(rejects_empty=bool(is_rare))
 
   def resized(self, sizes: list[int]) -> Self:
     """Returns it for columns with other numbers of features."""
-    return dataclasses.replace(self, weights=_shares(sizes, self.no_text)[1])
+    return self.replace(weights=_shares(sizes, self.no_text)[1])
 
   def _is_empty(self, x: Array, share: Array) -> Array:
     if self.no_text is None:

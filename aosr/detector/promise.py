@@ -1,6 +1,5 @@
 """What a calibration promises, and warnings where the promise is weak or void."""
 
-import dataclasses
 import warnings
 
 import numpy as np
@@ -67,7 +66,7 @@ def as_related_as(earlier: Calibration, new: Calibration) -> Calibration:
   )
   groups = max(1, round(earlier.groups * len(new.overall) / len(earlier.overall)))
   share = min(earlier.effective_share, new.effective_share)
-  return dataclasses.replace(new, effective_share=share, groups=groups)
+  return new.replace(effective_share=share, groups=groups)
 
 
 def check_mix(

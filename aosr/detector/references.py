@@ -1,12 +1,12 @@
 """References: what a model keeps of its training rows, to measure distances to."""
 
-import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from aosr import batching
 from aosr.detector.encoding import Array
+from aosr.frozen import Frozen
 
 MAX_REFERENCES = 8192
 _LEAST_SHARE = 8
@@ -73,8 +73,7 @@ class Layout(NamedTuple):
     return values[self.source] * self.is_row[:, :, None]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class References:
+class References(Frozen):
   """Training rows by class. Call it on `[k, d]` rows to get `[k, C]`.
 
   The result is the log distance to each class: to its nearest row, which follows its
@@ -202,8 +201,7 @@ def _sets(x: np.ndarray, units: np.ndarray) -> np.ndarray:
   return sets
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Averaging:
+class Averaging(Frozen):
   """Call it on any vectors of some rows, to get those of the references.
 
   Attributes:

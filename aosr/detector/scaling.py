@@ -15,6 +15,7 @@ from aosr import batching, messages
 from aosr.detector.encoding import STATIC, Array, Encoding
 from aosr.detector.missing import Imputer
 from aosr.detector.whitening import Whitening
+from aosr.frozen import Frozen
 
 KINDS = ("robust", "standard")
 MAX_SAMPLE = 20_000
@@ -61,8 +62,7 @@ def _squash(z: Array) -> Array:
   return 2 * xp.asinh(xp.astype(z, xp.float32) / 2) + _SLOPE * z
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Scaling:
+class Scaling(Frozen):
   """A fitted map from raw `[n, d]` features to float32 rows about the origin.
 
   It starts in float64, so large offsets lose no digits.
@@ -111,7 +111,7 @@ class Scaling:
     values, vectors = np.linalg.eigh(texture.T @ texture / len(texture))
     spread = np.sqrt(values.clip(0) + _TEXTURE_SHRINKAGE * (values.mean() or 1))
     matrix = vectors / spread @ vectors.T * _TEXTURE_WEIGHT / np.sqrt(len(values))
-    return dataclasses.replace(unit, center=z.mean(axis=0), matrix=matrix)
+    return unit.replace(center=z.mean(axis=0), matrix=matrix)
 
   @property
   def width(self) -> int:
@@ -199,4 +199,4 @@ def fit_scaling(x: ArrayLike, labels: ArrayLike, *, kind: str = "robust") -> Sca
     return scaling
   index = np.unique(labels, return_inverse=True)[1]
   whitening = Whitening.fit(scaling(x), index, np.arange(len(x)))
-  return dataclasses.replace(scaling, whitening=whitening)
+  return scaling.replace(whitening=whitening)

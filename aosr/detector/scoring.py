@@ -1,4 +1,4 @@
-"""`Detector` maps scaled rows to logits and unknown scores, and `Model` raw features."""
+"""From scaled rows (`Detector`), or from features (`Model`), to logits and scores."""
 
 import dataclasses
 import math
@@ -14,6 +14,7 @@ from aosr.detector.missing import Correction
 from aosr.detector.references import References
 from aosr.detector.scaling import Scaling
 from aosr.detector.terms import Evidence, Term
+from aosr.frozen import Frozen
 
 # Of the squared bandwidth. It rounds the kernel's peak, which would magnify rounding.
 _PEAK = 1e-3
@@ -26,8 +27,7 @@ def laplace(squares: Array, bandwidth: Array) -> Array:
   return xp.exp(-xp.sqrt(xp.maximum(squares * bandwidth**-2, 0.0) + _PEAK))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Kernel:
+class Kernel(Frozen):
   """A kernel regression of one-hot labels. What its C outputs lack of 1 is unknown.
 
   Attributes:
@@ -59,8 +59,7 @@ class Kernel:
     return xp.concat([known, 1 - xp.sum(known, axis=1, keepdims=True)], axis=1)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Space:
+class Space(Frozen):
   """References among some vectors, or along a `projection` of them."""
 
   projection: Array
@@ -83,8 +82,7 @@ def dense(layers: Sequence[dict[str, Array]], x: Array) -> tuple[Array, Array]:
   return x, hidden / xp.maximum(length, 1e-6)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Detector:
+class Detector(Frozen):
   """Its head is a kernel regression or a dense network, unless an encoder has logits.
 
   Attributes:
@@ -163,8 +161,7 @@ def _in_numpy(detector: Detector, rows: Encoding) -> Outputs:
   return batching.mapped(detector, rows, BLOCK_ROWS)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Model:
+class Model(Frozen):
   """A scaling, a detector, and for tables and text a correction for missing values."""
 
   scaling: Scaling

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aosr.detector.encoding import STATIC, Array
+from aosr.frozen import Frozen
 
 NETWORK_SLACK, KERNEL_SLACK = 4.0, 2.0
 _LEAST_RESIDUAL = 1e-3
@@ -107,8 +108,7 @@ _UNKNOWNS_SHARE = 2 / 3  # Their term weighs this much of all the others.
 _UNKNOWNS_FLOORS = {"pool": None, "unknowns": 2.0}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Term:
+class Term(Frozen):
   """One term of the score.
 
   Attributes:
@@ -153,7 +153,7 @@ class Term:
     xp = least.__array_namespace__()
     least_scale = _LEAST_HEAD_SCALE if self.name == "head" else _LEAST_SCALE
     scale = xp.maximum(xp.nanstd(least), least_scale)
-    return dataclasses.replace(self, center=xp.nanmean(least), scale=scale)
+    return self.replace(center=xp.nanmean(least), scale=scale)
 
   def __call__(self, rows: Evidence) -> Array:
     return (self._values(rows) - self.center) / self.scale

@@ -1,12 +1,12 @@
 """Shrinking the directions in which close rows of one class differ."""
 
-import dataclasses
 import functools
 from typing import Any, Self
 
 import numpy as np
 
 from aosr.detector.encoding import Array
+from aosr.frozen import Frozen
 
 _SHRINKAGE = 0.1
 _MOST_ROWS, _BLOCK_ROWS = 6144, 512
@@ -65,8 +65,7 @@ def _steps(z: Array, labels: Array, units: Array) -> Array:
   return xp.where(is_pair.any(axis=2, keepdims=True), steps, 0).reshape(-1, z.shape[1])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Whitening:
+class Whitening(Frozen):
   """Takes the share `cut` off a row's extent along each of `directions`, `[d, k]`."""
 
   directions: Array

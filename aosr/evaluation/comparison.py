@@ -1,6 +1,5 @@
 """Comparing methods on a protocol, over seeds, at one rate of known rejection."""
 
-import dataclasses
 import pathlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,14 +16,14 @@ from aosr.evaluation.methods import Estimator, Method, Predictor, standard_metho
 from aosr.evaluation.networks import Activations
 from aosr.evaluation.protocols import Protocol
 from aosr.evaluation.trials import Trial
+from aosr.frozen import Frozen
 from aosr.inputs import labels
 
 _SHARED = (*trials.ENCODER_SETTINGS, "calibration_fraction", "independent")
 Methods = Callable[[Trial], Mapping[str, Method]]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Outcome:
+class Outcome(Frozen):
   """One method's decisions on the test rows and one unknown set, at one rate.
 
   Attributes:

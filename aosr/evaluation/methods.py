@@ -1,6 +1,5 @@
 """What `compare` compares. A method maps a `Trial` to a function that predicts."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from aosr.core import risks
 from aosr.detector.terms import Evidence
 from aosr.evaluation import baselines, networks, trials
 from aosr.evaluation.trials import Trial
+from aosr.frozen import Frozen
 
 _TREES = 200
 _OUTLIER_NEIGHBORS = 20
@@ -34,8 +34,7 @@ Predictor = Callable[[Any], Prediction]
 Method = Callable[[Trial], Predictor]
 
 
-@dataclasses.dataclass(frozen=True)
-class Estimator:
+class Estimator(Frozen, eq=True):
   """A recipe's predictor. Its trial holds the arguments, and the fit."""
 
   trial: Trial
@@ -83,8 +82,7 @@ def _final_neighbor(trial: Trial, **parts: Any) -> Predictor:
   return _scored(baselines.nearest_neighbor, networks.of_encoder(encoder), trial)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Exposure:
+class _Exposure(Frozen, eq=True):
   """A rival's risk and score, which make no use of the unknown logit."""
 
   weight: float

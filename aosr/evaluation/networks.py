@@ -1,6 +1,5 @@
 """What baselines see: a table as numbers, and a closed-set network's activations."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn import compose, impute, pipeline, preprocessing
 
+from aosr.frozen import Frozen
 from aosr.training import heads, steps
 
 _LEARNING_RATE = 6e-3
@@ -16,8 +16,7 @@ _LEAST_STEPS, _ROWS_PER_FURTHER_STEP = 1200, 50
 _MAX_CATEGORIES = 1000
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Activations:
+class Activations(Frozen):
   """What a closed-set network makes of some rows.
 
   Attributes:

@@ -1,6 +1,5 @@
 """The data of one run of `compare`, and two ways to split a labelled set into it."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +8,11 @@ import pandas as pd
 from sklearn import model_selection, utils
 
 from aosr import messages
+from aosr.frozen import Frozen
 from aosr.inputs import labels
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Protocol:
+class Protocol(Frozen):
   """The data of one run. Rows are arrays, DataFrames, or your network's `Activations`.
 
   Attributes:

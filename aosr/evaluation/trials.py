@@ -1,7 +1,6 @@
 """One run's training rows, and the fitted things that its methods share."""
 
 import copy
-import dataclasses
 import functools
 import hashlib
 import pathlib
@@ -81,7 +80,7 @@ class Trial:
     folds = self.split.folds[rows]
     for fold in np.unique(folds[folds[:, 0] >= 0, 0]) if self.split.by_folds else ():
       train, held = rows[(folds != fold).all(axis=1)], rows[folds[:, 0] == fold]
-      split = dataclasses.replace(self.split, train=train, held=held, by_folds=False)
+      split = self.split.replace(train=train, held=held, by_folds=False)
       found.append(copy.copy(self)._use(split))
     return found
 
@@ -119,7 +118,7 @@ class Trial:
       return self._once(params, lambda: arguments.check(params, self._data))
     plain = self._arguments(self._encoder)
     problem = self._once(self._encoder, lambda: arguments.check(plain, self._data))
-    return dataclasses.replace(problem, recipe=recipes.Recipe.of(params, problem.kind))
+    return problem.replace(recipe=recipes.Recipe.of(params, problem.kind))
 
   def _resumable(self) -> arguments.Problem:
     """Methods with the same encoder settings share a checkpoint, so it trains once."""
@@ -129,8 +128,8 @@ class Trial:
     settings = problem.recipe.encoder, [training.get(k) for k in ENCODER_SETTINGS]
     digest = hashlib.sha256(repr(settings).encode()).hexdigest()[:8]
     folder = pathlib.Path(self._work_dir, f"seed{self.seed}-{digest}")
-    recipe = dataclasses.replace(problem.recipe, work_dir=folder)
-    return dataclasses.replace(problem, recipe=recipe)
+    recipe = problem.recipe.replace(work_dir=folder)
+    return problem.replace(recipe=recipe)
 
   def training(self) -> dict[str, Any]:
     """Returns the settings of a fit that trains an image encoder; otherwise nothing."""
@@ -145,7 +144,7 @@ class Trial:
     """Fits the estimator on the trial's rows, once."""
     problem = self._resumable()
     by_folds = self.split.by_folds and problem.recipe.can_refit
-    split = dataclasses.replace(self.split, by_folds=by_folds)
+    split = self.split.replace(by_folds=by_folds)
     run = functools.partial(
       fitting.fit_split, problem, self._arguments(self._params), split
     )

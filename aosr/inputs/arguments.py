@@ -1,6 +1,5 @@
 """The arguments of `fit`, checked at once, before anything trains."""
 
-import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 from sklearn.utils import validation
 
 from aosr import hosts, messages, recipes
+from aosr.frozen import Frozen
 from aosr.inputs import (
   column_types,
   columns,
@@ -26,8 +26,7 @@ from aosr.inputs.kind import KINDS, Kind
 from aosr.networks import lazy_rows, pixels
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Frozen):
   """What a fit starts from.
 
   Attributes:
@@ -127,7 +126,7 @@ def calibration_rows(data: Dataset, classes: np.ndarray) -> Dataset:
     raise messages.InputError(
       f"Calibration rows must be of known classes, and {unseen} are not."
     )
-  return dataclasses.replace(known, y=index)
+  return known.replace(y=index)
 
 
 def _with_table(x: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
@@ -219,7 +218,7 @@ def _describe(x: Any, params: dict[str, Any], shares: list[str]) -> Kind:
   places = spelling.locate(shares, columns.names_of(x))
   kind = kind_of(x.iloc[:, [i for i in range(x.shape[1]) if i not in places]], params)
   names = [*(kind.names or ()), *shares]
-  return dataclasses.replace(kind, names=names, shape=(len(names),))
+  return kind.replace(names=names, shape=(len(names),))
 
 
 def check(

@@ -1,10 +1,10 @@
 """`Dataset`: rows on their way from a reader, or a caller, to the fit."""
 
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
+from aosr.frozen import Frozen
 from aosr.inputs import windows
 
 PER_ROW = "x", "y", "groups", "ids", "recordings"
@@ -16,8 +16,7 @@ def _taken(values: Any, rows: Any) -> Any:
   return None if values is None else getattr(values, "iloc", values)[rows]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Dataset:
+class Dataset(Frozen):
   """Inputs, and what is known of each.
 
   Attributes:
@@ -54,4 +53,4 @@ class Dataset:
     taken = {name: _taken(getattr(self, name), rows) for name in PER_ROW}
     if self.recordings is not None and getattr(rows, "dtype", None) == np.bool_:
       taken["recordings"] = windows.broken(self.recordings, rows)
-    return dataclasses.replace(self, **taken)
+    return self.replace(**taken)

@@ -5,7 +5,6 @@ without one, so copies break the promise. But in discrete data new rows repeat o
 too, and the calibration rows should keep those repeats.
 """
 
-import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from aosr import batching, messages
+from aosr.frozen import Frozen
 
 _TRIALS, _TRIAL_ENTRIES, _LEAST_TRIALS = 20_000, 2**22, 50
 _CHANCE_FACTORS = 12  # Fewer counts than this may share a factor by chance.
@@ -130,8 +130,7 @@ def copies(rng: "np.random.Generator", x: np.ndarray, labels: np.ndarray) -> np.
   return rank >= counts[pattern]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Neighbors:
+class Neighbors(Frozen):
   """Some `rows` of one class, with their `nearest` classmates and the `distances`."""
 
   rows: np.ndarray
@@ -248,8 +247,7 @@ def _prints(columns: np.ndarray) -> np.ndarray:
   return np.array([zlib.crc32(row.tobytes()) for row in rows], np.uint32)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Fingerprints:
+class Fingerprints(Frozen):
   """Checksums of some training rows, by which to know them again.
 
   Attributes:

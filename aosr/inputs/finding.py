@@ -1,11 +1,10 @@
 """Which rows are related: copies, rows made from others, and runs."""
 
-import dataclasses
-
 import numpy as np
 
 from aosr import batching, messages
 from aosr.detector import scaling
+from aosr.frozen import Frozen
 from aosr.inputs import duplicates
 from aosr.networks import lazy_rows, pixels
 
@@ -126,8 +125,7 @@ def _find_runs(
   return runs
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Relatives:
+class Relatives(Frozen):
   """How some rows are related. An *original* is a row that was made from no other.
 
   Attributes:
@@ -172,9 +170,7 @@ def _spectra(images: np.ndarray) -> np.ndarray:
 def _points(x: np.ndarray) -> np.ndarray:
   """Puts features on one scale, by a linear map, so that straight lines stay so."""
   some = batching.sample(x, _SCALED_FROM_ROWS)
-  scale = dataclasses.replace(
-    scaling.Scaling.of_columns(some.astype(float), "robust"), squash=False
-  )
+  scale = scaling.Scaling.of_columns(some.astype(float), "robust").replace(squash=False)
   parts = (np.nan_to_num(scale(rows)) for rows in lazy_rows.blocks(x))
   parts = (part.clip(-_FARTHEST, _FARTHEST) for part in parts)
   if x.shape[1] > _MOST_COORDINATES:
@@ -240,7 +236,7 @@ def _traced(found: Relatives, rows: np.ndarray, sources: np.ndarray) -> Relative
     linked = np.take_along_axis(linked, linked, axis=0)
   ends = np.unique(linked)  # Rows that point at each other in a ring become originals.
   linked[ends] = ends[:, None]
-  return dataclasses.replace(found, sources=linked)
+  return found.replace(sources=linked)
 
 
 def sentence(found: Relatives, copies: int, rows: int, by_folds: bool) -> str | None:

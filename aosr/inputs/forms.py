@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from aosr.frozen import Frozen
 from aosr.inputs import columns, spelling, wide
 
 
@@ -21,8 +22,7 @@ def _in_own_order(names: list[Any], classifier: Any) -> list[Any]:
   return names
 
 
-@dataclasses.dataclass(frozen=True)
-class Form:
+class Form(Frozen, eq=True):
   """A library's container, with its columns in one order.
 
   Attributes:

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import warnings
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Outputs
+from aosr.frozen import Frozen
 from aosr.inputs import columns, spelling
 from aosr.inputs.duplicates import Fingerprints
 from aosr.inputs.forms import Form
@@ -153,8 +153,7 @@ def _confirmed(usual: list[int], shares: np.ndarray, labels: np.ndarray) -> list
   )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Guard:
+class Guard(Frozen):
   """The user's classifier.
 
   Attributes:
@@ -183,7 +182,7 @@ class Guard:
     y = labels if _counts_from_zero(self.classifier) else classes[labels]
     clone = _afresh(self.classifier)
     form, _ = self.form.tried(lambda rows: clone.fit(rows, y), x)
-    return dataclasses.replace(self, classifier=clone, form=form)
+    return self.replace(classifier=clone, form=form)
 
   def confirmed(self, x: Any, labels: np.ndarray, classes: np.ndarray) -> Self:
     """Learns from known rows, which it has not trained on, how to read its answers."""
@@ -201,7 +200,7 @@ class Guard:
       said = np.ravel(self.classifier.predict(form(x)))
       own = shares[np.arange(len(said)), np.argmax(said[:, None] == theirs, axis=1)]
       decides |= bool(np.isin(said, theirs).all() and np.any(own < shares.max(axis=1)))
-    return dataclasses.replace(self, form=form, places=places, decides=decides)
+    return self.replace(form=form, places=places, decides=decides)
 
   def ask(self, x: Any, classes: np.ndarray) -> Opinion:
     """Returns its opinion of the user's rows, checked."""
@@ -224,16 +223,14 @@ class Guard:
     """Notes what it says of made-up rows, if it can take them."""
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
       shares = self.ask(kind.made_up(features), classes).shares
-      return dataclasses.replace(self, probe=[features, shares])
+      return self.replace(probe=[features, shares])
     return self
 
   def given(self, classifier: Any, kind: Any, classes: np.ndarray) -> Self:
     """Returns it with the user's classifier, or refuses one that is another."""
-    guard = dataclasses.replace(self, classifier=classifier)
+    guard = self.replace(classifier=classifier)
     if self.probe is not None:
-      found = dataclasses.replace(guard, probe=None).probed(
-        kind, self.probe[0], classes
-      )
+      found = guard.replace(probe=None).probed(kind, self.probe[0], classes)
       apart = np.abs(found.probe[1] - self.probe[1]).sum(axis=1) if found.probe else 1
       if np.mean(apart) > _SAME_WITHIN:
         raise messages.InputError(

@@ -88,7 +88,6 @@ def _read(source: Any, shape: Shape, positions: np.ndarray) -> np.ndarray:
   return np.array([pixels.fitted(x, shape) for x in _images(source, positions)])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class SourceImages(lazy_rows.LazyRows):
   """A source's images, each stretched to one shape as it is read.
 
@@ -103,7 +102,7 @@ class SourceImages(lazy_rows.LazyRows):
   def at(self, shape: Shape) -> "SourceImages":
     """Returns the same images in another shape, each scaled once from its original."""
     read = functools.partial(_read, self.source, shape)
-    return dataclasses.replace(self, read=read, row_shape=shape, one_size=True)
+    return self.replace(read=read, row_shape=shape, one_size=True)
 
   def labels(self) -> np.ndarray:
     """Reads the labels."""

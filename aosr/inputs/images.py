@@ -1,6 +1,5 @@
 """Images as a kind of input, with the encoder and the size that suit them."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -64,7 +63,6 @@ def reading_shape(chosen: Any, typical: Shape) -> Shape:
   return max(1, round(height * shrink)), max(1, round(width * shrink)), channels
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Images(Kind):
   """Images `[n, h, w, c]`, or a data source of them.
 
@@ -105,13 +103,13 @@ class Images(Kind):
 
   def completed(self) -> Self:
     shape = pixels.CentreCrop(self.shape) if self.crops else self.shape
-    return dataclasses.replace(self, shape=shape)
+    return self.replace(shape=shape)
 
   def prepared(self, recipe: Any) -> Self:
     if registry.is_trained(recipe.encoder):
       return self
     frozen = registry.frozen(recipe.encoder, recipe.encoder_weights)
-    return dataclasses.replace(self, encoder=frozen)
+    return self.replace(encoder=frozen)
 
   def check(self, x: Any, name: str = "x") -> Rows:
     if not isinstance(x, np.ndarray):
@@ -161,12 +159,12 @@ class Images(Kind):
   def fit(self, job: Any) -> Self:
     if self._gives_tokens and job.recipe.is_fused and job.x.ndim == 3:
       encoder = self.encoder.with_references(job.x, job.recipe.seed)
-      return dataclasses.replace(self, encoder=encoder)
+      return self.replace(encoder=encoder)
     if self.encoder is not None:
       return self
     from aosr.training import fine_tuning  # It needs JAX.
 
-    return dataclasses.replace(self, encoder=fine_tuning.closed_set(job))
+    return self.replace(encoder=fine_tuning.closed_set(job))
 
   def sketch(self, rows: Rows) -> Rows:
     return dinov2.class_tokens(rows) if rows.ndim == 3 else rows

@@ -1,6 +1,5 @@
 """`Kind`: the one door for a kind of input, from the user's rows to their features."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -8,14 +7,14 @@ import numpy as np
 
 from aosr import messages
 from aosr.detector.encoding import Array, Encoding
+from aosr.frozen import Frozen
 
 Rows = Any  # Checked inputs. They can be indexed and concatenated like an array.
 REST = "other columns"
 KINDS: dict[str, type["Kind"]] = {}
 
 
-@dataclasses.dataclass(frozen=True)
-class Column:
+class Column(Frozen, eq=True):
   """One input column.
 
   Attributes:
@@ -71,8 +70,7 @@ class Field(NamedTuple):
   opaque: bool = False
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Kind:
+class Kind(Frozen):
   """What the training inputs were, and how any like them become features.
 
   The estimator, the predictor, the export and `explain` all pass rows through `check`
@@ -104,6 +102,7 @@ class Kind:
   keeps_missing: bool = False
 
   def __init_subclass__(cls) -> None:
+    super().__init_subclass__()
     if "name" in vars(cls):
       KINDS[cls.name] = cls
 

@@ -1,6 +1,5 @@
 """Signals as a kind of input: windows of channels, or a log that is cut into them."""
 
-import dataclasses
 import numbers
 from concurrent import futures
 from typing import Any, Self
@@ -59,10 +58,9 @@ def _channels(x: Any, params: dict[str, Any]) -> Table:
     )
   if (table := Table.describe(x, params)) is None:
     raise messages.InputError(f"{name} cuts a table of channels, [rows, channels].")
-  return dataclasses.replace(table, keeps_missing=True)
+  return table.replace(keeps_missing=True)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Signals(Kind):
   """Windows `[n, time, channels]`; or with a `table`, a log of one row for each step.
 
@@ -113,7 +111,7 @@ class Signals(Kind):
     given = table.columns if table else [Column(place, 0.0) for place in places]
     listed = [Column(column.name, [0.0] * size * column.size) for column in given]
     names = table.names if table else None
-    return dataclasses.replace(self, names=names, columns=listed, choice=self.name)
+    return self.replace(names=names, columns=listed, choice=self.name)
 
   @property
   def window(self) -> int:
@@ -140,8 +138,8 @@ class Signals(Kind):
     groups = windows.recordings(data.groups, len(data))
     rows, units = windows.for_training(recordings, groups, data.y, self.window)
     x = windows.cut(self._log(data.x), recordings, self.window)
-    taken = dataclasses.replace(data, x=x).take(rows)
-    return dataclasses.replace(taken, groups=units), rows
+    taken = data.replace(x=x).take(rows)
+    return taken.replace(groups=units), rows
 
   def check(self, x: Any, name: str = "x") -> Rows:
     rows = _as_windows(self.grouped(x, None), name)

@@ -1,12 +1,12 @@
 """Wide, sparse rows as a kind of input: some columns, and how odd the others are."""
 
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
 from aosr import batching, messages
 from aosr.detector.encoding import Encoding
+from aosr.frozen import Frozen
 from aosr.inputs import columns, kind, spelling, tables, wide
 from aosr.inputs.kind import REST, Column
 
@@ -24,8 +24,7 @@ _WORDS_FILL_BELOW = 0.05
 _LEAST_LEFT = 1e-6  # Of a column's variance, once a row's own share is taken out.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Selection:
+class Selection(Frozen):
   """The columns of a wide matrix that are features, and what is usual in all of them.
 
   Attributes:
@@ -146,7 +145,6 @@ def _is_mostly_zeros(x: Any) -> bool:
   return not (is_marked or stray.any()) and np.mean(numbers == 0) > 0.5
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Sparse(tables.Table):
   """A sparse matrix or AnnData, which is never made dense.
 
@@ -205,20 +203,18 @@ class Sparse(tables.Table):
 
   def fit(self, job: Any) -> Self:
     exact, private = _select(job.x, job.labels)
-    return dataclasses.replace(
-      self, chosen=private, exact=(exact, len(job.x))
-    ).completed()
+    return self.replace(chosen=private, exact=(exact, len(job.x))).completed()
 
   def encode_training(self, rows: wide.Matrix) -> np.ndarray:
     exact, count = self.exact
-    own = dataclasses.replace(self, chosen=exact).completed()
+    own = self.replace(chosen=exact).completed()
     return own.cells(rows, own_share=1 / max(count - 1, 1))
 
   def completed(self) -> Self:
     places, means = self.chosen.kept.tolist(), self.chosen.mean
     kept = [Column(self.called(place), means[place]) for place in places]
     rest = [Column(REST, 0.0)] * (len(kept) < self.shape[0])
-    return dataclasses.replace(self, columns=kept + rest)
+    return self.replace(columns=kept + rest)
 
   def called(self, place: int) -> Any:
     """Returns an input column's name, or else its position."""

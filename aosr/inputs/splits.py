@@ -1,6 +1,5 @@
 """Choosing the rows that stand in for new ones: held out, or fold by fold."""
 
-import dataclasses
 import math
 import warnings
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 
 from aosr import batching, hosts
 from aosr.detector.calibration import FOLDS, Rule
+from aosr.frozen import Frozen
 from aosr.inputs import duplicates, finding
 from aosr.inputs.finding import Relatives
 
@@ -19,8 +19,7 @@ _LEAST_UNITS = 500  # Fewer cannot spare a hundred, so the folds calibrate.
 _WANTED_RUNS, _MOST_SHARE_IN_RUNS = 200, 0.25
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Split:
+class Split(Frozen):
   """The parts that rows play.
 
   Attributes:

@@ -1,6 +1,5 @@
 """Two kinds of input: an array of features, and a table of named columns."""
 
-import dataclasses
 import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -21,7 +20,6 @@ def _dense(like: Kind, x: Any) -> Any:
   return x if matrix is None else matrix.dense(like)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Features(Kind):
   """Finite numbers, `[n, d]`. It is the last kind to be asked, and refuses the rest."""
 
@@ -30,7 +28,7 @@ class Features(Kind):
   def completed(self) -> Self:
     [width] = self.shape
     places: Any = range(width if width < _EMBEDDING_WIDTH else 0)
-    return dataclasses.replace(self, columns=[Column(place, 0.0) for place in places])
+    return self.replace(columns=[Column(place, 0.0) for place in places])
 
   @classmethod
   def describe(cls, x: Any, params: dict[str, Any]) -> Self:
@@ -56,7 +54,6 @@ class Features(Kind):
     return features
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Table(Kind):
   """A table of pandas, Polars or Arrow, or a mapping. Columns are matched by name.
 
@@ -77,7 +74,7 @@ class Table(Kind):
     return cls(x.shape[1:], columns.names_of(x), column_types.fit_columns(x))
 
   def prepared(self, recipe: Any) -> Self:
-    return dataclasses.replace(self, keeps_missing=recipe.coded and bool(self.columns))
+    return self.replace(keeps_missing=recipe.coded and bool(self.columns))
 
   def as_table(self, x: Any) -> Any:
     """Returns the rows as a DataFrame or a mapping. An array goes by position."""
@@ -110,9 +107,9 @@ class Table(Kind):
       if column.categories and is_set[own].any():
         seen[own] = is_set[own]
         categories = list(itertools.compress(column.categories, seen[own]))
-        column = dataclasses.replace(column, categories=categories)
+        column = column.replace(categories=categories)
       narrowed.append(column)
-    return dataclasses.replace(self, columns=narrowed, seen=seen)
+    return self.replace(columns=narrowed, seen=seen)
 
   def cells(self, rows: Rows) -> np.ndarray:
     is_wider = self.seen is not None and rows.shape[1] > self.seen.sum()

@@ -1,6 +1,5 @@
 """Free text as a kind of input: a list of strings, or one column of a table."""
 
-import dataclasses
 import os
 from collections.abc import Mapping
 from typing import Any, Self
@@ -65,7 +64,6 @@ def _records(texts: Any, others: np.ndarray, embeddings: np.ndarray) -> np.ndarr
   return rows
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Text(tables.Table):
   """Its features are those of the other columns, and then the text's embedding.
 
@@ -99,7 +97,7 @@ class Text(tables.Table):
 
   def prepared(self, recipe: Any) -> Self:
     encoder = registry.frozen(recipe.encoder, recipe.encoder_weights)
-    return dataclasses.replace(super().prepared(recipe), encoder=encoder)
+    return super().prepared(recipe).replace(encoder=encoder)
 
   def _text_cells(self, table: Any) -> Any:
     """Returns the text column. A lone column may have any name."""
@@ -151,7 +149,7 @@ class Text(tables.Table):
     from aosr.training import text_tuning  # It needs JAX.
 
     tuned = text_tuning.tuned(job, self.encoder, job.x["text"], job.x["embedding"])
-    return dataclasses.replace(super().fit(job), encoder=tuned)
+    return super().fit(job).replace(encoder=tuned)
 
   def cells(self, rows: np.ndarray) -> np.ndarray:
     return super().cells(rows["columns"])
@@ -170,7 +168,7 @@ class Text(tables.Table):
       return Encoding(inputs.joined(others, inputs.encoded(self).features))
     width = inputs.width - sum(column.size for column in self.columns)
     every = [*self.columns, Column(self.text, [0.0] * width)]
-    return tables.Table.graph(dataclasses.replace(self, columns=every), inputs)
+    return tables.Table.graph(self.replace(columns=every), inputs)
 
   def made_up(self, features: np.ndarray) -> Any:
     texts = np.resize(np.array(_MADE_UP, object), len(features))

@@ -1,12 +1,12 @@
 """Sparse matrices and AnnData, read through their own methods and never made dense."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from aosr import messages
+from aosr.frozen import Frozen
 from aosr.inputs import columns, kind
 
 MAX_COLUMNS = 200_000
@@ -16,8 +16,7 @@ _BLOCK_CELLS = 2**20
 Block = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Matrix:
+class Matrix(Frozen):
   """Rows of numbers, of which only those other than 0 are looked at.
 
   Attributes:

@@ -5,7 +5,6 @@ leave the known ones as they were, while drift takes rows away from the known cl
 Ordinary rows are those with a p-value above 0.2.
 """
 
-import dataclasses
 import functools
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from sklearn import metrics
 
 from aosr import batching
 from aosr.detector import calibration
+from aosr.frozen import Frozen
 from aosr.insight import grouping, scanning
 
 Changed = dict[Any, tuple[float, float]]  # By name, a usual share and that now.
@@ -43,8 +43,7 @@ def least(chances: list[float]) -> float:
   return float(min(1.0, len(chances) * min(chances)))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Ranks:
+class Ranks(Frozen):
   """A batch's p-values, to test whether too many of them are low.
 
   Attributes:
@@ -114,8 +113,7 @@ class Ranks:
     return float(max(estimates)[1])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Shares:
+class Shares(Frozen):
   """Named shares of an earlier sample and of a batch, and their effective sizes."""
 
   names: list[Any]

@@ -1,6 +1,5 @@
 """Candidate classes among a batch's rejected rows, and a description of each."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from sklearn.feature_extraction import text
 
 from aosr import batching
+from aosr.frozen import Frozen
 from aosr.insight import alarms, explaining, grouping, phrasing, scanning
 
 MOVED = "a known class that has moved"
@@ -19,8 +19,7 @@ _WORDS = 5
 _LEAST_WORD_SHARE = 0.2
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Discovery:
+class Discovery(Frozen):
   """The groups that a batch's rejected rows form.
 
   Attributes:

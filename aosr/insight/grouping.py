@@ -5,7 +5,6 @@ classes compact in it: one shrinks the directions in which a known class varies,
 other those in which neighbours among the rejected rows differ.
 """
 
-import dataclasses
 from typing import Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from sklearn import cluster, decomposition, metrics
 from sklearn.neighbors import NearestNeighbors
 
 from aosr import batching
+from aosr.frozen import Frozen
 from aosr.insight import scanning
 
 _LEAST_ROWS = 8  # Of a group.
@@ -51,8 +51,7 @@ def spread_about(references: list[np.ndarray]) -> float:
   return float(np.median(np.concatenate(steps))) if steps else 0.0
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class ClassSpace:
+class ClassSpace(Frozen):
   """Centred on the known classes, which are round in it. Call it on scaled rows.
 
   Attributes:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from aosr import batching, messages
+from aosr.frozen import Frozen
 from aosr.insight import alarms, explaining, grouping, scanning
 
 SAME_FILES = "--model=... --data=..."
@@ -14,8 +15,7 @@ _LEAST_PART = 0.1  # Of the excess, for a class or column to be listed.
 _ROWS_EXPLAINED = 1000
 
 
-@dataclasses.dataclass(frozen=True)
-class State:
+class State(Frozen, eq=True):
   """What `monitor` found. The fields from `cause` on are empty without an alarm.
 
   Attributes:
@@ -109,10 +109,10 @@ def monitor(batch: scanning.Batch, baseline: Any = None) -> State:
     state = _diagnosed(state, change, batch, before)
   else:
     cause = "missing values" if state.missing else "class shares"
-    state = dataclasses.replace(state, cause=cause)
+    state = state.replace(cause=cause)
   has_share = state.cause in (alarms.NEW_CLASSES, alarms.UNCLEAR)
   share = state.unknown_share if has_share else None
-  return dataclasses.replace(state, unknown_share=share, advice=_advice(state))
+  return state.replace(unknown_share=share, advice=_advice(state))
 
 
 def _gaps(batch: scanning.Batch) -> tuple[list[Any], list[int], np.ndarray]:
@@ -184,8 +184,7 @@ def _diagnosed(
   names, _, gaps = _gaps(batch)
   changed = [name in state.missing for name in names]
   with_gaps = gaps[batch.rejected][:, changed].any(axis=1).sum()
-  return dataclasses.replace(
-    state,
+  return state.replace(
     cause="missing values" if with_gaps > len(batch.rejected) / 2 else change.cause(),
     groups=len(grouping.members(batch)),
     classes=_parts(classes, by_class - usual_by_class, change.excess),

@@ -1,6 +1,5 @@
 """One pass over a user's rows, which keeps what the rest of this folder looks at."""
 
-import dataclasses
 import functools
 from typing import Any, Self
 
@@ -9,13 +8,13 @@ import numpy as np
 from aosr.detector import calibration
 from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
+from aosr.frozen import Frozen
 from aosr.inputs import columns, duplicates, finding
 
 _MOST_RELATED = 3000
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(Frozen):
   """Rows, and a model's decisions on them.
 
   Attributes:

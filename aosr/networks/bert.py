@@ -5,13 +5,13 @@ of any length share two compiled shapes, and little work is spent on padding.
 """
 
 import bisect
-import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aosr.detector.encoding import Array
+from aosr.frozen import Frozen
 from aosr.networks import operations
 from aosr.networks.operations import Params
 
@@ -22,8 +22,7 @@ _TOP_LAYERS = 2  # Tuning more was slower, and told unknowns apart no better.
 _LEAST_SQUARES = 1e-24  # An empty slot has no length to divide by.
 
 
-@dataclasses.dataclass(frozen=True)
-class Config:
+class Config(Frozen, eq=True):
   """The architecture and the pooling. Saved models hold these names.
 
   Attributes:

@@ -1,6 +1,5 @@
 """DINOv2 (Oquab et al., 2023), with its published weights."""
 
-import dataclasses
 import json
 import math
 import pathlib
@@ -11,6 +10,7 @@ import numpy as np
 
 from aosr import messages, progress
 from aosr.detector.encoding import Array, Encoding
+from aosr.frozen import Frozen
 from aosr.networks import bert, encoders, lazy_rows, operations, patches, pixels
 from aosr.networks.operations import Params
 
@@ -30,8 +30,7 @@ _USUAL = {
 _RENAMES = {r".*mask_token": "", r"\.lambda1": ""}
 
 
-@dataclasses.dataclass(frozen=True)
-class Config:
+class Config(Frozen, eq=True):
   """The architecture and the preprocessing. The defaults are DINOv2-small's.
 
   Attributes:
@@ -256,7 +255,7 @@ class PretrainedEncoder(encoders.Published):
     """Returns an encoder that measures patches against the means of these."""
     total = len(tokens) * math.prod(self.config.patches)
     means = patches.references(_patch_tokens(tokens), total, seed)
-    return dataclasses.replace(self, params=self.params | {_REFERENCES: means})
+    return self.replace(params=self.params | {_REFERENCES: means})
 
   @classmethod
   def _read(cls, paths: list[pathlib.Path]) -> Self:

@@ -14,6 +14,7 @@ import numpy as np
 
 from aosr import batching, messages, progress
 from aosr.detector.encoding import Array, Encoding
+from aosr.frozen import Frozen
 from aosr.networks.operations import Params
 
 Network = Callable[[Any, Params, Any], Any]  # Pure; of settings, weights and rows.
@@ -38,8 +39,7 @@ def in_jax(network: Network, settings: Any, params: Params, *how: Any) -> Runner
   return devices.RowMap(jax.tree_util.Partial(_bound(network, settings), params), *how)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Encoder:
+class Encoder(Frozen):
   """A network and its weights. A subclass has `_network` and `state`."""
 
   _jax_rows = 4  # In a batch. More of a transformer's are hardly faster.
@@ -79,7 +79,6 @@ class Encoder:
     return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Published(Encoder):
   """A frozen network from the Hugging Face hub. A subclass has `_read`."""
 

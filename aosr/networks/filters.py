@@ -3,13 +3,13 @@
 Nothing is trained. Windows are columns, `[time, n]`, so each step runs on whole rows.
 """
 
-import dataclasses
 import functools
 from typing import Self
 
 import numpy as np
 
 from aosr.detector.encoding import Array
+from aosr.frozen import Frozen
 
 _TAPS = (2.0,) * 3 + (-1.0,) * 6  # As in MiniRocket (Dempster et al., 2021).
 _FILTERS, _MOST_DILATIONS, _BIASES, _BIAS_SPREAD = 64, 8, 3, 1.3
@@ -59,8 +59,7 @@ def _stretches(x: Array, time: int, starts: np.ndarray, size: int) -> Array:
   return xp.stack([x[i : i + size, :] for i in (margin + starts).tolist()])
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Filters:
+class Filters(Frozen):
   """Maps float32 windows `[time, n]`, of any length, to their features `[k, n]`.
 
   Attributes:

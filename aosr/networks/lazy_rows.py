@@ -1,6 +1,5 @@
 """Arrays that stay on disk, such as a set of images that is larger than memory."""
 
-import dataclasses
 import math
 import shutil
 import tempfile
@@ -12,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from aosr import messages
+from aosr.frozen import Frozen
 
 _BLOCK_BYTES = 2**23
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class LazyRows:
+class LazyRows(Frozen):
   """Stands in for an array, and reads its rows only when they are needed.
 
   A slice, a mask, an index array and `np.concatenate` all give `LazyRows` again. Only
@@ -52,7 +51,7 @@ class LazyRows:
     positions = self.positions[rows]
     if positions.ndim == 0:
       return self.read(positions[None])[0]
-    return dataclasses.replace(self, positions=positions)
+    return self.replace(positions=positions)
 
   def __iter__(self) -> Iterator[np.ndarray]:
     return (row for block in blocks(self) for row in block)

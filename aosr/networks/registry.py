@@ -1,6 +1,5 @@
 """Every encoder by name: how to get one for a fit, and back from a saved model."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from aosr import batching, messages
 from aosr.detector.encoding import Encoding
+from aosr.frozen import Frozen
 from aosr.networks import convnets, dinov2, pixels, sentences, trained
 
 # Each is a `encoders.Published`. Its name here is the `kind` in its state.
@@ -19,8 +19,7 @@ PRETRAINED: dict[str, Any] = {
 _FUNCTION_ROWS = 256
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class FunctionEncoder:
+class FunctionEncoder(Frozen):
   """A user's frozen function, from a batch of float images to features."""
 
   function: Callable[[np.ndarray], Any]

@@ -109,7 +109,6 @@ def _embed(config: bert.Config, params: Params, rows: Array) -> tuple[Array]:
   return (bert.embed(config, params, bert.Packed(*rows.swapaxes(0, 1))),)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class SentenceEncoder(encoders.Published):
   """A BERT, and its `tokenizer.json`. A subclass names one published model."""
 

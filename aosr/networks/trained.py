@@ -1,6 +1,5 @@
 """An encoder that is trained on the user's own images."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -30,7 +29,6 @@ def _describe(how: tuple[Any, bool], variables: Params, x: Array) -> tuple[Array
   return tuple((a + b) / 2 for a, b in zip(*views, strict=True))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class TrainedEncoder(encoders.Encoder):
   """A network trained on the user's images. Saved models hold these names.
 

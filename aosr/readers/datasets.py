@@ -1,6 +1,5 @@
 """Reading a `Source` as a `Dataset`, whatever kind of files it names."""
 
-import dataclasses
 import functools
 import itertools
 import pathlib
@@ -61,7 +60,7 @@ def _arrays(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
       ids[name] = per_row[key]
   if x.ndim == 3 and not (source.encoder == "signals" or len(layout.shape or ()) == 2):
     x = numpy_files.as_grey_images(x, is_new=not layout.shape)
-  layout = dataclasses.replace(layout, label=label, groups=groups)
+  layout = layout.replace(label=label, groups=groups)
   whole = Dataset(x, y, per_row.get((groups or "").lower()), ids, layout)
   for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
     yield whole.take(slice(start, start + _ARRAY_CHUNK))
@@ -79,9 +78,7 @@ def _picture_files(path: pathlib.Path, source: Source) -> Dataset:
   found = image_files.read_images(
     path, _sizing(source), split=source.split, levels=levels, on_disk=True
   )
-  layout = dataclasses.replace(
-    source.layout, levels=levels or found.levels, images=None
-  )
+  layout = source.layout.replace(levels=levels or found.levels, images=None)
   ids = _numbered(len(found.x), file=found.names)
   if len(source.paths) > 1:  # A file's name may be in another folder too.
     ids["file"] = f"{path.as_posix()}/" + ids["file"]
@@ -92,8 +89,8 @@ def _picture_list(path: pathlib.Path, source: Source) -> Dataset:
   """Returns the pictures that a table's column names. Its paths start at the table."""
   spec, levels = str(source.images or source.layout.images), source.layout.levels
   named = [] if spelling.is_position(spec) else [spec]
-  wanted = dataclasses.replace(source.layout, features=named)
-  listing = dataclasses.replace(source, layout=wanted)
+  wanted = source.layout.replace(features=named)
+  listing = source.replace(layout=wanted)
   table = joined(list(table_rows.chunks(path, listing)))
   if not len(table):
     return table
@@ -108,9 +105,7 @@ def _picture_list(path: pathlib.Path, source: Source) -> Dataset:
   openers = (functools.partial(file.open, "rb") for file in paths)
   files = dict(enumerate(zip(listed, openers, strict=True)))
   x, own_levels = decoding.decode(path, files, _sizing(source), levels, on_disk=True)
-  layout = dataclasses.replace(
-    table.layout, images=column, features=(), levels=levels or own_levels
-  )
+  layout = table.layout.replace(images=column, features=(), levels=levels or own_levels)
   return Dataset(x, table.y, table.groups, table.ids.assign(**{column: listed}), layout)
 
 
@@ -175,7 +170,7 @@ def following(first: Dataset, more: Dataset, name: str, earlier: int = 0) -> Dat
         raise messages.InputError(f"{name} lacks the first file's columns {absent}.")
       x = x[list(first.x)]
   y = np.full(len(ids), "") if more.y is None else more.y
-  return dataclasses.replace(more, x=x, y=y, ids=ids)
+  return more.replace(x=x, y=y, ids=ids)
 
 
 def chunks(source: Source) -> Iterator[Dataset]:
@@ -187,10 +182,10 @@ def chunks(source: Source) -> Iterator[Dataset]:
     yield chunk
   assert first is not None
   shape, levels = source.layout.shape or first.x.shape[1:], first.layout.levels
-  layout = dataclasses.replace(source.layout, shape=shape, levels=levels)
+  layout = source.layout.replace(shape=shape, levels=levels)
   for name in source.paths[1:]:
     earlier = last
-    for chunk in _in_order(name, dataclasses.replace(source, layout=layout)):
+    for chunk in _in_order(name, source.replace(layout=layout)):
       chunk = following(first, chunk, name, earlier)
       last = chunk.ids.index[-1] if len(chunk) else last
       yield chunk
@@ -207,7 +202,7 @@ def joined(parts: list[Dataset]) -> Dataset:
       return h5ad.stacked(values)
     return (pd.concat if isinstance(first, pd.DataFrame) else np.concatenate)(values)
 
-  return dataclasses.replace(parts[0], **{name: field(name) for name in PER_ROW})
+  return parts[0].replace(**{name: field(name) for name in PER_ROW})
 
 
 def windows(source: Source, kind: Kind) -> Iterator[Dataset]:

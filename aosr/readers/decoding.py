@@ -6,7 +6,6 @@ Pictures that are stored alike share their levels, which keeps a dim one dim.
 """
 
 import collections
-import dataclasses
 import functools
 import math
 import pathlib
@@ -40,7 +39,6 @@ _NATIVE = "16L" if sys.byteorder == "little" else "16B"
 _OTHER_BYTE = {"16L": "16B", "16B": "16L"}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Decoded(lazy_rows.LazyRows):
   """Pictures in one shape, with the height and width of the file at each position."""
 

@@ -4,7 +4,6 @@ Arrow parses a block in which each line is a row. Any other block goes through P
 parser, which gives the rows of any width, and the lines that each spans.
 """
 
-import dataclasses
 import importlib.util
 import itertools
 import re
@@ -17,6 +16,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from aosr import messages
+from aosr.frozen import Frozen
 from aosr.readers import frames
 
 BLOCK_CHARACTERS = 2**23
@@ -34,8 +34,7 @@ _SPEC.loader.exec_module(_parser)
 _parser.field_size_limit(2**31 - 1)
 
 
-@dataclasses.dataclass(frozen=True)
-class Dialect:
+class Dialect(Frozen, eq=True):
   """A delimiter, whether the spaces after it are padding, and the quote, if any."""
 
   delimiter: str
@@ -195,7 +194,7 @@ def read(
   is_padded |= delimiter == _SPACES or f'{delimiter} "' in "".join(block)
   dialect = Dialect(delimiter, is_padded)
   top = list(itertools.islice(dialect.split([*block, "\n"]), 10 * len(voters)))
-  form = dataclasses.replace(form, delimiter=delimiter)
+  form = form.replace(delimiter=delimiter)
   names, header, start = frames.find_start(source, [r for r, _ in top], form, expected)
   above = 0
   for _, spanned in top[:start]:

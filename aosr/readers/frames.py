@@ -1,7 +1,6 @@
 """An open table, and the finding of its header by the types of its first cells."""
 
 import collections
-import dataclasses
 import itertools
 import re
 import warnings
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from aosr import messages
+from aosr.frozen import Frozen
 from aosr.inputs import columns, spelling
 
 Row = Sequence[str]
@@ -23,8 +23,7 @@ _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _NUMBER = re.compile(rf"{spelling.NUMERAL.pattern}|\d+(\.\d+)+")
 
 
-@dataclasses.dataclass(frozen=True)
-class Format:
+class Format(Frozen, eq=True):
   """What the user says of a file. None leaves it to be read from the file."""
 
   delimiter: str | None = None
@@ -51,8 +50,7 @@ class Format:
     raise messages.InputError(f"{messages.option(name, getattr(self, name))} {fault}.")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Table:
+class Table(Frozen):
   """An open table.
 
   Attributes:

@@ -1,7 +1,6 @@
 """Grouped rows on disk, which `discover` writes, the user names and `fit` adds."""
 
 import contextlib
-import dataclasses
 import os
 import pathlib
 import re
@@ -54,8 +53,8 @@ def as_written(data: Dataset, source: Source, output: str) -> Dataset:
     x = pd.concat([ids, x], axis=1)
     if shared := spelling.matches(layout.names, list(x)):
       x = x[list(shared.values())].set_axis(list(shared), axis=1)
-  layout = dataclasses.replace(layout, label=layout.label or "label")
-  return dataclasses.replace(data, x=x, layout=layout)
+  layout = layout.replace(label=layout.label or "label")
+  return data.replace(x=x, layout=layout)
 
 
 def form_of(data: Dataset, output: str) -> str:

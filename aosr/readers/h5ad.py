@@ -1,7 +1,6 @@
 """AnnData's files: X holds the rows, and obs their labels, ids and groups."""
 
 import contextlib
-import dataclasses
 import pathlib
 import shutil
 import warnings
@@ -77,7 +76,7 @@ def read(path: pathlib.Path, source: Source) -> Dataset:
     x.var_names_make_unique()
   obs = obs.assign(**{_INDEX: obs.index}).set_axis(pd.RangeIndex(1, len(obs) + 1))
   layout = table_rows.layout_of(source, list(obs))
-  layout = dataclasses.replace(layout, ids=list(dict.fromkeys([*layout.ids, _INDEX])))
+  layout = layout.replace(ids=list(dict.fromkeys([*layout.ids, _INDEX])))
   return table_rows.dataset(x, obs, layout, source.labelled)
 
 

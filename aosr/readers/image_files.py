@@ -4,7 +4,6 @@ Folders are classes, or parts such as train and test. No archive is ever extract
 """
 
 import contextlib
-import dataclasses
 import functools
 import pathlib
 import re
@@ -18,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from aosr import messages
+from aosr.frozen import Frozen
 from aosr.networks.pixels import Shape
 from aosr.readers import decoding, numpy_files
 
@@ -35,8 +35,7 @@ Paths = dict[str, tuple[str, ...]]  # The folders in which each file lies.
 Files = dict[str, decoding.Opener]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class ImageSet:
+class ImageSet(Frozen):
   """Images in name order.
 
   Attributes:

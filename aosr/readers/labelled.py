@@ -1,6 +1,5 @@
 """Labelled rows: those that train, and further ones, with labels in the same terms."""
 
-import dataclasses
 import difflib
 import pathlib
 import re
@@ -47,13 +46,13 @@ def _of_one_class(source: Source, name: str) -> Dataset:
       f"--one_class: {source.paths[0]} holds {others} beside {name!r}. Give only the "
       f"rows of {name!r}."
     )
-  layout = dataclasses.replace(data.layout, one_class=name)
-  return dataclasses.replace(data, y=np.full(len(data), name, object), layout=layout)
+  layout = data.layout.replace(one_class=name)
+  return data.replace(y=np.full(len(data), name, object), layout=layout)
 
 
 def _with_labels(source: Source) -> Dataset:
   """Returns the rows that have a label, and reports those that have none."""
-  data = datasets.read(dataclasses.replace(source, labelled=True))
+  data = datasets.read(source.replace(labelled=True))
   label, columns = data.layout.label, data.layout.names
   if data.y is None or np.all(data.y.astype(object) == ""):
     raise messages.InputError(
@@ -84,7 +83,7 @@ def read(source: Source) -> Dataset:
   if source.groups and data.groups is None:
     raise messages.InputError("--groups names a column, and --data has no such one.")
   y = _typed(data.y) if classes is None else _matched(data.y, classes)
-  return dataclasses.replace(data, y=y)
+  return data.replace(y=y)
 
 
 def to_train(source: Source) -> Dataset:
@@ -101,12 +100,12 @@ def to_train(source: Source) -> Dataset:
       f"--categorical: {messages.listed(others)} is not a feature column."
     )
   x = data.x.astype(dict.fromkeys(marked, "category")) if marked else data.x
-  return dataclasses.replace(data, x=x)
+  return data.replace(x=x)
 
 
 def to_calibrate(source: Source) -> Dataset:
   """Returns labelled rows, and refuses any that are not of the layout's classes."""
-  data = read(dataclasses.replace(source, calibrates=True))
+  data = read(source.replace(calibrates=True))
   if unseen := messages.listed(sorted(set(data.y) - set(source.layout.classes))):
     raise messages.InputError(
       f"Calibration rows must be of known classes; remove {unseen}."
@@ -146,8 +145,8 @@ def layout_like(train: Dataset) -> Layout:
     numbers, _ = columns.parse_numbers(columns.sample(train.x[name]))
     usual[name] = pd.Series(numbers).dropna().median()
   features, shape = list(usual), train.x.shape[1:]
-  return dataclasses.replace(
-    train.layout, features=features, usual=usual, shape=shape, classes=classes
+  return train.layout.replace(
+    features=features, usual=usual, shape=shape, classes=classes
   )
 
 
@@ -157,11 +156,9 @@ def _unguarded(column: pd.Series) -> pd.Series:
 
 def _added(source: Source, path: str) -> Dataset:
   """Reads a file as `discover` wrote it, or else as the training file was read."""
-  source = dataclasses.replace(
-    source, paths=[path], label=source.layout.label or "label"
-  )
+  source = source.replace(paths=[path], label=source.layout.label or "label")
   try:
-    data = read(dataclasses.replace(source, form=frames.Format(), split="train"))
+    data = read(source.replace(form=frames.Format(), split="train"))
   except messages.InputError:
     data = read(source)
   x = data.x.apply(_unguarded) if isinstance(data.x, pd.DataFrame) else data.x
@@ -182,7 +179,7 @@ def with_added(train: Dataset, source: Source) -> tuple[Dataset, Dataset]:
   else:
     y = np.array(y.tolist())
   own, more = y[: len(train)], y[len(train) :]
-  return dataclasses.replace(train, y=own), dataclasses.replace(added, y=more)
+  return train.replace(y=own), added.replace(y=more)
 
 
 def _apart(data: Dataset, names: Sequence[str]) -> tuple[Dataset, Dataset]:
@@ -228,18 +225,16 @@ def for_fit(
   added = data.take(slice(0))
   if paths := further.pop("add", None):
     data, added = with_added(data, source.further(paths, like))
-    like = dataclasses.replace(like, classes=np.union1d(data.y, added.y))
+    like = like.replace(classes=np.union1d(data.y, added.y))
     arguments["add"] = added.x, added.y
   train, withheld = _apart(data, withhold)
   if paths := further.pop("held_out", None):
     shares = [
       f"{source.probabilities}{c}" for c in like.classes if source.probabilities
     ]
-    wider = dataclasses.replace(
-      like, features=[*dict.fromkeys([*like.features, *shares])]
-    )
+    wider = like.replace(features=[*dict.fromkeys([*like.features, *shares])])
     own = source.further(paths, wider)
-    held = to_calibrate(dataclasses.replace(own, split="test"))
+    held = to_calibrate(own.replace(split="test"))
     held = held.take(labels.indices(np.unique(withheld.y), held.y) < 0)
     arguments["held_out"] = held.x, held.y, held.related
   arguments |= {n: datasets.read(source.further(p, like)).x for n, p in further.items()}

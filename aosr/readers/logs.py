@@ -1,7 +1,6 @@
 """Reading rows in time order: where recordings start."""
 
 import contextlib
-import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -62,8 +61,8 @@ def in_recordings(chunks: Iterator[Dataset], file: str) -> Iterator[Dataset]:
       rows["pauses"] = rows["pauses"].groupby(groups).cumsum().to_numpy()
       last, rows = rows.groupby(groups).tail(1), rows.iloc[len(last) :]
     numbers = pd.util.hash_pandas_object(rows[["file", "group", "pauses"]], index=False)
-    layout = dataclasses.replace(chunk.layout, step=step)
-    yield dataclasses.replace(chunk, recordings=numbers.to_numpy(), layout=layout)
+    layout = chunk.layout.replace(step=step)
+    yield chunk.replace(recordings=numbers.to_numpy(), layout=layout)
 
 
 def described(events: pd.DataFrame, log: Dataset) -> pd.DataFrame:
@@ -79,4 +78,4 @@ def described(events: pd.DataFrame, log: Dataset) -> pd.DataFrame:
 
 def cut(data: Dataset, kind: Kind) -> Dataset:
   """Returns a log with the window of each row in its place, and other rows as is."""
-  return dataclasses.replace(data, x=kind.grouped(data.x, data.recordings))
+  return data.replace(x=kind.grouped(data.x, data.recordings))

@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import dataclasses
 import gzip
 import io
 import itertools
@@ -195,7 +194,7 @@ def open_table(
   try:
     with contextlib.ExitStack() as stack:
       table = _open(path, form, expected, stack)
-      yield dataclasses.replace(table, chunks=_data_rows(source, table, every_row))
+      yield table.replace(chunks=_data_rows(source, table, every_row))
   except UnicodeError as error:
     likely = [name for name in ("cp1252", "utf-16", "utf-8") if name != form.encoding]
     first, second = (messages.option("encoding", name) for name in likely[:2])

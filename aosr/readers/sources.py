@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from aosr import predictor
+from aosr.frozen import Frozen
 from aosr.networks import pixels
 from aosr.readers import decoding, frames
 
 _STORED = ("label", "ids", "groups", "one_class", "images", "names", "time", "step")
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Layout:
+class Layout(Frozen):
   """What training rows teach about reading others. The model remembers it.
 
   Attributes:
@@ -70,8 +70,7 @@ class Layout:
     model.metadata_ |= {"table": table, "levels": self.levels or {}}
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Source:
+class Source(Frozen):
   """Where rows are, and how to read them. Columns are given by name or position.
 
   Attributes:

@@ -1,6 +1,5 @@
 """Dividing a table's columns into features, label, ids and groups."""
 
-import dataclasses
 import pathlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -60,8 +59,7 @@ def layout_of(source: Source, names: list[str]) -> Layout:
   time = next(iter(times), None)
   ids = spelling.present(layout.ids, names) + required(source.ids, names, "--id")
   ids += filter(None, [time, groups] if source.is_log else [])
-  return dataclasses.replace(
-    layout,
+  return layout.replace(
     label=label,
     ids=list(dict.fromkeys(ids)),
     groups=groups,

@@ -107,7 +107,7 @@ def save(path: atomic.Path, fitted: Fitted) -> None:
   if not isinstance(params["random_state"], int):
     params["random_state"] = fitted.reports["settings"]["seed"]
   classes = {"values": fitted.classes.tolist(), "dtype": fitted.classes.dtype.str}
-  content = _content(dataclasses.replace(fitted, params=params))
+  content = _content(fitted.replace(params=params))
   archive.write(path, "model", content | {"classes": classes})
 
 
@@ -186,7 +186,7 @@ def with_classifier(
       )
     return fitted
   if prefix := prefix or own.prefix:
-    own = dataclasses.replace(own, classifier=None, prefix=prefix)
+    own = own.replace(classifier=None, prefix=prefix)
   elif classifier is None:
     raise messages.InputError(
       f"This model guards your own classifier ({own.classifier.split(':')[1]}), which "
@@ -196,7 +196,7 @@ def with_classifier(
   else:
     own = own.given(classifier, fitted.kind, fitted.classes)
   params = fitted.params | {"classifier": own.classifier, "probabilities": own.prefix}
-  return dataclasses.replace(fitted, params=params, guard=own)
+  return fitted.replace(params=params, guard=own)
 
 
 def load_without_jax(path: atomic.Path) -> Fitted:

@@ -1,6 +1,5 @@
 """Saving and restoring a training run."""
 
-import dataclasses
 import hashlib
 import pathlib
 from typing import Any
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from aosr import archive, hosts, messages
+from aosr.frozen import Frozen
 from aosr.networks import lazy_rows
 from aosr.training import steps
 
@@ -29,8 +29,7 @@ def _arrays(state: steps.TrainState) -> dict[str, Any]:
   return {jax.tree_util.keystr(at): x for at, x in jax.tree.leaves_with_path(state)}
 
 
-@dataclasses.dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Frozen, eq=True):
   """A file that holds one run's latest state.
 
   Attributes:

@@ -1,6 +1,5 @@
 """The default recipe as one pure function."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -20,6 +19,7 @@ from aosr.detector.references import References
 from aosr.detector.scaling import Scaling
 from aosr.detector.scoring import Detector, Space
 from aosr.detector.whitening import Whitening, one_at_a_time
+from aosr.frozen import Frozen
 from aosr.training import closed_form, ratios, weighting
 from aosr.training import scores as _  # noqa: F401  It makes the parts pytrees.
 
@@ -29,8 +29,7 @@ _REGULARIZATION = 1e-2
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class DefaultModel:
+class DefaultModel(Frozen):
   """What `fit_default` returns.
 
   Attributes:
@@ -104,9 +103,7 @@ def _geometry(
     )
     for name, own in (("features", None), ("codes", projection))
   }
-  return DefaultModel(
-    dataclasses.replace(scaling, whitening=even), Detector((), spaces, coding)
-  )
+  return DefaultModel(scaling.replace(whitening=even), Detector((), spaces, coding))
 
 
 def _with_kernel(
@@ -123,7 +120,7 @@ def _with_kernel(
   points, auxiliary = (space.points(coding(z)) for z in (model.scaling.columns(x), t))
   classes = len(space.references.means)
   [kernel] = closed_form.fit_kernels(points, labels, classes, auxiliary, mass, [ridge])
-  return DefaultModel(model.scaling, dataclasses.replace(model.detector, kernel=kernel))
+  return DefaultModel(model.scaling, model.detector.replace(kernel=kernel))
 
 
 def _kulsif(known: jax.Array, auxiliary: jax.Array) -> Any:
@@ -225,9 +222,9 @@ def _fit(
   # Values cannot raise here, so a label or a fold out of range spoils the result.
   is_sound = (labels >= 0) & (labels < classes) & (folds >= 0) & (folds < FOLDS)
   center = jnp.where(is_sound.all(), chosen[0].center, jnp.nan)
-  chosen[0] = dataclasses.replace(chosen[0], center=center)
+  chosen[0] = chosen[0].replace(center=center)
   sharpness = closed_form.sharpness(evidence.outputs, labels)
-  detector = dataclasses.replace(model.detector, terms=chosen, sharpness=sharpness)
+  detector = model.detector.replace(terms=chosen, sharpness=sharpness)
   return DefaultModel(model.scaling, detector, terms.fuse(chosen, evidence).min(axis=1))
 
 

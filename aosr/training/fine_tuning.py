@@ -82,7 +82,7 @@ def _train(
     checkpoint=checkpoint,
     description="Training the encoder" if is_closed_set else "Fine-tuning",
   )
-  return dataclasses.replace(encoder, variables=variables)
+  return encoder.replace(variables=variables)
 
 
 def closed_set(job: jobs.Job) -> TrainedEncoder:
@@ -112,8 +112,8 @@ def _embedded(job: jobs.Job, encoder: TrainedEncoder) -> jobs.Job:
   """Returns the probes and the rows that references need, as a network sees them."""
   wanted = job.probes.copy()
   wanted[np.flatnonzero(~wanted)[job.chosen(job.labels[~wanted])]] = True
-  encoder = dataclasses.replace(encoder, fine_tuned=True)
-  return job.embedded(dataclasses.replace(job.kind, encoder=encoder), wanted)
+  encoder = encoder.replace(fine_tuned=True)
+  return job.embedded(job.kind.replace(encoder=encoder), wanted)
 
 
 def _draw(job: jobs.Job) -> Any:
@@ -136,11 +136,9 @@ def _weigh(job: jobs.Job, auxiliary: Any) -> weighting.Weights:
   """Weights T among the closed-set network's features."""
   if job.recipe.weighting == "none":
     return weighting.Weights(np.ones(len(auxiliary)))
-  plain = dataclasses.replace(job, pool=None, unknown=None)
-  recipe = dataclasses.replace(job.recipe, keep_rows=True)  # No model keeps these.
-  fold = Fold.without(
-    _embedded(dataclasses.replace(plain, recipe=recipe), job.kind.encoder), 0
-  )
+  plain = job.replace(pool=None, unknown=None)
+  recipe = job.recipe.replace(keep_rows=True)  # No model keeps these.
+  fold = Fold.without(_embedded(plain.replace(recipe=recipe), job.kind.encoder), 0)
   known = fold.sample.rows.features
   # The default looks at each row of T once, so their features are never held together.
   scaled: Any = lazy_rows.mapped(lambda x: fold.scale(x).features, auxiliary, known)
@@ -173,8 +171,8 @@ def learn(job: jobs.Job) -> learning.Learnt:
   """Trains a whole network on the proxy risk, and fits the detector on its features."""
   # A pool is judged against the probes, so the judge must have seen neither.
   kind = job.kind.fit(job if job.pool is None else job.take(~job.probes))
-  recipe = dataclasses.replace(job.recipe, mirror=kind.encoder.mirror)
-  job, pool = dataclasses.replace(job, kind=kind, recipe=recipe), None
+  recipe = job.recipe.replace(mirror=kind.encoder.mirror)
+  job, pool = job.replace(kind=kind, recipe=recipe), None
   auxiliary = _draw(job)
   weights = _weigh(job, auxiliary)
   if job.pool is not None:

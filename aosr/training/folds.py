@@ -1,7 +1,6 @@
 """`Fold`: every fitted step on features, for some of the training rows."""
 
 import copy
-import dataclasses
 import functools
 from typing import Any, Self
 
@@ -48,7 +47,7 @@ class Fold:
     wanted[: hosts.share(_SAMPLE)] = wanted[job.chosen(job.labels)] = True
     raw = job.gather(lambda x: Encoding(kind.encode_training(x)), wanted)
     recipe = job.recipe.sized(job.all_rows, raw.rows.features.shape[1])
-    self.job = dataclasses.replace(job, kind=kind, recipe=recipe)
+    self.job = job.replace(kind=kind, recipe=recipe)
 
     self.scaling = self._centered = self._fit_scaling(raw)
     scaled = raw._replace(rows=self.scaling.scaled(raw.rows))
@@ -62,8 +61,8 @@ class Fold:
     self.detector = Detector((), {"features": Space(None, kept)}, coding)
     if (imputer := self.scaling.imputer) is not None:
       donors = np.unique(self._columns[:, : self.scaling.width], axis=0)
-      imputer = dataclasses.replace(imputer, donors=donors)
-      self.scaling = dataclasses.replace(self.scaling, imputer=imputer)
+      imputer = imputer.replace(donors=donors)
+      self.scaling = self.scaling.replace(imputer=imputer)
 
   @classmethod
   def without(cls, job: jobs.Job, number: int, most: int | None = None) -> Self:
@@ -103,7 +102,7 @@ class Fold:
     means, kept = self._references(points, "codes")
     fold._coded_means = means(points), means.labels
     spaces = self.detector.spaces | {"codes": Space(projection, kept)}
-    fold.detector = dataclasses.replace(self.detector, spaces=spaces)
+    fold.detector = self.detector.replace(spaces=spaces)
     return fold
 
   def _fit_scaling(self, raw: jobs.Sample) -> Scaling:
@@ -122,7 +121,7 @@ class Fold:
     if kind.keeps_missing:
       flagged = np.flatnonzero(np.isnan(raw.rows.features).any(axis=0))
       imputer = Imputer(np.zeros((1, scaling.width), np.float32), flagged)
-    return dataclasses.replace(scaling, imputer=imputer, whitening=even)
+    return scaling.replace(imputer=imputer, whitening=even)
 
   def scale(self, x: Any) -> Encoding:
     """Returns checked inputs that it has not trained on, scaled."""
@@ -177,7 +176,7 @@ class Fold:
     found = closed_form.fit_kernels(
       *known, self._coded(auxiliary[kept]), masses[kept], ridges
     )
-    return [dataclasses.replace(self.detector, kernel=kernel) for kernel in found]
+    return [self.detector.replace(kernel=kernel) for kernel in found]
 
   def _dense(self, auxiliary: np.ndarray, weights: weighting.Weights) -> Detector:
     job, coding = self.job, self.detector.coding
@@ -190,7 +189,7 @@ class Fold:
       projection = whitening.principal(hidden, _HIDDEN_WIDTH)[1]
       _, kept = self._references(hidden @ projection, "hidden")
       spaces = spaces | {"hidden": Space(projection, kept)}
-    return dataclasses.replace(self.detector, layers=layers, spaces=spaces)
+    return self.detector.replace(layers=layers, spaces=spaces)
 
   def _unknown_means(self, unknowns: list[Any]) -> np.ndarray:
     """Returns the columns that a model may keep. Known rows can disguise a few."""
@@ -224,4 +223,4 @@ class Fold:
       for x, own in pools.joining(job, pool):
         auxiliary, weights = pools.join(auxiliary, weights, self.scale(x).columns, own)
       detector = self._dense(auxiliary, weights)
-    return dataclasses.replace(detector, unknowns=kept)
+    return detector.replace(unknowns=kept)

@@ -83,13 +83,12 @@ def train(
   )
   if recipe.feedback_gain is not None:
     plain_steps = int(_PLAIN_SHARE * np.asarray(objective.steps))
-    objective = dataclasses.replace(objective, plain_steps=plain_steps)
+    objective = objective.replace(plain_steps=plain_steps)
   width = len(coding.column) if coding else known.shape[1]
   start = _initial_variables(network, width, recipe.seed)
   if coding is not None:
     prior = max(_PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN * known.shape[1])
-    objective = dataclasses.replace(
-      objective,
+    objective = objective.replace(
       network=CodedHead(network.outputs, network.widths),
       optimizer=steps.plain_adam,
       weight_decay=min(1.0, prior / hosts.total(len(known))),

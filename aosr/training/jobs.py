@@ -1,6 +1,5 @@
 """What a model is trained from."""
 
-import dataclasses
 import functools
 import inspect
 import math
@@ -16,6 +15,7 @@ from aosr import batching, hosts, messages
 from aosr.core import risks, samplers
 from aosr.detector import references
 from aosr.detector.encoding import Encoding
+from aosr.frozen import Frozen
 from aosr.recipes import Recipe
 from aosr.training import steps
 from aosr.training.checkpoints import Checkpoint, digest
@@ -47,8 +47,7 @@ class Sample(NamedTuple):
   positions: np.ndarray
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Job:
+class Job(Frozen):
   """The recipe and the training data.
 
   Attributes:
@@ -84,7 +83,7 @@ class Job:
   def take(self, rows: Any) -> Self:
     """Returns the job of some of the rows."""
     per_row = "x", "labels", "units", "positions", "folds"
-    return dataclasses.replace(self, **{n: getattr(self, n)[rows] for n in per_row})
+    return self.replace(**{n: getattr(self, n)[rows] for n in per_row})
 
   @functools.cached_property
   def probes(self) -> np.ndarray:
@@ -101,10 +100,10 @@ class Job:
   def embedded(self, kind: Any, rows: Any = slice(None)) -> Self:
     """Returns some rows under a trained encoder, with the probes as their one fold."""
     folds = np.where(self.probes[:, None], np.zeros_like(self.folds), -1)
-    job = dataclasses.replace(self, kind=kind, folds=folds).take(rows)
+    job = self.replace(kind=kind, folds=folds).take(rows)
     sets = {"x": job.x, "pool": job.pool, "unknown": job.unknown}
     found: Any = {name: x if x is None else kind.embed(x) for name, x in sets.items()}
-    return dataclasses.replace(job, **found)
+    return job.replace(**found)
 
   def chosen(self, labels: np.ndarray) -> np.ndarray:
     """Returns the places of the rows that references are made of, class by class."""

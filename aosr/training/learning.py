@@ -1,6 +1,5 @@
 """Cross-fitting: what a model needs to know of new rows, it learns out of fold."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,7 +111,7 @@ def weigh_pool(whole: Fold, folds: list[Fold], judges: list[Detector]) -> pools.
   dealt = [fold.scale(job.pool[own]) for fold, own in zip(folds, shares, strict=True)]
   known = list(map(_evidence, judges, [fold.new for fold in folds]))
   pooled = list(map(_evidence, judges, dealt))
-  fused = dataclasses.replace(job.recipe, scoring="fused").terms(job.kind)
+  fused = job.recipe.replace(scoring="fused").terms(job.kind)
   fused = _standardised(fused, known)
   scores = batching.joined(terms.fuse(fused, rows) for rows in known + pooled)
   held = batching.joined(job.gather(whole.scale, fold.places) for fold in folds)
@@ -143,7 +142,7 @@ def _dealt_out(job: jobs.Job, fold: int) -> jobs.Job:
   folds = np.where(job.folds == fold, others[:, None], job.folds)
   is_dealt = (job.folds[:, 0] == fold) & (job.units >= 0)
   units = np.where(is_dealt, job.units.max() + 1 + rows, job.units)
-  return dataclasses.replace(job, folds=folds, units=units)
+  return job.replace(folds=folds, units=units)
 
 
 def learn(job: jobs.Job, calibrates: bool) -> Learnt:
@@ -160,8 +159,8 @@ def _learn(job: jobs.Job, calibrates: bool) -> Learnt:
   if job.recipe.closed_form:
     folds, whitens, ridge, right = _choose(folds)
     if _needs_network(job, folds, right):
-      recipe = dataclasses.replace(job.recipe, closed_form=False)
-      return _learn(dataclasses.replace(job, recipe=recipe), calibrates)
+      recipe = job.recipe.replace(closed_form=False)
+      return _learn(job.replace(recipe=recipe), calibrates)
   else:
     folds = [fold.with_metric() for fold in folds]
   whole, pool = Fold(job).with_metric(whitens), None
@@ -213,7 +212,7 @@ def with_scores(heads: dict[Fold, Detector]) -> list[Model]:
 
   def model(fold: Fold, correction: Correction | None = None) -> Model:
     sizes = [column.size for column in fold.job.kind.columns]  # Categories may differ.
-    detector = dataclasses.replace(heads[fold], terms=chosen, **fitted)
+    detector = heads[fold].replace(terms=chosen, **fitted)
     return Model(fold.scaling, detector, correction and correction.resized(sizes))
 
   correction = _correction(folds[0], model(folds[0]), whole)

@@ -1,6 +1,5 @@
 """Telling the unknown rows of an unlabelled pool from its known ones."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from aosr import batching, hosts
 from aosr.core import weights as core_weights
+from aosr.frozen import Frozen
 from aosr.training import jobs, ratios, weighting
 
 _NEIGHBORS = 10
@@ -20,8 +20,7 @@ _LOW = 0.25  # A quantile of the scores below which few unknowns lie.
 _SUSPECT_ABOVE = 0.8, 0.95  # The lower quantile has power with few probes.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Pool:
+class Pool(Frozen):
   """Each row's weight as an unknown, from 0 to 1, and the estimated unknown share."""
 
   weights: np.ndarray
@@ -131,7 +130,7 @@ def join(
   mass = max(weights.values.sum(), 1) / max(own.sum(), len(rows) / 20, _LEAST_GROUP)
   values = np.concatenate([weights.values, mass * own])
   values *= len(values) / len(auxiliary)
-  return np.concatenate([auxiliary, rows]), dataclasses.replace(weights, values=values)
+  return np.concatenate([auxiliary, rows]), weights.replace(values=values)
 
 
 def sure_unknowns(job: jobs.Job, pool: Pool | None) -> list[Any]:

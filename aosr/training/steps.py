@@ -1,6 +1,5 @@
 """One optimisation step on an AOSR risk, for heads and whole networks alike."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -59,8 +58,7 @@ def smoothed_cross_entropy(share: float) -> risks.Loss:
   return loss
 
 
-@struct.dataclass
-class Objective:
+class Objective(struct.PyTreeNode):
   """What to train, on which risk, and for how long.
 
   Attributes:
@@ -94,8 +92,7 @@ class Objective:
   dtype: DTypeLike | None = struct.field(False, default=None)
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
   """Rows of S and of T. Without auxiliary rows, training is closed-set."""
 
   known: Any
@@ -105,8 +102,7 @@ class Batch:
   known_mask: Any = None
 
 
-@struct.dataclass
-class TrainState:
+class TrainState(struct.PyTreeNode):
   """Everything that a step changes, and so all that a checkpoint holds, by name."""
 
   variables: Variables
@@ -192,8 +188,7 @@ def train_step(
     updates = optax.tree.add_scale(updates, -objective.weight_decay, params)  # type: ignore[operator]
   rate = objective.learning_rate * _schedule((state.step + 0.5) / objective.steps)
   params = optax.apply_updates(params, jax.tree.map(lambda u: rate * u, updates))
-  return dataclasses.replace(
-    state,
+  return state.replace(
     variables={**state.variables, **statistics, "params": params},
     optimizer=optimizer,
     step=state.step + 1,
@@ -252,7 +247,7 @@ def train_head(
     batch = Batch(known[i], labels[i])
     if auxiliary is not None:
       j, mean_weight = draw_by_weight(cumulative, draws[1])
-      batch = dataclasses.replace(batch, auxiliary=auxiliary[j], weights=mean_weight)
+      batch = batch.replace(auxiliary=auxiliary[j], weights=mean_weight)
     return train_step(objective, state, batch)
 
   start = initial_state(init_key, objective, known[:1])

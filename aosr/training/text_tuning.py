@@ -1,6 +1,5 @@
 """Tuning a copy of a sentence encoder's top layers on the known classes."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -94,4 +93,4 @@ def tuned(
     description="Tuning the encoder",
   )
   top = {bert.TUNED: variables["params"][bert.TUNED]}
-  return dataclasses.replace(encoder, params=encoder.params | top)
+  return encoder.replace(params=encoder.params | top)

@@ -1,6 +1,5 @@
 """How much each auxiliary row counts as unknown."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,14 +10,14 @@ import numpy as np
 from aosr import batching, hosts, messages
 from aosr.core import weights
 from aosr.detector import scaling
+from aosr.frozen import Frozen
 from aosr.recipes import Recipe
 from aosr.training import ratios
 
 _LEAST_SPREAD, _FARTHEST = 0.02, 6.0  # Of log distances; and in their deviations.
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Weights:
+class Weights(Frozen):
   """The weights of T, and the constants of the KuLSIF weighting that made them."""
 
   values: np.ndarray

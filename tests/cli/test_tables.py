@@ -143,7 +143,9 @@ def test_evaluate_finds_the_group_that_is_rejected_most(run):
 def test_predict_says_when_the_scale_differs(run):
   TEST.assign(**100 * TEST[[*"abcd"]]).to_csv("raw.csv", index=False)
   assert "another scale" in run("predict --model=m.aosr --data=raw.csv").err
-  assert "another scale" not in run("predict --model=m.aosr --data=test.csv").err
+  TEST.assign(**-TEST[[*"abcd"]]).to_csv("negative.csv", index=False)
+  for name in ("test", "negative"):  # The last are rejected, but on the same scale.
+    assert "another scale" not in run(f"predict --model=m.aosr --data={name}.csv").err
 
 
 def test_evaluate_calibrate_and_inspect(run):
