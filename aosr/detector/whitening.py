@@ -72,15 +72,17 @@ class Whitening(Frozen):
   cut: Array
 
   @classmethod
-  def fit(cls, z: Array, labels: Array, units: Array) -> Self:
-    """Evens out the steps from rows, in random order, to their nearest classmates."""
+  def fit(cls, z: Array, labels: Array, units: Array, rows: int = 0) -> Self:
+    """Evens out the steps from rows, in random order, to their nearest classmates.
+
+    A fold passes the number of `rows` in the whole fit, to have distances on its scale.
+    """
     xp = z.__array_namespace__()
     steps = _steps(z[:_MOST_ROWS], labels[:_MOST_ROWS], units[:_MOST_ROWS])
     values, directions = principal(steps, _MAX_DIRECTIONS)
     width = xp.maximum(xp.sum(xp.any(steps != 0, axis=0), dtype=xp.float32), 1)
-    rows = xp.sum(labels >= 0, dtype=xp.float32)
     # More columns to a row leave each direction less well known, so it is cut less.
-    floor = (_SHRINKAGE + width / rows) * xp.sum(steps**2) / width + 1e-12
+    floor = (_SHRINKAGE + width / (rows or len(z))) * xp.sum(steps**2) / width + 1e-12
     return cls(directions, 1 - xp.sqrt(floor / (values + floor)))
 
   def __call__(self, z: Array) -> Array:

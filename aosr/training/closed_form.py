@@ -89,14 +89,21 @@ def _gradient_products(points: Array, labels: Array, num_classes: int) -> Array:
 
 
 def fit_metric(
-  codes: Array, labels: Array, units: Array, num_classes: int, whitens: Array
+  codes: Array,
+  labels: Array,
+  units: Array,
+  num_classes: int,
+  whitens: Array,
+  rows: int = 0,
 ) -> Array:
   """Returns the projection `[codes, k]` in which the kernel measures distances.
 
   It whitens, if `whitens` is 1, and then stretches the directions along which the class
-  changes: one round of a recursive feature machine (Radhakrishnan et al., 2024).
+  changes: one round of a recursive feature machine (Radhakrishnan et al., 2024). `rows`
+  is as for the whitening.
   """
-  xp, even = codes.__array_namespace__(), whitening.Whitening.fit(codes, labels, units)
+  xp = codes.__array_namespace__()
+  even = whitening.Whitening.fit(codes, labels, units, rows)
   even = whitening.Whitening(even.directions, whitens * even.cut)
   labels = labels[:_METRIC_ROWS]
   points = even(codes[:_METRIC_ROWS]) * (labels[:, None] >= 0)

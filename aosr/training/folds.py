@@ -49,6 +49,7 @@ class Fold:
     recipe = job.recipe.sized(job.all_rows, raw.rows.features.shape[1])
     self.job = job.replace(kind=kind, recipe=recipe)
 
+    self._rows = min(job.all_rows, _SAMPLE)
     self.scaling = self._centered = self._fit_scaling(raw)
     scaled = raw._replace(rows=self.scaling.scaled(raw.rows))
     self._first = batching.take(scaled, slice(_SAMPLE))
@@ -97,7 +98,7 @@ class Fold:
       return self
     first, codes, fold = self._first, self.detector.codes, copy.copy(self)
     facts = first.labels, first.units, self.job.num_classes, np.float32(whitens)
-    projection = closed_form.fit_metric(codes(first.rows), *facts)
+    projection = closed_form.fit_metric(codes(first.rows), *facts, self._rows)
     points = codes(self.sample.rows) @ projection
     means, kept = self._references(points, "codes")
     fold._coded_means = means(points), means.labels
@@ -117,7 +118,8 @@ class Fold:
     even = imputer = None
     # Whitened by overlapping windows, each fold's distances would have their own scale.
     if recipe.scaling == "robust" and kind.window == 1:
-      even = whitening.Whitening.fit(np.nan_to_num(scaling.columns(x)), labels, units)
+      columns = np.nan_to_num(scaling.columns(x))
+      even = whitening.Whitening.fit(columns, labels, units, self._rows)
     if kind.keeps_missing:
       flagged = np.flatnonzero(np.isnan(raw.rows.features).any(axis=0))
       imputer = Imputer(np.zeros((1, scaling.width), np.float32), flagged)
