@@ -8,8 +8,10 @@ BIN = $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/aosr demo
 
+# The variables keep glibc from unmapping each large temporary array.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	MALLOC_MMAP_THRESHOLD_=268435456 MALLOC_TRIM_THRESHOLD_=268435456 \
+	  $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # Tests reach no network, so those of the real encoders run only after this.
 weights: $(VENV)/installed-dev

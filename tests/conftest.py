@@ -1,5 +1,6 @@
 """Four CPU devices, strict broadcasting in the core's tests, and no network."""
 
+import gc
 import os
 import socket
 
@@ -12,6 +13,7 @@ from jax._src import compiler
 
 import aosr
 from aosr import devices
+from aosr.evaluation import networks
 from tests import samples
 
 # With one device, chex would skip its pmap variants rather than fail them.
@@ -22,6 +24,7 @@ for _name, _value in {
   "jax_compilation_cache_dir": str(samples.ROOT / ".pytest_cache/compiled"),
   "jax_persistent_cache_min_compile_time_secs": 0.0,
   "jax_disable_most_optimizations": True,
+  "jax_include_full_tracebacks_in_locations": False,
 }.items():
   jax.config.update(_name, _value)
   os.environ[_name.upper()] = str(_value)
@@ -39,6 +42,17 @@ _ALL_DEVICES, devices.local = devices.local, lambda: _ALL_DEVICES()[:1]
 
 def pytest_configure(config):
   flags.FLAGS.mark_as_parsed()
+
+
+def pytest_collection_finish(session):
+  gc.freeze()  # Or each collection would walk through all the libraries' objects.
+  gc.set_threshold(20_000)
+
+
+@pytest.fixture(autouse=True)
+def brief_baselines(monkeypatch):
+  """The baselines' network needs few steps for the tests' few classes."""
+  monkeypatch.setattr(networks, "_LEAST_STEPS", 150)
 
 
 @pytest.fixture(autouse=True)

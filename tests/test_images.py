@@ -108,7 +108,7 @@ def test_mirror_changes_the_views_and_not_the_score(rng):
 def test_the_score_is_as_the_method_page_has_it():
   model = fit(encoder=samples.Mine())
   fitted, detector = model._state, model._state.model.detector
-  rows = fitted.model.scale(fitted.kind.encode(X_TEST))
+  rows = fitted.model.scaling.scaled(fitted.kind.encode(X_TEST))
   logits, known, space = rows.logits, rows.logits[:, :-1], detector.spaces["codes"]
   raw = logits[:, -1:] - known, logits.mean(1, keepdims=True) - known
   near = detector.references(rows.features)

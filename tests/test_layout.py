@@ -59,7 +59,7 @@ def test_no_two_files_share_a_name():
 
 
 def test_libraries_stay_in_their_layers():
-  assert libraries("core") == {"chex", "jax", "numpy"}
+  assert libraries("core") == {"chex", "jax"}
   # All but NumPy only on demand.
   assert libraries("detector") == {"numpy", "jax", "scipy", "threadpoolctl"}
   assert "detector" not in map(folder, holding("hosts."))

@@ -35,7 +35,7 @@ def test_sets_hold_the_true_class_at_the_promised_rate(rng, per_class, run, guar
     found = calibration.Calibration.fit(held, y, units, confidence=joined)
     new, y = overlapping(rng, 600, 1)
     new = new._replace(best_known=new.class_scores.argmin(axis=1))
-    holds = found.candidates(new, rule)[np.arange(len(y)), y]
+    holds = found.sets(new, rule)[np.arange(len(y)), y]
     missed.append([1 - holds[y == c].mean() for c in range(3)])
   missed = np.mean(missed, axis=0)
   assert 0.06 < missed.mean() < 0.105

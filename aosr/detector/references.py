@@ -162,7 +162,10 @@ class References(Frozen):
 
 def squared_distances(a: Any, b: Any) -> Any:
   """Returns `[len(a), len(b)]`."""
-  return (a**2).sum(axis=1)[:, None] + (b**2).sum(axis=1)[None, :] - (2 * a) @ b.T
+  squares = (-2 * a) @ b.T
+  squares += (a**2).sum(axis=1)[:, None]  # In place, NumPy is twice as fast.
+  squares += (b**2).sum(axis=1)[None, :]
+  return squares
 
 
 def _triples(x: np.ndarray, units: np.ndarray) -> list[list[int]]:

@@ -112,8 +112,8 @@ def _values(image: Image.Image) -> tuple[np.ndarray, Image.Image | None]:
 
 def _extent(image: Image.Image) -> tuple[float, float]:
   """Returns a deep picture's darkest and brightest values."""
-  pixels, _ = _values(image)
-  finite = pixels[np.isfinite(pixels)]
+  values, _ = _values(image)
+  finite = values[np.isfinite(values)]
   shares = [_STRAY_SHARE, 1 - _STRAY_SHARE]
   low, high = np.quantile(finite if finite.size else [0], shares, method="nearest")
   return float(low), float(high)
@@ -138,8 +138,8 @@ def _recall(levels: Levels, kind: str) -> Sequence[float] | None:
 
 def _reduce(image: Image.Image, levels: Sequence[float]) -> Image.Image:
   """Returns a deep picture upright and in 8 bits. NaN becomes black."""
-  (pixels, opacity), (black, white) = _values(image), levels
-  scaled = np.nan_to_num((pixels - black) * 255 / (white - black))
+  (values, opacity), (black, white) = _values(image), levels
+  scaled = np.nan_to_num((values - black) * 255 / (white - black))
   reduced = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
   if opacity is not None:
     reduced.putalpha(opacity)

@@ -128,10 +128,10 @@ def _write_images(folder: pathlib.Path, data: Dataset) -> None:
     staged = pathlib.Path(scratch, "groups")
     staged.mkdir()
     rows = zip(data.x, data.y, data.names, data.ids.index, strict=True)
-    for pixels, label, name, number in rows:
+    for image, label, name, number in rows:
       stem = re.sub(r"\W+", "_", pathlib.PurePosixPath(str(name)).stem)[:_LONGEST_STEM]
       (staged / label).mkdir(exist_ok=True)
-      pixels.to_picture(pixels).save(staged / label / f"{stem}-{number}.png")
+      pixels.to_picture(image).save(staged / label / f"{stem}-{number}.png")
     if folder.exists():
       folder.rmdir()
     staged.rename(folder)

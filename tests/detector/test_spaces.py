@@ -97,7 +97,7 @@ def test_gaps_tell_classes_apart_and_do_not_raise_the_rejection(rng):
 def test_the_hidden_distance_is_between_the_heads_unit_activations():
   model = aosr.OpenSetClassifier(epochs=40).fit(X, Y)._state.model
   head, space = model.detector, model.detector.spaces["hidden"]
-  rows = model.scale(Encoding(X_TEST[:20]))
+  rows = model.scaling.scaled(Encoding(X_TEST[:20]))
   layer = head.coding(rows.columns).astype(float)
   for weights in head.layers[:-1]:
     layer = np.maximum(layer @ weights["kernel"] + weights["bias"], 0)

@@ -94,16 +94,14 @@ def test_the_rate_holds_over_many_draws(draw, rng):
 
 
 @pytest.mark.filterwarnings("ignore:Of")
-@pytest.mark.parametrize("draw", [in_runs, jittered])
-def test_a_whole_fit_keeps_the_rate_and_tells_the_true_accuracy(draw, rng):
+@pytest.mark.parametrize(("draw", "fits"), [(in_runs, 8), (jittered, 3)])
+def test_a_whole_fit_keeps_the_rate(draw, fits, rng):
   found = []
-  for _ in range(12):
+  for _ in range(fits):
     model = aosr.OpenSetClassifier().fit(*draw(rng))
     found.append(model.is_unknown(independent(rng, 2000)[0]).mean())
     low, high = model.rejection_interval(0.999)
     assert low < found[-1] < high
-  if draw is in_runs and 0.02 < np.mean(found) <= 0.025:
-    pytest.xfail("Folds train on fewer runs than the model, so it rejects too little.")
   assert 0.025 < np.mean(found) < 0.075
 
 

@@ -59,7 +59,7 @@ def test_no_planted_id_or_row_is_in_either_file(times, flags, rng, tmp_path, cap
 
   model, arrays, keeps = aosr.load(saved), arrays_of(saved, exported), "keep" in flags
   detector = model._state.model.detector
-  rows = model._state.model.scale(Encoding(np.r_[x, x[:12] + 9]))
+  rows = model._state.model.scaling.scaled(Encoding(np.r_[x, x[:12] + 9]))
   coded = detector.spaces["codes"].points(detector.coding(rows.columns))
   places = [rows.columns, rows.features, coded]
   assert [rows_held(points, arrays) > 0 for points in places[:3]] == [keeps] * 3

@@ -87,7 +87,7 @@ def test_it_agrees_with_a_float64_regression_in_its_own_space():
   outputs = regression(known, Y, 0.1)(new)
   expected = np.c_[outputs, 1 - outputs.sum(axis=1)]
   np.testing.assert_allclose(
-    model.logits(NEW) / detector.kernel.sharpness, expected, atol=2e-3
+    model.logits(NEW) / detector.sharpness, expected, atol=2e-3
   )
 
 
