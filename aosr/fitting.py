@@ -140,8 +140,9 @@ def _guard(
   if own.classifier is not None:
     kept, scaling = fitted.model.detector.references, fitted.model.scaling
     points = kept.rows() if kept else np.zeros((1, scaling.width), np.float32)
-    features = scaling.invert(points[:: len(points) // _PROBE_ROWS + 1])
-    own = own.probed(fitted.kind, features, classes)
+    # Good classifiers agree within the classes, and differ between them.
+    ends = np.random.default_rng(0).choice(points, (2, _PROBE_ROWS))
+    own = own.probed(fitted.kind, scaling.invert(ends.mean(axis=0)), classes)
   prints = _fingerprints(job, fitted.replace(guard=own))
   return own.replace(fingerprints=prints)
 

@@ -20,9 +20,9 @@ ENCODER_RATE = 0.03
 KERNEL_TERMS = {"residual": 1.0, "distance": 1.0, "coded_distance": 1.0}
 _DENSE_TERMS = {"head": 1, "distance": 2, "coded_distance": 1, "hidden_distance": 1.5}
 _PAPER_TERMS = {"head": 1.0, "distance": 1.0, "margin": 1.0}
-_IMAGE_TERMS = {"head": 1, "logit_margin": 0.5, "distance": 1.5, "coded_distance": 0.5}
-# Among images that look alike, distance says little, so it counts only if high.
-_IMAGE_FLOORS = {"distance": 1.0}
+_IMAGE_TERMS = {"head": 1, "logit_margin": 0.5, "distance": 3, "coded_distance": 3}
+# Among images that look alike, distances say little, so they count only if high.
+_IMAGE_FLOORS = {"distance": 1.5, "coded_distance": 1.5}
 KERNEL_AUXILIARY = 512
 # Whoever sets one of these wants a dense head, in place of the closed form.
 _OF_A_NETWORK = "head_widths", "epochs", "learning_rate", "batch_size", "feedback_gain"

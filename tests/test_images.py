@@ -117,9 +117,9 @@ def test_the_score_is_as_the_method_page_has_it():
     (value - term.center) / term.scale
     for value, term in zip((*raw, near, coded), detector.terms, strict=True)
   )
-  assert d.min() < 1 < d.min(axis=1).max()
+  assert d.min() < 1.5 < d.min(axis=1).max()
   h, m, k = (np.maximum(term, d - 4) for term in (h, m, k))
-  scores = h + m / 2 + 1.5 * np.maximum(d, 1) + k / 2
+  scores = h + m / 2 + 3 * np.maximum(d, 1.5) + 3 * np.maximum(k, 1.5)
   np.testing.assert_allclose(model.unknown_score(X_TEST), scores.min(1), 1e-3, 1e-2)
 
 
