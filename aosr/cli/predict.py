@@ -2,7 +2,6 @@
 
 import itertools
 import pathlib
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,13 +13,10 @@ from aosr.cli import opening, options, outputs
 from aosr.detector import promise
 from aosr.fitted import Fitted
 from aosr.inputs.dataset import Dataset
-from aosr.inputs.kind import REST
 from aosr.insight import events, operating, overlays, scanning
 from aosr.readers import csv_output, datasets, h5ad, logs
 
 Results = Iterable[tuple[pd.DataFrame, pd.DataFrame]]  # Each chunk's ids and answers.
-_OTHER_SCALE = 3  # Times larger or smaller than in training.
-_HIGH = 0.95  # The quantile that stands for a column's large values.
 
 
 def _verdict(fitted: Fitted, level: float | None, rejected: int, total: int) -> str:
@@ -36,26 +32,6 @@ def _verdict(fitted: Fitted, level: float | None, rejected: int, total: int) -> 
       "aosr monitor says which."
     )
   return said
-
-
-def _check_scale(fitted: Fitted, x: Any) -> None:
-  """Warns if rows, most of which were rejected, are on another scale than training."""
-  if fitted.kind.encoder or not fitted.references:
-    return
-  trained = fitted.model.scaling.invert(np.concatenate(fitted.references))
-  given = fitted.kind.encode(fitted.kind.check(x), in_numpy=True).features
-  own = slice(-1 if any(c.name is REST for c in fitted.kind.columns) else None)
-  usual, found = (
-    np.quantile(np.abs(np.nan_to_num(rows[:, own].astype(float))), _HIGH, axis=0).max()
-    for rows in (trained, given)
-  )
-  if usual and found and not 1 / _OTHER_SCALE < found / usual < _OTHER_SCALE:
-    warnings.warn(
-      "Most rows were rejected, and they are on another scale than the training rows: "
-      f"their values reach about {found:.3g}, and training's reached {usual:.3g}. "
-      "Prepare both alike. For example, a model of log counts needs log counts.",
-      stacklevel=1,
-    )
 
 
 def _decided(model: Any, found: pd.DataFrame, rejected: np.ndarray) -> pd.DataFrame:
@@ -163,4 +139,4 @@ def predict(flags: options.Flags) -> None:
   accepted, rejected = _write(results, flags.output, flags.data)
   outputs.note(_verdict(model._fitted(), level, rejected, accepted + rejected))
   if rejected > accepted and len(first):
-    _check_scale(model._fitted(), first.x)
+    scanning.check_scale(model._fitted(), first.x)

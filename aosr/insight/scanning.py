@@ -1,6 +1,7 @@
 """One pass over a user's rows, which keeps what the rest of this folder looks at."""
 
 import functools
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,11 @@ from aosr.detector.calibration import Decisions
 from aosr.fitted import Fitted
 from aosr.frozen import Frozen
 from aosr.inputs import columns, duplicates, finding
+from aosr.inputs.kind import REST
 
 _MOST_RELATED = 3000
+_OTHER_SCALE = 3  # Times larger or smaller than in training.
+_HIGH = 0.95  # The quantile that stands for a column's large values.
 
 
 class Batch(Frozen):
@@ -91,3 +95,23 @@ class Batch(Frozen):
     once = rows[~duplicates.copies(np.random.default_rng(0), x[rows], best[rows])]
     units = finding.find(x[once], best[once]).units
     return len(once) / len(rows) / calibration.design_effect(scores[once], units)
+
+
+def check_scale(fitted: Fitted, x: Any) -> None:
+  """Warns if rows, most of which were rejected, are on another scale than training."""
+  if fitted.kind.encoder or not fitted.references:
+    return
+  trained = fitted.model.scaling.invert(np.concatenate(fitted.references))
+  given = fitted.kind.encode(fitted.kind.check(x), in_numpy=True).features
+  own = slice(-1 if any(c.name is REST for c in fitted.kind.columns) else None)
+  usual, found = (
+    np.quantile(np.abs(np.nan_to_num(rows[:, own].astype(float))), _HIGH, axis=0).max()
+    for rows in (trained, given)
+  )
+  if usual and found and not 1 / _OTHER_SCALE < found / usual < _OTHER_SCALE:
+    warnings.warn(
+      "Most rows were rejected, and they are on another scale than the training rows: "
+      f"their values reach about {found:.3g}, and training's reached {usual:.3g}. "
+      "Prepare both alike. For example, a model of log counts needs log counts.",
+      stacklevel=1,
+    )

@@ -13,6 +13,7 @@ import pandas as pd
 from aosr import atomic, messages
 from aosr.inputs import spelling
 from aosr.inputs.dataset import Dataset
+from aosr.networks import pixels
 from aosr.readers import csv_output, datasets, frames, h5ad, numpy_files, reading
 from aosr.readers.sources import Layout, Source
 

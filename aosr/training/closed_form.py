@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import scipy.linalg
 
+from aosr import batching
 from aosr.detector import whitening
 from aosr.detector.encoding import Array
 from aosr.detector.references import Layout, squared_distances
@@ -29,19 +30,14 @@ def _one_hot(labels: Array, num_classes: int) -> Array:
 
 
 def _gram(points: Array, bandwidth: Array) -> Array:
-  """Returns the kernel matrix."""
-
-  def of(rows: Array) -> Array:
-    squares = squared_distances(rows, points)
-    # A far row's distance to itself would be all rounding.
-    is_apart = squares > 2e-6 * (rows**2).sum(axis=1, keepdims=True)
-    return laplace(squares * is_apart, bandwidth)
-
+  """Returns the kernel matrix. Far rows need float64, or in JAX a rule for rounding."""
   if not isinstance(points, np.ndarray):
-    return of(points)
-  gram = np.empty((len(points), len(points)), np.float32)
-  for start in range(0, len(points), _BLOCK_ROWS):  # A block stays in the cache.
-    gram[start : start + _BLOCK_ROWS] = of(points[start : start + _BLOCK_ROWS])
+    squares = squared_distances(points, points)
+    is_apart = squares > 2e-6 * (points**2).sum(axis=1, keepdims=True)
+    return laplace(squares * is_apart, bandwidth)
+  gram, wide = np.empty((len(points),) * 2, np.float32), points.astype(float)
+  for part in batching.slices(len(points), _BLOCK_ROWS):  # A block stays in the cache.
+    gram[part] = laplace(np.float32(squared_distances(wide[part], wide)), bandwidth)
   return gram
 
 

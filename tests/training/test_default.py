@@ -12,7 +12,7 @@ from sklearn import datasets, model_selection
 
 import aosr
 from aosr import evaluation
-from aosr.detector.references import References
+from aosr.detector.references import Layout, References
 from aosr.training import closed_form
 from tests import samples
 
@@ -62,6 +62,15 @@ def test_the_closed_form_minimises_the_proxy_risk(rng):
 
   steepest = np.abs(jax.grad(objective)(0 * found)).max()
   assert np.abs(jax.grad(objective)(found)).max() < 1e-4 * steepest
+
+
+def test_a_tight_cluster_far_out_is_solved_accurately(rng):
+  points = np.float32(np.r_[X, 3000 + 2 * rng.normal(size=(30, 4))])
+  labels, no_t = np.r_[Y, Y[:30]], (points[:1], np.zeros(1))
+  [kernel] = closed_form.fit_kernels(points, labels, 3, *no_t, [0.01])
+  gram = laplace(points, points, kernel.bandwidth) + 0.01 * np.eye(150)
+  expected = Layout.of(labels, 3).arrange(linalg.solve(gram, np.eye(3)[labels]))
+  np.testing.assert_allclose(kernel.coefficients, expected.reshape(-1, 3), atol=0.01)
 
 
 def test_the_metric_is_the_fourth_root_of_the_gradients_outer_products():
