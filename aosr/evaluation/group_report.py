@@ -88,7 +88,7 @@ def _members(batch: scanning.Batch, group: Any, names: Sequence[Any]) -> tuple:
   shown = pd.DataFrame({"row": [names[row] for row in rows]})
   if batch.texts is not None:
     shown.insert(1, text, batch.texts[rows], allow_duplicates=True)
-  if group["columns"]:
+  if group["columns"] and len(batch.x.shape) == 2:  # Windows have no cells.
     if (matrix := wide.as_matrix(batch.x)) is None:
       cells = pd.DataFrame(utils._safe_indexing(batch.x, rows)).reset_index(drop=True)
     else:

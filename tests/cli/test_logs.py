@@ -39,6 +39,8 @@ def test_events_have_times_and_a_picture(aosr_command, model):
   assert said["events"].items() >= counts.items()
   assert "Events found 1 of 1" in pathlib.Path("r.html").read_text()
   assert "False events" in aosr_command(f"inspect --model={model}").out
+  aosr_command(f"discover {files} --report=g.html")
+  assert "shake" in pathlib.Path("g.html").read_text()
 
 
 @pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M:%S"])

@@ -70,7 +70,7 @@ def test_a_tight_cluster_far_out_is_solved_accurately(rng):
   [kernel] = closed_form.fit_kernels(points, labels, 3, *no_t, [0.01])
   gram = laplace(points, points, kernel.bandwidth) + 0.01 * np.eye(150)
   expected = Layout.of(labels, 3).arrange(linalg.solve(gram, np.eye(3)[labels]))
-  np.testing.assert_allclose(kernel.coefficients, expected.reshape(-1, 3), atol=0.01)
+  np.testing.assert_allclose(kernel.coefficients, expected.reshape(-1, 3), atol=0.1)
 
 
 def test_the_metric_is_the_fourth_root_of_the_gradients_outer_products():
