@@ -260,7 +260,7 @@ def test_the_held_out_rows_tell_what_xgboosts_codes_stand_for():
 
 def test_a_loaded_guard_knows_its_classifier_and_takes_columns_too(guarded, tmp_path):
   guarded.save(path := tmp_path / "m.aosr")
-  another = with_flags(ensemble.RandomForestClassifier(20, random_state=0)).fit(X, Y)
+  another = with_flags(linear_model.LogisticRegression(C=100)).fit(X, Y)  # As good.
   for load in (aosr.load, aosr.load_predictor):
     with pytest.raises(ValueError, match="answers otherwise"):
       load(path, classifier=another)

@@ -53,11 +53,13 @@ def onnx_answers(path, x):
 
 def assert_all_agree(path, x, embedded=None):
   expected = aosr.load(path).predict_frame(x).reset_index(drop=True)
+  second, first = np.sort(aosr.load(path).logits(x)[:, :-1])[:, -2:].T
+  is_tie = expected["is_unknown"] & (first - second < 1e-3)  # Rounding names the class.
   x = x if embedded is None else embedded
   plain = x.to_dict("list") if isinstance(x, pd.DataFrame) else x
   for found in (aosr.load_predictor(path).predict_frame(plain), onnx_answers(path, x)):
-    for name in ("best_known", "is_unknown"):
-      assert found[name].tolist() == expected[name].tolist()
+    assert found["is_unknown"].tolist() == expected["is_unknown"].tolist()
+    assert ((found["best_known"].to_numpy() == expected["best_known"]) | is_tie).all()
     np.testing.assert_allclose(
       found["unknown_score"], expected["unknown_score"], 1e-4, 5e-3
     )

@@ -11,6 +11,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import aosr
 from aosr import archive
@@ -29,6 +30,8 @@ def data(kind, **options):
   x, y = samples.blobs(**options)
   if kind == "signals":
     return np.sin(x[:, None, :2] + np.arange(12)[:, None] * (y[:, None, None] + 1)), y
+  if kind == "sparse":
+    return sparse.csr_matrix(np.c_[x, np.eye(1600)[np.arange(len(x)) % 9]]), y
   if kind == "gaps":
     x[::5, 1] = np.nan
     return pd.DataFrame(x, columns=[*"abcd"]), y

@@ -7,6 +7,7 @@ import shutil
 import jax
 import numpy as np
 import pytest
+from sklearn import linear_model
 
 import aosr
 from aosr import archive
@@ -33,6 +34,17 @@ def test_a_saved_model_predicts_as_it_did(path):
     found["unknown_score"], expected["unknown_score"], 2e-3, 5e-3
   )
   np.testing.assert_allclose(found["p_value"], expected["p_value"], atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "guard"])
+@pytest.mark.parametrize("load", [aosr.load, aosr.load_predictor])
+def test_the_releases_other_kinds_predict_as_they_did(kind, load):
+  folder = kinds.FIXTURES / "others/v3"
+  mine = linear_model.LogisticRegression(tol=1e-9, max_iter=999).fit(*kinds.data(kind))
+  model = load(folder / f"{kind}.aosr", classifier=mine if kind == "guard" else None)
+  found = model.p_value(kinds.data(kind, n=8, seed=1, classes=range(4))[0])
+  expected = json.loads((folder / "expected.json").read_text())[kind]
+  np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("path", sorted(kinds.FIXTURES.glob("*/*.checkpoint")))
