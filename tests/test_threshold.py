@@ -27,20 +27,18 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize(
-  "spoil", [np.asarray, blank_last, lambda x: np.r_[x[:-1], 1e6 * x[-1:]]]
-)
 @pytest.mark.parametrize("order", CHANGES)
-def test_order_and_one_bad_row_change_little(order, spoil):
+def test_order_and_one_bad_row_change_little(order):
   rng = np.random.default_rng([len(order), 5])
   centers = np.abs(2 * rng.normal(size=(2, 4, 7))) + 0.2
   x, y, site = draw(rng, centers, 800)
   known, new = draw(rng, centers, 1000)[0], draw(rng, centers, 400, classes=1)[0]
   rows = CHANGES[order](x, site)
-  shuffled = aosr.OpenSetClassifier().fit(pd.DataFrame(x), y)
-  changed = aosr.OpenSetClassifier().fit(pd.DataFrame(spoil(x[rows])), y[rows])
-  assert changed.is_unknown(known).mean() < 0.09
-  assert changed.is_unknown(new).mean() > 0.5 * shuffled.is_unknown(new).mean() > 0.4
+  usual = aosr.OpenSetClassifier().fit(pd.DataFrame(x), y).is_unknown(new).mean()
+  for spoil in np.asarray, blank_last, lambda x: np.r_[x[:-1], 1e6 * x[-1:]]:
+    changed = aosr.OpenSetClassifier().fit(pd.DataFrame(spoil(x[rows])), y[rows])
+    assert changed.is_unknown(known).mean() < 0.09
+    assert changed.is_unknown(new).mean() > 0.5 * usual > 0.4
 
 
 @pytest.mark.filterwarnings("ignore")

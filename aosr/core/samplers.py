@@ -90,7 +90,7 @@ def _moved(image: jax.Array, offsets: jax.Array) -> jax.Array:
 
 
 # Each part of the image sampler maps a key and two images `[h, w, c]` to a new one.
-def _turn(key: jax.Array, a: jax.Array, _: jax.Array) -> jax.Array:
+def _rotate(key: jax.Array, a: jax.Array, _: jax.Array) -> jax.Array:
   views = [a[::-1], a[::-1, ::-1]]
   if a.shape[0] == a.shape[1]:
     t = a.swapaxes(0, 1)
@@ -155,7 +155,7 @@ def image_sampler(
   known = jnp.asarray(known)
   chex.assert_rank(known, 4)
   parts = [_overlay, _splice, _swap_halves, _warp, _refocus]
-  parts += [_turn] * len(parts) * rotations
+  parts += [_rotate] * len(parts) * rotations
   each = -(-count // len(parts))
   row_key, part_key = jax.random.split(key)
   index = jax.random.randint(row_key, (len(parts), 2, each), 0, len(known))

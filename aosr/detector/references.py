@@ -16,7 +16,7 @@ _QUERY_ROWS = 256
 _PADDING = 1e30  # The squared length of a row that only fills its block.
 ROW_SHARE, MEAN_SHARE = 1 / 3, 1 / 4  # A mean of near rows is steadier itself.
 _FLOOR, _RESOLUTION = 1e-4, 1e-5
-_SIZE = 3
+_MEAN_ROWS = 3  # The fewest rows in a mean.
 _CANDIDATES = 12
 _COPIES_WITHIN = 0.01  # Of the usual squared distance to a row's nearest candidates.
 _ROUNDING = 1e-5
@@ -181,10 +181,10 @@ def _triples(x: np.ndarray, units: np.ndarray) -> list[list[int]]:
     if taken[row]:
       continue
     members, reach = [row], squares[row] + taken
-    while len(members) < _SIZE and reach[other := reach.argmin()] < np.inf:
+    while len(members) < _MEAN_ROWS and reach[other := reach.argmin()] < np.inf:
       members.append(other)
       reach += squares[other]
-    if len(members) == _SIZE:
+    if len(members) == _MEAN_ROWS:
       taken[members] = np.inf
       found.append(members)
   return found
@@ -228,7 +228,7 @@ class Averaging(Frozen):
       sets[own], count = count + found, count + found.max() + 1
     sizes, rows = np.bincount(sets), np.arange(len(x))
     matrix = sparse.csr_array((1 / sizes[sets], (sets, rows)), dtype=np.float32)
-    if not keep_rows and sizes.min() < _SIZE:
+    if not keep_rows and sizes.min() < _MEAN_ROWS:
       matrix = _disguised(matrix.tolil(), sets, x).tocsr()
     return cls(matrix, labels[np.unique(sets, return_index=True)[1]])
 
@@ -241,7 +241,7 @@ def _disguised(matrix: Any, sets: np.ndarray, x: np.ndarray) -> Any:
 
   The model holds neither of those, so the step cannot be taken off again.
   """
-  for small in np.flatnonzero(np.bincount(sets) < _SIZE):
+  for small in np.flatnonzero(np.bincount(sets) < _MEAN_ROWS):
     others = np.flatnonzero(sets != small)
     if len(others):
       center = x[sets == small].mean(axis=0)
