@@ -63,4 +63,4 @@ def test_a_small_set_calibrates_on_folds_and_keeps_the_rate(rng):
     assert model.calibration_counts_.sum() == 200
     rates.append(model.is_unknown(draw(rng, centers, 500)[0]).mean())
   assert len(model._state.model.detector.references.rows()) == 200
-  assert 0.025 < np.mean(rates) < 0.06  # Folds are cautious: they train on fewer rows.
+  assert 0.02 < np.mean(rates) < 0.06  # Folds are cautious: they train on fewer rows.

@@ -21,6 +21,7 @@ _MOST_CLUSTERED = 4000
 _WIDEST_WHITENED, _COMPONENTS = 256, 32
 _CORE_NEIGHBORS, _FRINGE_NEIGHBORS = 4, 7
 _SIGNALS = 64
+_NARROW_ANGLE = 0.2  # As a cosine distance, seen from the known classes.
 _MERGE_DISTANCE = 0.4  # Two groups of one class are less trouble than one of two.
 _LEAST_COHESION = 0.7  # The share of a group's links that stay within it.
 _LEAST_APART = 0.5  # The share of a grouped row's neighbours that are rejected.
@@ -104,7 +105,7 @@ def members(batch: scanning.Batch) -> list[np.ndarray]:
   rows, points = rows[is_core], points[is_core]
   projection = _local_projection(points)
   local = points @ projection
-  labels = _clusters(local, len(sample) / len(batch.fitted.classes))
+  labels = _clusters(points, local, len(sample) / len(batch.fitted.classes))
   labels[_is_fringe(batch, sample, rows, labels)] = -1
   groups = np.full(len(batch), -1)
   groups[rows] = labels
@@ -134,7 +135,7 @@ def _local_projection(rows: np.ndarray) -> np.ndarray:
   return matrix @ _whitening(steps, 0.1)
 
 
-def _clusters(local: np.ndarray, class_size: float) -> np.ndarray:
+def _clusters(points: np.ndarray, local: np.ndarray, class_size: float) -> np.ndarray:
   """Clusters by average linkage, on diffusion distances in the neighbour graph.
 
   Random signals spread along the links for long enough to fill a class of the likely
@@ -150,7 +151,10 @@ def _clusters(local: np.ndarray, class_size: float) -> np.ndarray:
   signals = np.random.default_rng(0).normal(size=(n, _SIGNALS))
   for _ in range(int(np.ceil(min(class_size, n) / (2 * k)))):
     signals = graph @ signals
+  # Rows in nearly one direction merge more readily, or a large class would be split.
+  angles = metrics.pairwise.cosine_distances(points.astype(np.float32))
   distances = metrics.pairwise.cosine_distances(signals.astype(np.float32))
+  distances *= np.minimum(angles / _NARROW_ANGLE, 1)
   found = cluster.AgglomerativeClustering(
     None, metric="precomputed", linkage="average", distance_threshold=_MERGE_DISTANCE
   ).fit_predict(distances)
