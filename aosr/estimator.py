@@ -12,7 +12,7 @@ from sklearn.utils import metadata_routing, validation
 from aosr import atomic, fitting, predictor, progress
 from aosr.detector import promise
 from aosr.fitted import Fitted
-from aosr.inputs import arguments, image_sources, labels
+from aosr.inputs import arguments, columns, image_sources, labels
 from aosr.inputs.dataset import Dataset
 from aosr.insight import discovering, explaining, monitoring, operating, scanning
 from aosr.networks import registry
@@ -214,7 +214,7 @@ class OpenSetClassifier(predictor.Predictor, base.ClassifierMixin, base.BaseEsti
     their values beside the usual ones.
     """
     why = explaining.explain(self._batch(x, groups))
-    index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
+    index = columns.index_of(x)
     return why if index is None else why.set_axis(index)
 
   def discover(self, x: Any, *, groups: Any = None) -> discovering.Discovery:

@@ -10,6 +10,7 @@ from aosr.detector import maps, promise
 from aosr.detector.calibration import Decisions, Rule
 from aosr.detector.encoding import Outputs
 from aosr.fitted import Fitted
+from aosr.inputs import columns
 from aosr.storage import models
 
 if TYPE_CHECKING:
@@ -112,8 +113,7 @@ class Predictor:
     """Returns prediction, best_known, unknown_score, p_value and is_unknown at once."""
     import pandas as pd  # The other methods do without.
 
-    index = x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
-    return pd.DataFrame(self._decide(x, groups), index=index)
+    return pd.DataFrame(self._decide(x, groups), index=columns.index_of(x))
 
   def events(self, x: Any, *, groups: Any = None, normal: Any = None) -> "pd.DataFrame":
     """Returns the stretches of rows in time order that stay unknown.

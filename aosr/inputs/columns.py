@@ -41,6 +41,11 @@ def names_of(table: Any) -> list[str]:
   return list(names)
 
 
+def index_of(x: Any) -> Any:
+  """Returns the names of the rows in pandas or AnnData, and otherwise None."""
+  return x.index if hasattr(x, "iloc") else getattr(x, "obs_names", None)
+
+
 def check_width(width: int) -> None:
   """Refuses a table with too many features."""
   if width > MAX_COLUMNS:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from aosr import messages
+from aosr import batching, messages
 from aosr.inputs import columns, spelling
 from aosr.inputs.dataset import PER_ROW, Dataset
 from aosr.inputs.kind import Kind
@@ -62,8 +62,7 @@ def _arrays(path: pathlib.Path, source: Source) -> Iterator[Dataset]:
     x = numpy_files.as_grey_images(x, is_new=not layout.shape)
   layout = layout.replace(label=label, groups=groups)
   whole = Dataset(x, y, per_row.get((groups or "").lower()), ids, layout)
-  for start in range(0, max(len(x), 1), _ARRAY_CHUNK):
-    yield whole.take(slice(start, start + _ARRAY_CHUNK))
+  yield from map(whole.take, batching.slices(len(x), _ARRAY_CHUNK))
 
 
 def _sizing(source: Source) -> Any:
